@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.problems import HARD, ORDINARY, Problem, make
 from benchmarks.samplers import draw
-from evidencesens.arrays import Floats, shares
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.estimator import Rows, fit
 
 OUT = Path(__file__).parent / "out"
@@ -78,7 +78,9 @@ def run(case: str, seed: int) -> Outcome:
         if variant == "retrain":
             original, rows = retraining(problem, seed)
             start = fit(original, seed=seed)
-            draws = np.random.default_rng(seed).choice(len(rows.x), len(rows.x), p=shares(rows.log_w))
+            draws = np.random.default_rng(seed).choice(
+                len(rows.x), len(rows.x), p=normalised_weights(rows.log_w)
+            )
         else:
             rows = draw(problem, variant or None, seed).rows()
         began = time.process_time()

@@ -23,7 +23,7 @@ def log_sum(log_values: Floats) -> float:
     return top + float(np.log(np.exp(log_values - top).sum())) if np.isfinite(top) else top
 
 
-def shares(log_weights: Floats) -> Floats:
+def normalised_weights(log_weights: Floats) -> Floats:
     """Linear weights that sum to one."""
     weights = np.exp(log_weights - log_weights.max())
     return weights / weights.sum()

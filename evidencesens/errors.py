@@ -7,6 +7,11 @@ from difflib import get_close_matches
 class InputError(ValueError):
     """Input that cannot be used."""
 
+    @property
+    def message(self) -> str:
+        """The text in both its wordings, which `str(error)` may not keep."""
+        return self.args[0] if self.args else ""
+
 
 class ReadError(InputError):
     """A chain, store or side file that cannot be read."""

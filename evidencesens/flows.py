@@ -9,7 +9,6 @@ import numpy as np
 
 from evidencesens import estimator
 from evidencesens.arrays import Floats, log
-from evidencesens.priors.axes import axis, bounds
 from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
@@ -23,7 +22,7 @@ def coordinates(prior: Prior, names: tuple[str, ...]) -> tuple[Expr, ...]:
     """For each parameter, a function of it in which its prior is flat or nearly so. A flow cannot fit a pole."""
     chosen = []
     for name in names:
-        owner, family = prior.owner(name), axis(prior, name)
+        owner, family = prior.owner(name), prior.marginal(name)
         if isinstance(owner, Transformed) and len(owner.names) == 1:
             logarithmic, expr = owner.families[0].logarithmic, owner.exprs[0]
         else:
@@ -49,7 +48,7 @@ class Flows:
             posterior.log_density,
         )
         for i, (name, expr) in enumerate(zip(names, coordinates(posterior.prior, names), strict=True)):
-            (old_lo, old_hi), (lo, hi) = bounds(self.sampled_under, name), bounds(posterior.prior, name)
+            (old_lo, old_hi), (lo, hi) = self.sampled_under.bounds(name), posterior.prior.bounds(name)
             x[:, i], ends = (
                 expr(posterior.columns),
                 expr({name: np.array([max(lo, old_lo), min(hi, old_hi)])}),

@@ -112,7 +112,9 @@ class Run:
         if samples.log_likelihood is None:
             reasons.append(samples.no_likelihood_because or "the chain holds no ln L, so it has no ln Z")
         unknown = [name for name in samples.sampled if name not in samples.prior.parameters]
-        improper = [name for density in prior.guide.densities if not density.proper for name in density.names]
+        improper = [
+            name for density in prior.proposal.densities if not density.proper for name in density.names
+        ]
         if unknown:
             unmarked = "" if samples.roles_known else ", and name any derived columns with --derived"
             reasons.append(
@@ -130,7 +132,7 @@ class Run:
         """The option that states these parameters' original priors."""
         statements = []
         for name in names:
-            ends = zip(self.samples.prior.bounds(name), ("LO", "HI"), strict=True)
+            ends = zip(self.samples.prior.without_extras.bounds(name), ("LO", "HI"), strict=True)
             lo, hi = (f"{end:g}" if np.isfinite(end) else word for end, word in ends)
             statements.append(f"{name_text(name)} ~ uniform({lo}, {hi})")
         text = "; ".join(statements)

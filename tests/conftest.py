@@ -2,6 +2,7 @@ import importlib
 import json
 import os
 import pkgutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,23 @@ def whole_package():
 
     for module in pkgutil.walk_packages(evidencesens.__path__, "evidencesens."):
         importlib.import_module(module.name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_wording_is_dropped():
+    """An f-string keeps only the Python wording of a message, so the package must never put one in an f-string."""
+    from evidencesens.messages import Message, for_command_line, for_python
+
+    def checked(message, spec):
+        caller = sys._getframe(1).f_globals["__name__"]
+        assert not caller.startswith("evidencesens") or for_python(message) == for_command_line(message), (
+            f"{caller} formats a Message: join it with + or joined()"
+        )
+        return format(for_python(message), spec)
+
+    Message.__format__ = checked
+    yield
+    del Message.__format__
 
 
 @pytest.fixture(scope="session")

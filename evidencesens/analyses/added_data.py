@@ -16,7 +16,7 @@ from evidencesens.priors import spec as specs
 from evidencesens.priors.borrowed import ChainLikelihood
 from evidencesens.priors.catalogue import scipy_gaussian
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Custom, Factor, Formula, Joint, JointTerm, Term
+from evidencesens.priors.factors import Factor, Formula, Joint, JointTerm, PythonFunction, Term
 from evidencesens.priors.families import Family
 from evidencesens.priors.from_scipy import scipy_object
 from evidencesens.priors.grammar import Statement, parse, parse_expression, split_label
@@ -50,9 +50,7 @@ def data_sets(run: Run, add: Any) -> tuple[Run, dict[str, Data]]:
 
 def data_text(run: Run, factor: Factor) -> str:
     """As data are written: with "~", or as their ln L."""
-    if isinstance(factor, Formula):
-        return f"ln L = {factor.log_value.text}"
-    return run.scope.shown(factor.text).replace(" *= ", " ~ ", not isinstance(factor, Custom))
+    return run.scope.shown(factor, as_data=True)
 
 
 def _is_array(given: Any) -> bool:
@@ -103,7 +101,7 @@ def _factors(run: Run, given: Any) -> list[Factor]:
         return [factor for part in given for factor in _factors(run, part)]
     if callable(given) or isinstance(given, Factor):
         stated = specs.read(given, run.scope)
-        return [*stated.densities, *stated.extras]
+        return list(stated.factors)
     raise SpecError(
         f"a {type(given).__name__} is not data: give a spec, an array of ln L, a function or a Run"
     )
@@ -161,7 +159,7 @@ def _from_entry(run: Run, key: str | tuple[str, ...], value: Any) -> list[Factor
         if any(expr.op != "name" for expr in exprs):
             raise SpecError(f"data on {key} in this form take only the chain's own columns")
         names = tuple(expr.leaf for expr in exprs)
-        return [JointTerm(Joint(names, (correlated,))) if correlated else Custom(names, value)]
+        return [JointTerm(Joint(names, (correlated,))) if correlated else PythonFunction(names, value)]
     if len(exprs) > 1:
         raise SpecError(
             f"data on {key} must be scipy's multivariate_normal, mvnormal(...), a function or a Run"

@@ -12,11 +12,10 @@ import numpy as np
 from evidencesens.analyses.scoring import Model, Score, score
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, SpecError
-from evidencesens.priors.axes import bounds
-from evidencesens.priors.borrowed import Fitted
+from evidencesens.priors.borrowed import ChainPosterior
 from evidencesens.priors.compound import truncated
 from evidencesens.priors.expressions import Expr, column, number
-from evidencesens.priors.factors import Cut, Factor, Joint, JointTerm, Marginal, Term
+from evidencesens.priors.factors import Cut, Factor, Joint, JointTerm, Term, Univariate
 from evidencesens.priors.families import Cauchy, Family, Fixed, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.transformed import Transformed
 from evidencesens.run import Run
@@ -51,7 +50,7 @@ def nearest(refused: Score) -> Nearest | None:
     def attempt(factors: list[Factor]) -> Nearest | None:
         if factors == list(change.added):
             return None
-        spec = "; ".join(run.scope.shown(factor.text) for factor in factors)
+        spec = "; ".join(run.scope.shown(factor) for factor in factors)
         with suppress(InputError):  # such as a Python function, which has no text
             scored = score(run, replace(Model.stated(run, spec), data=model.data), retrain=False)
             return Nearest(spec, scored) if scored.answer.log_ratio else None
@@ -80,9 +79,9 @@ def nearest(refused: Score) -> Nearest | None:
 def _old_edges(run: Run, factor: Factor) -> list[Factor]:
     """Cuts that keep a correlated prior within the old one's range."""
     cuts: list[Factor] = []
-    for name in factor.names if isinstance(factor, Joint | Fitted) else ():
-        ends = bounds(run.posterior.prior, name)
-        below = factor.axis(name).cdf(np.array(ends))  # type: ignore[attr-defined]
+    for name in factor.names if isinstance(factor, Joint | ChainPosterior) else ():
+        ends = run.posterior.prior.bounds(name)
+        below = factor.marginal(name).cdf(np.array(ends))  # type: ignore[attr-defined]
         for sign, end, beyond in zip("><", ends, (below[0], 1 - below[1]), strict=True):
             cuts += [Cut(Expr(sign, (column(name), number(end))))] if 1e-3 < beyond < 1 - LEAST_KEPT else []
     return cuts
@@ -102,7 +101,7 @@ def _first(attempt: Callable[[int], Nearest | None]) -> Nearest | None:
 
 def _parts(factor: Factor) -> list[tuple[Expr, Family]]:
     match factor:
-        case Marginal(name, family):
+        case Univariate(name, family):
             return [(column(name), family)]
         case Term(expr, family):
             return [(expr, family)]
@@ -112,7 +111,7 @@ def _parts(factor: Factor) -> list[tuple[Expr, Family]]:
 
 
 def _with(factor: Factor, families: list[Family]) -> Factor:
-    if isinstance(factor, Marginal | Term):
+    if isinstance(factor, Univariate | Term):
         return replace(factor, family=families[0])
     return replace(factor, families=tuple(families)) if isinstance(factor, Transformed) else factor
 
@@ -138,7 +137,7 @@ def _clipped(run: Run, factor: Factor) -> Iterator[Factor]:
     values = _draws(run, expr)
     old = np.array([-math.inf, math.inf])
     if len(expr.names) == 1:
-        ends = np.sort(expr({expr.names[0]: np.array(bounds(run.posterior.prior, expr.names[0]))}))
+        ends = np.sort(expr({expr.names[0]: np.array(run.posterior.prior.bounds(expr.names[0]))}))
         old = ends if ends[0] <= values.min() and values.max() <= ends[1] else old
     levels = [old, *(np.quantile(values, [tail, 1 - tail]) for tail in TAILS)]
     for i, (lo, hi) in enumerate(levels):

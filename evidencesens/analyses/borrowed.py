@@ -8,7 +8,7 @@ from typing import Any
 from evidencesens.analyses.other_chain import as_posterior
 from evidencesens.errors import SpecError
 from evidencesens.io.density_files import with_files
-from evidencesens.priors.borrowed import Borrowed
+from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import JointTerm
 from evidencesens.priors.grammar import Statement, parse, parse_expression
@@ -74,7 +74,7 @@ def from_chain(
     """`targets ~ posterior(other)`, or the same with `*=`."""
     fitted = as_posterior(run, targets, other, theirs)
     if len(targets) == 1:
-        family = Borrowed(fitted.description, fitted.axis(fitted.names[0]), fitted)
+        family = NamedFamily(fitted.description, fitted.marginal(fitted.names[0]), fitted)
         return Statement(relation, targets, Expr("posterior", leaf=family))
     if absent := [name for name in fitted.names if name not in run.samples.columns]:
         raise SpecError(

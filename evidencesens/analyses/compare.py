@@ -131,7 +131,7 @@ def named(specs: Mapping[str, Spec] | Sequence[Spec] | str) -> dict[str, Spec]:
 def alternative(name: str, scored: Score, original: Score, *, with_log_z: bool = True) -> Alternative:
     """The row for one model. Without `with_log_z` no flow is fitted for its sake."""
     answer, model, ratio = scored.answer, scored.model, scored.over(original)
-    changes = tuple(scored.run.scope.shown(f.text) for f in Change(original.model.prior, model.prior).added)
+    changes = tuple(scored.run.scope.shown(f) for f in Change(original.model.prior, model.prior).added)
     data = tuple(data_text(scored.run, factor) for factor in model.data)
     reasons = [*answer.notes, *([ratio.caveat] if ratio.caveat else [])]
     if (

@@ -11,11 +11,11 @@ from evidencesens.analyses.scoring import Model, Score, numbers, score
 from evidencesens.errors import InputError
 from evidencesens.estimator import Cut
 from evidencesens.flows import coordinates
+from evidencesens.messages import percent
 from evidencesens.reading import read
 from evidencesens.results import Evidence
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
-from evidencesens.weights.coverage import percent
 
 
 def evidence(source: Any, *, cross_check: str | None = None, **options: Any) -> Evidence:
@@ -37,7 +37,7 @@ def described(original: Score, name: str = "original") -> Evidence:
     if log_z is not None:
         notes += [note.format(*samples.sampled) for note in run.fit.notes]
         warnings += [_cut_warning(run, cut) for cut in unstated_cuts(run)]
-        if left := original.model.prior.log_normalisation()[1]:
+        if left := original.model.prior.unnormalised:
             warnings.append(
                 f"{' and '.join(extra.text for extra in left)} cannot be normalised from the files, "
                 "so it counts as part of the likelihood: compare this ln Z only with one that has the same factor"
@@ -69,7 +69,7 @@ def _sampler_log_z(run: Run) -> Estimate | None:
     if own.convention == "zero prior" and own.log_usable is None:
         return value
     nominal = value + (own.log_usable or 0.0 if own.convention == "zero prior" else 0.0)
-    return nominal - run.prior.log_normalisation()[0].value
+    return nominal - run.prior.log_normalisation.value
 
 
 def _disagreement(whose: str, ours: Estimate, theirs: Estimate) -> list[str]:
@@ -102,7 +102,7 @@ def _with_harmonic(run: Run, result: Evidence) -> Evidence:
     from evidencesens.estimator.cross_check import harmonic_log_z
 
     value, error = harmonic_log_z(run.rows, run.seed)
-    theirs = Estimate(value, systematic=error) - run.posterior.prior.log_normalisation()[0]
+    theirs = Estimate(value, systematic=error) - run.posterior.prior.log_normalisation
     warnings = result.warnings
     if result.log_z is not None:
         warnings += tuple(

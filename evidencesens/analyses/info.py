@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.arrays import Floats, shares
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.audit import Finding
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.reading import read
 from evidencesens.results import Result
 from evidencesens.run import Run
@@ -72,9 +72,9 @@ def info(source: Any, **options: Any) -> Info:
     """Describe `source`, which is a Run or anything that `read` takes with `options`."""
     run = read(source, **options)
     samples, audit, own = run.samples, run.audit, run.samples.sampler_evidence
-    weights = None if run.spoilt("everything") else shares(audit.log_weights)
+    weights = None if run.spoilt("everything") else normalised_weights(audit.log_weights)
     log_l = None if samples.log_likelihood is None else samples.log_likelihood[audit.rows]
-    joint = [density for density in run.prior.densities if not isinstance(density, Marginal)]
+    joint = [density for density in run.prior.densities if not isinstance(density, Univariate)]
     return Info(
         format=samples.source.format,
         path=samples.source.path,
@@ -116,7 +116,7 @@ def _parameter(run: Run, name: str, weights: Floats | None) -> Parameter:
     return Parameter(
         name=name,
         label=samples.labels.get(name),
-        prior=None if owner is None else owner.family.text if isinstance(owner, Marginal) else owner.text,
+        prior=None if owner is None else owner.family.text if isinstance(owner, Univariate) else owner.text,
         mean=mean,
         sd=sd,
         lowest=float(values.min()),

@@ -98,7 +98,7 @@ class ChainNull(Null):
             return Ratio(caveat=extension.no_log_z_because)
         if barred := across_conventions({"the extension": extension.run, "the null": null.run}):
             return Ratio(caveat="; ".join(f"{name}: {why}" for name, why in barred.items()))
-        ours, theirs = (set(side.model.prior.log_normalisation()[1]) for side in (extension, null))
+        ours, theirs = (set(side.model.prior.unnormalised) for side in (extension, null))
         caveat = None
         if differing := sorted(extra.text for extra in ours ^ theirs):
             caveat = f"only one model has {' and '.join(differing)}, which counts as part of its likelihood"
@@ -148,7 +148,7 @@ def null_for(run: Run, null: Any, *, retrain: bool = True) -> Null:
         Model.stated(run, null)  # a spec that cannot be read is refused before any work
         return found
     other = read(null, seed=run.seed, device=run.device)
-    stated = [*run.stated.densities, *run.stated.extras]
+    stated = list(run.stated.factors)
     lacking = [
         factor
         for factor in _shared(stated, other, whole=False)

@@ -11,8 +11,7 @@ from evidencesens.analyses.router import Answer
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.errors import SpecError
 from evidencesens.flows import coordinates
-from evidencesens.priors.axes import bounds
-from evidencesens.priors.borrowed import ChainLikelihood, Fitted
+from evidencesens.priors.borrowed import ChainLikelihood, ChainPosterior
 from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.factors import Cut, Factor, Gaussian, Joint
 from evidencesens.priors.inverse import inverse
@@ -45,7 +44,7 @@ class Rows:
     batches: Batches
 
 
-def as_posterior(run: Run, targets: tuple[Expr, ...], other: Run, theirs: tuple[str, ...]) -> Fitted:
+def as_posterior(run: Run, targets: tuple[Expr, ...], other: Run, theirs: tuple[str, ...]) -> ChainPosterior:
     """The density of `targets` in `other`, which calls them `theirs` if those are given."""
     names = tuple(
         run.scope.full_name(target.leaf) if target.op == "name" else target.text for target in targets
@@ -74,14 +73,14 @@ def as_likelihood(
         raise SpecError(
             f"{where} does not state its prior: import it with {other.hint(unknown)}, and name that store"
         )
-    tied = [f for f in (*other.prior.densities, *other.prior.extras) if set(names) & set(f.names)]
+    tied = [f for f in other.prior.factors if set(names) & set(f.names)]
     if loose := [factor.text for factor in tied if not set(factor.names) <= set(names)]:
         raise SpecError(
             f"{where} has the prior {loose[0]}, so its likelihood needs all of those parameters together"
         )
     log_z = other.fit.log_z if other.evidence_obstacle is None else None
     # With L = Z x posterior / prior, only the normalisation of the parameters that are integrated out remains.
-    whole, own = other.prior.log_normalisation()[0], prior.log_normalisation()[0]
+    whole, own = other.prior.log_normalisation, prior.log_normalisation
     return ChainLikelihood(
         _call("likelihood", other, theirs),
         tuple(filter(None, undone)),
@@ -119,7 +118,7 @@ def _in_other(other: Run, targets: tuple[Expr, ...], theirs: tuple[str, ...]) ->
         ) from None
 
 
-def _fit(other: Run, names: tuple[str, ...], exprs: tuple[Expr, ...]) -> Fitted:
+def _fit(other: Run, names: tuple[str, ...], exprs: tuple[Expr, ...]) -> ChainPosterior:
     posterior, prior = other.posterior, other.samples.prior
     if posterior.prior != other.prior:
         raise SpecError(f"{_name(other)} is a pool of runs; give one of them")
@@ -140,7 +139,7 @@ def _fit(other: Run, names: tuple[str, ...], exprs: tuple[Expr, ...]) -> Fitted:
     )
     unit = Gaussian(1.0, (0.0,) * len(names), tuple(map(tuple, np.eye(len(names)))))
     origin = Rows(_name(other), x, posterior.log_weights, posterior.batches)
-    shape = Fitted("", Joint(names, (unit,)), tuple(map(bool, logs)), limits, cuts, origin)
+    shape = ChainPosterior("", Joint(names, (unit,)), tuple(map(bool, logs)), limits, cuts, origin)
 
     rows, counts = np.unique(resample(posterior.weights, MOST_POINTS), return_counts=True)
     weights = posterior.weights if len(x) <= MOST_POINTS else counts / MOST_POINTS
@@ -166,7 +165,7 @@ def _fit(other: Run, names: tuple[str, ...], exprs: tuple[Expr, ...]) -> Fitted:
 def _limits(prior: Prior, expr: Expr, values: Floats) -> tuple[float, float]:
     """Where the prior ends, for a function of one parameter that rises or falls throughout."""
     ends = (
-        expr({expr.names[0]: np.array(bounds(prior, expr.names[0]))})
+        expr({expr.names[0]: np.array(prior.bounds(expr.names[0]))})
         if len(expr.names) == 1
         else np.full(2, np.nan)
     )
@@ -183,7 +182,7 @@ def _is_logarithmic(other: Run, expr: Expr) -> bool:
 
 def vetted(answer: Answer, product: Prior) -> Answer:
     """With the uncertainty of each fitted density in the error; refused where one is used beyond its chain's rows."""
-    for factor in (*product.densities, *product.extras):
+    for factor in product.factors:
         for exprs, fitted in _fitted_in(factor):
             if answer.cloud is None or answer.log_ratio is None:
                 return replace(answer, lower=None, upper=None)  # a bound would rest on the fitted tail
@@ -211,10 +210,10 @@ def vetted(answer: Answer, product: Prior) -> Answer:
     return answer
 
 
-def _fitted_in(factor: Factor) -> list[tuple[tuple[Expr, ...], Fitted]]:
+def _fitted_in(factor: Factor) -> list[tuple[tuple[Expr, ...], ChainPosterior]]:
     if isinstance(factor, ChainLikelihood):
         return [(factor.exprs, factor.posterior)]
-    if isinstance(joint := getattr(factor, "joint", factor), Fitted):
+    if isinstance(joint := getattr(factor, "joint", factor), ChainPosterior):
         return [(tuple(map(column, joint.names)), joint)]
     families = getattr(factor, "families", None) or [getattr(factor, "family", None)]
     exprs = getattr(factor, "exprs", None) or [
@@ -224,7 +223,7 @@ def _fitted_in(factor: Factor) -> list[tuple[tuple[Expr, ...], Fitted]]:
     return [((expr,), origin) for expr, origin in zip(exprs, origins, strict=False) if origin]
 
 
-def _local_error(fitted: Fitted, x: Floats, weights: Floats) -> float:
+def _local_error(fitted: ChainPosterior, x: Floats, weights: Floats) -> float:
     """The error that the fit gives to ln B, where the new posterior is at `x`; infinite in the unsampled tail.
 
     ln B is the mean of some function over the fitted density. A Gaussian stand-in for that function, which carries

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from evidencesens.arrays import Floats, shares
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.marginal import route as marginal
 from evidencesens.priors.prior import Prior
 from evidencesens.results import Verdict
@@ -86,7 +86,8 @@ def with_cloud(run: Run, target: Prior, weighing: Weighing) -> Answer:
     """As `reweighted`, with the posterior."""
     posterior = run.posterior
     return reweighted(
-        weighing, lambda: Cloud.of(posterior, target, shares(posterior.log_weights + weighing.log_ratio))
+        weighing,
+        lambda: Cloud.of(posterior, target, normalised_weights(posterior.log_weights + weighing.log_ratio)),
     )
 
 

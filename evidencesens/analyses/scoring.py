@@ -43,7 +43,7 @@ class Model:
 
     def unnormalisable(self, run: Run) -> str | None:
         """Why there is no number, if a new factor on sampled parameters should be renormalised and cannot be."""
-        for extra in self.prior.log_normalisation()[1]:
+        for extra in self.prior.unnormalised:
             if extra not in run.prior.extras and set(extra.names) <= set(self.prior.parameters):
                 return (
                     f"{extra.text} cannot be renormalised, as it leaves next to none of the prior or the prior is "
@@ -54,7 +54,7 @@ class Model:
     @property
     def convention(self) -> str:
         """Whether excluded regions count as zero likelihood, or the prior is renormalised on the rest."""
-        left = self.prior.log_normalisation()[1]
+        left = self.prior.unnormalised
         renormalised = any(isinstance(extra, Cut) and extra not in left for extra in self.prior.extras)
         return "zero prior" if renormalised else "zero likelihood"
 
@@ -101,7 +101,7 @@ class Score:
             return None
         return (
             answer.log_integral or self.run.fit.log_z + answer.log_ratio
-        ) - self.model.prior.log_normalisation()[0]
+        ) - self.model.prior.log_normalisation
 
     @property
     def make_cloud(self) -> Callable[[], Cloud] | None:
@@ -118,12 +118,12 @@ class Score:
         )
         if obstacle := self.model.unnormalisable(self.run) or other.model.unnormalisable(self.run):
             return Ratio(caveat=obstacle)
-        unshared = set(mine.guide.densities) ^ set(theirs.guide.densities)
+        unshared = set(mine.proposal.densities) ^ set(theirs.proposal.densities)
         if improper := sorted(name for density in unshared if not density.proper for name in density.names):
             return Ratio(
                 caveat=f"no Bayes factor exists against an improper prior: give {self.run.hint(improper)}"
             )
-        shift = theirs.log_normalisation()[0] - mine.log_normalisation()[0]
+        shift = theirs.log_normalisation - mine.log_normalisation
         a, b = self.answer, other.answer
         caveat = _unnormalised(self.model.prior, other.model.prior)
         pairs = (a.log_integral, b.log_integral), (a.log_ratio, b.log_ratio)
@@ -151,15 +151,13 @@ def _own_blocks(prior: Prior, other: Prior) -> Prior:
     if not prior.extras and not other.extras:
         return Prior(tuple(density for density in prior.densities if density not in other.densities))
     shared = other.blocks()
-    return Prior.of(
-        [f for block in prior.blocks() if block not in shared for f in (*block.densities, *block.extras)]
-    )
+    return Prior.of([f for block in prior.blocks() if block not in shared for f in block.factors])
 
 
 def _unnormalised(prior: Prior, other: Prior) -> str | None:
     """What a Bayes factor means where a factor that it depends on cannot be normalised."""
     changed = set(Change(other, prior).touched)
-    left = prior.log_normalisation()[1]
+    left = prior.unnormalised
     if new := [extra.text for extra in left if extra not in other.extras]:
         return (
             f"{' and '.join(new)} cannot be normalised from the chain, so it counts as added data: "

@@ -229,4 +229,4 @@ def _null_name(null: Null) -> str:
     if isinstance(null, ChainNull):
         return null.run.samples.source.path or "the null chain"
     added = Change(null.run.prior, null.model(Model(null.run.prior)).prior).added
-    return "; ".join(null.run.scope.shown(factor.text) for factor in added) or "the original prior"
+    return "; ".join(null.run.scope.shown(factor) for factor in added) or "the original prior"

@@ -13,7 +13,7 @@ from evidencesens.analyses.sweep_grid import Point
 from evidencesens.errors import SpecError
 from evidencesens.priors import catalogue
 from evidencesens.priors.expressions import Expr
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Family
 from evidencesens.priors.grammar import Statement
 from evidencesens.priors.prior import Prior
@@ -31,7 +31,7 @@ MOST_CELLS = 256
 class _Slot:
     """A parameter's `old` prior, and its new one: `make` of the `arguments`, which read the hyper-parameters."""
 
-    old: Marginal
+    old: Univariate
     make: Callable[..., Family]
     arguments: Sequence[Expr]
 
@@ -76,7 +76,7 @@ class Blocks:
             if statement.relation != "~" or others or target.op != "name" or target.leaf in names:
                 return None
             old, call = run.prior.owner(run.scope.full_name(target.leaf)), catalogue.plain(statement.right)
-            if not (call and isinstance(old, Marginal) and old.proper and old.family.constants):
+            if not (call and isinstance(old, Univariate) and old.proper and old.family.constants):
                 return None
             if Prior((old,)) not in alone:
                 return None
@@ -94,7 +94,7 @@ class Blocks:
         if not priors:
             return {}
         swaps = {
-            slot.old.names: Marginal(slot.old.name, Stack(families))
+            slot.old.names: Univariate(slot.old.name, Stack(families))
             for slot, families in zip(self.slots, zip(*priors.values(), strict=True), strict=True)
         }
         old = self.run.prior

@@ -11,8 +11,8 @@ from evidencesens.arrays import Bools, Floats, Ints
 from evidencesens.audit import burn_in, mixing
 from evidencesens.audit.findings import Audit, Finding
 from evidencesens.audit.rows import log_height, merged, traces
-from evidencesens.audit.wording import counted, listed
 from evidencesens.errors import InputError
+from evidencesens.messages import counted, listed
 from evidencesens.samples import Samples
 from evidencesens.stats import batches
 from evidencesens.stats.convergence import members

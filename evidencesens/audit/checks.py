@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from numbers import Real
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from evidencesens.audit import nested, roles, stated_prior, values
 from evidencesens.audit.findings import Audit
 from evidencesens.audit.selection import select
@@ -29,7 +29,7 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
     samples, repairs, doubts = roles.repaired(samples)
     chosen = select(samples, burn_in)
     samples, outside, moves = stated_prior.inside(chosen.samples, chosen.rows)
-    draws = chosen.rows[even_draws(shares(chosen.log_weights), DRAWS)]
+    draws = chosen.rows[even_draws(normalised_weights(chosen.log_weights), DRAWS)]
     findings = [
         *chosen.findings,
         *nested.check(samples),

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints, shares
+from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.audit.findings import Finding
-from evidencesens.audit.wording import counted, listed
+from evidencesens.messages import counted, listed
 from evidencesens.stats import convergence
 
 # Chains are thinned to this many draws: far more than any threshold here can tell from infinity.
@@ -47,7 +47,7 @@ def of_chains(
 ) -> Mixing:
     """`rows` hold one chain after another, labelled by `chain`. `word` is "chain" or "walker"."""
     count = 1 + int(np.count_nonzero(np.diff(chain)))
-    draws = convergence.even_draws(shares(log_weights), max(DRAWS, DRAWS_PER_CHAIN * count))
+    draws = convergence.even_draws(normalised_weights(log_weights), max(DRAWS, DRAWS_PER_CHAIN * count))
     series = {name: trace[rows[draws]] for name, trace in traces.items()}
     names = [name for name, values in series.items() if np.ptp(values) > 0]
     chains = convergence.members(chain[draws])

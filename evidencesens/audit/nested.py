@@ -9,8 +9,8 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding
-from evidencesens.audit.wording import listed
-from evidencesens.priors.factors import Marginal
+from evidencesens.messages import listed
+from evidencesens.priors.factors import Univariate
 from evidencesens.samples import Samples
 
 MOST_TESTED, FEWEST_TESTED = 4000, 30
@@ -77,7 +77,7 @@ def _first_points(samples: Samples, birth: Floats) -> list[Finding]:
     names = [
         density.name
         for density in samples.prior.densities
-        if isinstance(density, Marginal)
+        if isinstance(density, Univariate)
         and density.proper
         and _distance_from_uniform(density.family.cdf(samples.columns[density.name][first]))[1] < CERTAIN_AT
     ]

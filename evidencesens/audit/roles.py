@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints, shares
+from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding
-from evidencesens.audit.wording import listed
+from evidencesens.messages import listed
 from evidencesens.priors.prior import Prior
 from evidencesens.samples import Samples
 from evidencesens.stats import dependence
@@ -38,7 +38,7 @@ def repaired(samples: Samples) -> tuple[Samples, list[str], list[str]]:
         return samples, notes, []
     # Only the bulk is used: far-flung rows of burn-in or of a nested run would swamp a polynomial.
     rows = weighted[len(weighted) // 2 :] if samples.kind in ("mcmc", "ensemble") else weighted
-    rows = np.unique(rows[even_draws(shares(samples.log_weights[rows]), 2 * dependence.ROWS)])
+    rows = np.unique(rows[even_draws(normalised_weights(samples.log_weights[rows]), 2 * dependence.ROWS)])
     table = _Table(samples, rows)
     if unexplained := next((name for name in free if table.inputs_of(name, inputs) is None), None):
         doubt = (

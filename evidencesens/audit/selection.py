@@ -10,8 +10,8 @@ from evidencesens.arrays import Bools, Floats, log_sum
 from evidencesens.audit import chains, mixing
 from evidencesens.audit.findings import Audit, Finding
 from evidencesens.audit.rows import log_height, merged
-from evidencesens.audit.wording import counted, listed
 from evidencesens.errors import InputError
+from evidencesens.messages import counted, listed
 from evidencesens.samples import Samples
 from evidencesens.stats import batches
 

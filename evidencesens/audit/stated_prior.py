@@ -11,9 +11,9 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.audit.findings import Finding
 from evidencesens.audit.rows import log_height
-from evidencesens.audit.wording import counted, listed
+from evidencesens.messages import counted, listed
 from evidencesens.priors.compound import Mixture, Tabulated, Truncated
-from evidencesens.priors.factors import Factor, Formula, Marginal
+from evidencesens.priors.factors import Factor, Formula, Univariate
 from evidencesens.samples import Samples
 from evidencesens.stats.rounding import rounding_step
 
@@ -45,7 +45,7 @@ def height(samples: Samples, rows: Ints) -> Floats | None:
 def inside(samples: Samples, rows: Ints) -> tuple[Samples, list[Finding], list[str]]:
     """With the values that only rounding puts outside the prior moved back in; findings; notes."""
     findings, notes = [], []
-    for factor in (*samples.prior.densities, *samples.prior.extras):
+    for factor in samples.prior.factors:
         if _plainly_inside(factor, samples):
             continue
         values = {name: samples.columns[name][rows] for name in factor.names}
@@ -67,7 +67,7 @@ def inside(samples: Samples, rows: Ints) -> tuple[Samples, list[Finding], list[s
 
 def _plainly_inside(factor: Factor, samples: Samples) -> bool:
     """A short cut for families that have no gaps, which spares evaluating them on every row."""
-    if not isinstance(factor, Marginal) or isinstance(factor.family, Mixture | Tabulated | Truncated):
+    if not isinstance(factor, Univariate) or isinstance(factor.family, Mixture | Tabulated | Truncated):
         return False
     values = samples.columns[factor.name]
     return bool(np.isfinite(factor.family.log_pdf(np.array([values.min(), values.max()]))).all())
@@ -96,7 +96,9 @@ def _within_rounding(samples: Samples, factor: Factor, rows: Ints) -> Iterator[d
     }
     yield {
         name: np.clip(
-            np.clip(x[name], *samples.prior.bounds(name)), x[name] - steps[name], x[name] + steps[name]
+            np.clip(x[name], *samples.prior.without_extras.bounds(name)),
+            x[name] - steps[name],
+            x[name] + steps[name],
         )
         for name in x
     }
@@ -117,7 +119,7 @@ def _outside(samples: Samples, factor: Factor, rows: Ints, total: int) -> Findin
 
 
 def _finite_ends(samples: Samples, factor: Factor) -> list[float]:
-    return [end for end in samples.prior.bounds(factor.names[0]) if np.isfinite(end)] or [0.0]
+    return [end for end in samples.prior.without_extras.bounds(factor.names[0]) if np.isfinite(end)] or [0.0]
 
 
 def against_column(samples: Samples, draws: Ints) -> list[Finding]:
@@ -144,7 +146,7 @@ def against_column(samples: Samples, draws: Ints) -> list[Finding]:
     if not all(density.proper for density in samples.prior.densities):
         return []
     # Some samplers renormalise after a cut, by Monte Carlo, and others do not.
-    if samples.prior.extras and abs(offset + samples.prior.log_normalisation()[0].value) < 5 * tolerance:
+    if samples.prior.extras and abs(offset + samples.prior.log_normalisation.value) < 5 * tolerance:
         return []
     message = (
         f"ln of the stated prior is {abs(offset):.3f} {'below' if offset > 0 else 'above'} the normalised one "
@@ -157,9 +159,9 @@ def _blamed(samples: Samples, draws: Ints, gap: Floats) -> list[str]:
     """The parameters on which `gap` depends; all of them, unless it is a sum of terms in one each."""
     blocks = []
     for name in samples.sampled:
-        values, axis = samples.columns[name][draws], samples.prior.axis(name)
+        values, axis = samples.columns[name][draws], samples.prior.without_extras.marginal(name)
         z = (values - values.mean()) / (values.std() or 1.0)
-        own = axis.log_pdf(values) if isinstance(samples.prior.owner(name), Marginal) and axis else z
+        own = axis.log_pdf(values) if isinstance(samples.prior.owner(name), Univariate) and axis else z
         terms = np.column_stack([z, z**2, z**3, own, np.log(values) if values.min() > 0 else z])
         blocks.append(terms - terms.mean(axis=0))
     gap = gap - gap.mean()

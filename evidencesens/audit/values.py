@@ -14,7 +14,7 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.audit import crowding, stated_prior
 from evidencesens.audit.findings import Finding
-from evidencesens.audit.wording import counted
+from evidencesens.messages import counted
 from evidencesens.samples import Samples
 from evidencesens.stats.convergence import normal_scores
 from evidencesens.stats.rounding import rounding_step

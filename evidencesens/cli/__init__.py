@@ -9,6 +9,7 @@ import click
 from evidencesens import __version__
 from evidencesens.cli import batch, chains, example, export, hyper, models, power, priors, report, sweep
 from evidencesens.errors import InputError
+from evidencesens.messages import for_command_line
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         _fail(error.format_message())
     except InputError as error:
-        _fail(str(error))
+        _fail(for_command_line(error.message))
     except click.Abort:
         return 130
     return 2

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evidencesens.arrays import Bools, Floats, shares
+from evidencesens.arrays import Bools, Floats, normalised_weights
 from evidencesens.estimator import cuts, guards
 from evidencesens.estimator.cuts import Plane
 from evidencesens.estimator.rows import Rows
@@ -66,7 +66,7 @@ def assess(
         # Taking the least error outright would favour a ball that happens to hold no large term.
         if other.log_z.error < 0.7 * best.log_z.error:
             best = other
-    rounding = math.log(shares(rows.log_w + best.log_ratio) @ np.exp(rows.log_p - exact_log_p))
+    rounding = math.log(normalised_weights(rows.log_w + best.log_ratio) @ np.exp(rows.log_p - exact_log_p))
 
     boxed = draws.x[cuts.allowed(draws.x, rows, ())]
     beyond = tuple(cuts.sharp_share(plane, scored, boxed) for plane in planes)
@@ -153,5 +153,7 @@ class _Sum:
         variance = expected * math.exp(-expected / 3) / scored.effective**2
         variance += (1 - free) / free / len(free_draws)
         # What a power-law tail would add beyond the largest term seen.
-        beyond = float(shares(rows.log_w + log_ratio).max()) * min(tail, 0.8) / (1 - min(tail, 0.8))
+        beyond = (
+            float(normalised_weights(rows.log_w + log_ratio).max()) * min(tail, 0.8) / (1 - min(tail, 0.8))
+        )
         return cls(log_z.widened(math.sqrt(variance + beyond**2)), tail, log_ratio)

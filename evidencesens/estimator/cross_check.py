@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from evidencesens.arrays import Floats, shares
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.estimator.rows import Rows
 from evidencesens.stats.resampling import resample
@@ -26,9 +26,9 @@ def harmonic_log_z(rows: Rows, seed: int = 0) -> tuple[float, float]:
     first, second = (rows.take(rows.batches.fold == fold) for fold in (0, 1))
     if len(first.x) < 2 or len(np.unique(second.batches.index)) < 2:
         raise InputError("too few rows for the cross-check with harmonic: run the chain for longer")
-    train = resample(shares(first.log_w), min(len(first.x), MOST_TRAINING_DRAWS), seed)
+    train = resample(normalised_weights(first.log_w), min(len(first.x), MOST_TRAINING_DRAWS), seed)
     # Scoring is cheap, and more draws than rows leave less noise from resampling.
-    scored = resample(shares(second.log_w), min(4 * len(second.x), MOST_SCORED_DRAWS), seed)
+    scored = resample(normalised_weights(second.log_w), min(4 * len(second.x), MOST_SCORED_DRAWS), seed)
     batch = second.batches.index[scored]
     chains = [scored[batch == label] for label in np.unique(batch)]
     return run_harmonic(

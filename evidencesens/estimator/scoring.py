@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from evidencesens.arrays import Bools, Floats, Ints, shares
+from evidencesens.arrays import Bools, Floats, Ints, normalised_weights
 from evidencesens.estimator.mixture import Mixture
 from evidencesens.estimator.rows import Rows
 
@@ -49,7 +49,7 @@ class Scored:
 
     @cached_property
     def weights(self) -> Floats:
-        return shares(self.rows.log_w)
+        return normalised_weights(self.rows.log_w)
 
     @cached_property
     def effective(self) -> float:
@@ -69,7 +69,7 @@ class Scored:
 
     def as_target(self, log_parts: Floats) -> Floats:
         """Weights (k, n), summing to 1, that turn the rows into a sample of each flow where it has support."""
-        return shares(log_parts + self.rows.log_w - self.rows.log_p)
+        return normalised_weights(log_parts + self.rows.log_w - self.rows.log_p)
 
 
 @dataclass(frozen=True, eq=False)

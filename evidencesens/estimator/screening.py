@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints, shares
+from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.estimator.frame import whiten
 from evidencesens.estimator.result import Fit
 from evidencesens.estimator.rows import Rows
@@ -24,7 +24,7 @@ CURVED_UP_TO = 40
 
 def screen(rows: Rows) -> Fit | None:
     """The refusal, if there is one."""
-    d, weights = rows.x.shape[1], shares(rows.log_w)
+    d, weights = rows.x.shape[1], normalised_weights(rows.log_w)
     if d > MOST_COLUMNS:
         return Fit(None, f"there are {d} sampled parameters, and ln Z is fitted for at most {MOST_COLUMNS}")
     effective = rows.batches.effective_rows(rows.log_w)

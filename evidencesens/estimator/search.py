@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from evidencesens.arrays import Floats, Ints, shares
+from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.estimator import verdict
 from evidencesens.estimator.assessment import Assessment, assess
 from evidencesens.estimator.cuts import Plane
@@ -67,12 +67,12 @@ def _prepare(rows: Rows, rng: np.random.Generator) -> tuple[Rows, Rows, Floats]:
     """The rows with centred and rounded values; as many of those as are worth scoring; and their exact values."""
     exact = (rows.log_p - _offset(rows)).clip(-FURTHEST, FURTHEST)
     rounded = replace(rows, log_p=np.round(exact / GRID) * GRID)
-    kept, weights = thin(shares(rows.log_w), MOST_SCORED, rng)
+    kept, weights = thin(normalised_weights(rows.log_w), MOST_SCORED, rng)
     return rounded, replace(rounded.take(kept), log_w=np.log(weights)), exact[kept]
 
 
 def _lessons(rows: Rows, draws: Ints | None, rng: np.random.Generator) -> list[Lesson]:
-    d, weights = rows.x.shape[1], shares(rows.log_w)
+    d, weights = rows.x.shape[1], normalised_weights(rows.log_w)
     size = int(max(min(1000 + 150 * d, 3000), 1.5 * quadratic_terms(d)))
     # With few distinct draws, the rows that resampling passed over are needed as well.
     if draws is not None and np.bincount(rows.batches.fold[np.unique(draws)], minlength=2).min() > size:

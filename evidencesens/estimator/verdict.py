@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evidencesens.arrays import Floats, shares
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.estimator.assessment import Assessment
 from evidencesens.estimator.cuts import Plane
 from evidencesens.estimator.result import Cut, Fit
@@ -133,6 +133,6 @@ def _cut(plane: Plane, share: float, rows: Rows) -> Cut:
 
 def _plain(plane: Plane, rows: Rows) -> Floats:
     """The plane's normal without the parameters that play no part in it."""
-    scales = np.sqrt(np.diag(moments(rows.x, shares(rows.log_w))[1]))
+    scales = np.sqrt(np.diag(moments(rows.x, normalised_weights(rows.log_w))[1]))
     parts = np.abs(plane.normal) * scales
     return np.where(parts > NO_PART * min(1.0, parts.max()), plane.normal, 0.0)

@@ -13,7 +13,7 @@ from evidencesens.errors import SpecError
 from evidencesens.io.files import read_text
 from evidencesens.io.text import Table, read_table
 from evidencesens.io.text_fields import to_number
-from evidencesens.priors.borrowed import Borrowed
+from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.compound import Tabulated
 from evidencesens.priors.expressions import Expr, number
 from evidencesens.priors.grammar import Statement
@@ -29,7 +29,7 @@ def with_files(statement: Statement, *, named: bool = True) -> Statement:
         paths = [inner.leaf for inner in map(unkeyed, expr.args) if inner.op == "string"]
         if expr.op.lower() == "tabulated" and len(paths) == len(expr.args) == 1:
             table = tabulated(paths[0])
-            return replace(expr, leaf=Borrowed(f'tabulated("{paths[0]}")', table) if named else table)
+            return replace(expr, leaf=NamedFamily(f'tabulated("{paths[0]}")', table) if named else table)
         if expr.op == "mvnormal" and paths and unkeyed(last := expr.args[-1]).op == "string":
             matrix = covariance(paths[0], [target.leaf or target.text for target in statement.targets])
             rows = Expr("list", tuple(Expr("list", tuple(map(number, row))) for row in matrix))

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints, shares
+from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.io.readers.getdist_priors import NOT_FLAT, Limits
-from evidencesens.priors.axes import bounds
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
 from evidencesens.samples import Samples
@@ -43,7 +42,7 @@ class Outgoing:
     @property
     def weights(self) -> Floats:
         """With a mean of one."""
-        weights = shares(self.samples.log_weights)
+        weights = normalised_weights(self.samples.log_weights)
         return weights / weights.mean() if np.ptp(weights) else np.ones(len(weights))
 
     @property
@@ -113,9 +112,7 @@ class GetDistLayout:
     def of(cls, outgoing: Outgoing) -> GetDistLayout:
         samples, names, labels = outgoing.samples, outgoing.names, outgoing.labels
         ends = {
-            name: bounds(outgoing.prior, name)
-            for name in samples.sampled
-            if name in outgoing.prior.parameters
+            name: outgoing.prior.bounds(name) for name in samples.sampled if name in outgoing.prior.parameters
         }
         ends = {name: (lo, hi) for name, (lo, hi) in ends.items() if math.isfinite(lo) or math.isfinite(hi)}
         # A kept term of the old run's prior would be read as one more part of this ln prior.
@@ -164,7 +161,7 @@ def _defined_ends(samples: Samples, ends: Limits) -> dict[str, tuple[float, floa
 def _is_flat(prior: Prior, name: str) -> bool:
     owner = prior.owner(name)
     shaped = any(name in extra.names for extra in prior.extras)
-    return isinstance(owner, Marginal) and isinstance(owner.family, Uniform) and not shaped
+    return isinstance(owner, Univariate) and isinstance(owner.family, Uniform) and not shaped
 
 
 def anesthetic_columns(outgoing: Outgoing) -> tuple[dict[str, Any], dict[str, str]]:

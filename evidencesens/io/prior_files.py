@@ -13,7 +13,7 @@ from evidencesens.io.readers.getdist_files import read_ranges
 from evidencesens.io.readers.getdist_priors import flat_prior
 from evidencesens.io.yaml_data import read_yaml
 from evidencesens.priors import spec
-from evidencesens.priors.factors import Factor, Marginal
+from evidencesens.priors.factors import Factor, Univariate
 from evidencesens.priors.grammar import Statement, parse
 from evidencesens.priors.prior import Prior
 from evidencesens.samples import Samples
@@ -55,7 +55,7 @@ def _cobaya(file: Path, samples: Samples) -> Prior:
         if name := _sampled_name(word, samples):
             if family is None:
                 raise ReadError(f"{file}: the prior of {word} is not one that Cobaya reads")
-            densities.append(Marginal(name, family))
+            densities.append(Univariate(name, family))
     extras: list[Factor] = []
     for label, source in model.external.items():
         inputs, body = model.resolved(source)

@@ -9,7 +9,7 @@ import numpy as np
 from evidencesens.errors import SpecError
 from evidencesens.io.remarks import noted, told
 from evidencesens.priors import spec as specs
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.samples import Samples
@@ -48,7 +48,7 @@ def _physical(samples: Samples, spec: specs.Spec) -> Samples:
     values, new_names = dict(samples.columns), {}
     for density in stated:
         if waiting & set(density.names):
-            if not isinstance(density, Marginal) or not density.proper or density.has_point:
+            if not isinstance(density, Univariate) or not density.proper or density.has_point:
                 raise SpecError(
                     f"{density.text[:60]}: unit-cube points can be mapped only by a proper prior on each single "
                     "parameter; pass the sampler itself to evidencesens.read"
@@ -85,10 +85,9 @@ def _separated(samples: Samples) -> Samples:
     )
     if samples.log_posterior is None or not whole:
         return samples
-    normalisation, left = prior.log_normalisation()
-    if left:
+    if prior.unnormalised:
         return samples
-    log_prior = prior.log_density(samples.columns) - normalisation.value
+    log_prior = prior.log_density(samples.columns) - prior.log_normalisation.value
     log_likelihood = samples.log_posterior - np.where(np.isfinite(log_prior), log_prior, 0)
     note = "ln L = ln_posterior - the stated ln prior"
     return told(samples, note, log_likelihood=log_likelihood, no_likelihood_because="")

@@ -18,7 +18,7 @@ from evidencesens.errors import InputError, ReadError, SpecError
 from evidencesens.io.atomic import writing
 from evidencesens.priors import spec
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Custom, Formula
+from evidencesens.priors.factors import Formula, PythonFunction
 from evidencesens.priors.grammar import parse_expression
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
@@ -184,7 +184,7 @@ def _without_functions(samples: Samples) -> Samples:
     """With each Python function in the prior replaced by a column of its values."""
     columns, extras = dict(samples.columns), list(samples.prior.extras)
     for i, factor in enumerate(extras):
-        if isinstance(factor, Custom):
+        if isinstance(factor, PythonFunction):
             name = f"log_prior_factor_{i + 1}"
             while name in columns or name in samples.definitions:
                 name += "_"

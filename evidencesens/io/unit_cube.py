@@ -14,7 +14,7 @@ import scipy
 
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import SpecError
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Family, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.prior import Prior
 
@@ -29,7 +29,7 @@ Candidate = tuple[Callable[..., Family], Sequence[float]]
 def recover_prior(unit: Floats, columns: Columns) -> Prior:
     """The priors of the first columns, one for each column of `unit`; none for those not recognised."""
     found = ((name, _family(u, x)) for u, (name, x) in zip(unit.T, columns.items(), strict=False))
-    return Prior(tuple(Marginal(name, family) for name, family in found if family))
+    return Prior(tuple(Univariate(name, family) for name, family in found if family))
 
 
 def recovery_note(prior: Prior, sampled: Sequence[str]) -> str:

@@ -44,7 +44,7 @@ def nodes(
         np.empty((count, len(names))),
         np.full(count, 1 / count),
     )
-    guides = prior.guide
+    guides = prior.proposal
     for group in groups:
         own = Prior(tuple(group))
         guide = Prior(tuple(density for density in guides.densities if density.names[0] in own.parameters))

@@ -7,7 +7,6 @@ import numpy as np
 from evidencesens.arrays import Bools, Floats
 from evidencesens.marginal.nodes import Nodes
 from evidencesens.marginal.space import Space
-from evidencesens.priors.axes import bounds
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.moments import moments
 from evidencesens.stats.resampling import resample
@@ -49,7 +48,7 @@ def cloud(
         if name in space.names:
             return np.append(values[staying], x[:, space.names.index(name)])
         moved = values[donors] + step @ (regression @ (values[donors] - values[donors].mean()))
-        lo, hi = bounds(new, name)
+        lo, hi = new.bounds(name)
         return np.append(values[staying], np.where((moved >= lo) & (moved <= hi), moved, values[donors]))
 
     def weights(share: float, moved: Floats) -> Floats:

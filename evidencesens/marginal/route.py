@@ -15,12 +15,12 @@ from evidencesens.marginal.nodes import Nodes, nodes
 from evidencesens.marginal.positions import from_positions
 from evidencesens.marginal.space import Neighbourhood, Space
 from evidencesens.marginal.values import QUADRATURE, from_values
+from evidencesens.messages import percent
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.estimate import Estimate
 from evidencesens.weights.change import Change
 from evidencesens.weights.cloud import Cloud
-from evidencesens.weights.coverage import percent
 from evidencesens.weights.posterior import Posterior
 
 MOST_PARAMETERS = 3

@@ -11,7 +11,6 @@ import numpy as np
 
 from evidencesens.arrays import Bools, Floats, Ints, log
 from evidencesens.marginal.nodes import Nodes
-from evidencesens.priors.axes import bounds
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.moments import moments
@@ -206,5 +205,5 @@ class Space:
         if (level > 0.25 * halfway)[counted].any():
             return None
         # Of a ball at a corner of the prior only 2^-k is inside, and the count may be three sigma low.
-        walls = sum(any(map(math.isfinite, bounds(self.old, name))) for name in self.names)
+        walls = sum(any(map(math.isfinite, self.old.bounds(name))) for name in self.names)
         return 2.0**walls * (1 + 3 / math.sqrt(count)) ** 2 * float(nodes.weights @ level)

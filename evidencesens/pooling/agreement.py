@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evidencesens.arrays import Floats, shares
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.pooling.members import Member, members
 from evidencesens.run import Run
@@ -49,7 +49,7 @@ def agreement(a: Member, b: Member) -> Agreement:
     pairs = list(zip((a, b), ratios, strict=True))
     if min(m.posterior.batches.effective_rows(m.posterior.log_weights + r) for m, r in pairs) < FEWEST_ROWS:
         return Agreement(tuple(_apart(a, b, odds)), bridged=False)
-    weights = [shares(m.posterior.log_weights + r) for m, r in pairs]
+    weights = [normalised_weights(m.posterior.log_weights + r) for m, r in pairs]
 
     def gap(values: list[Floats]) -> tuple[Estimate, float, float]:
         ours, theirs = (
@@ -115,8 +115,8 @@ def _apart(a: Member, b: Member, odds: list[Floats]) -> list[str]:
     for name in a.own.parameters:
         for side in (-1, 1):
             if (
-                a.posterior.prior.bounds(name)[side > 0] * side
-                > b.posterior.prior.bounds(name)[side > 0] * side
+                a.posterior.prior.without_extras.bounds(name)[side > 0] * side
+                > b.posterior.prior.without_extras.bounds(name)[side > 0] * side
             ):
                 continue
             if len(a.own.parameters) == 1 and (step := _step(a, b, name, side)):

@@ -12,7 +12,7 @@ from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import InputError
 from evidencesens.priors.blend import differences
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Cut, Factor, Formula, Marginal, Term
+from evidencesens.priors.factors import Cut, Factor, Formula, Term, Univariate
 from evidencesens.priors.inverse import inverse
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
@@ -103,9 +103,7 @@ def _converted(run: Run, first: Run, label: str) -> tuple[Posterior, dict[str, E
         [*posterior.columns, *made], lambda name: (made if name in made else posterior.columns)[name]
     )
     scope = Scope(columns, wanted)
-    prior = Prior.of(
-        [_restated(f, meanings, scope, label) for f in (*posterior.prior.densities, *posterior.prior.extras)]
-    )
+    prior = Prior.of([_restated(f, meanings, scope, label) for f in posterior.prior.factors])
     defined = {name: expr.substituted(meanings) for name, expr in run.samples.definitions.items()} | meanings
     converted = replace(posterior, columns=columns, sampled=wanted, prior=prior, log_density=None)
     return converted, {name: expr for name, expr in defined.items() if name not in wanted}
@@ -121,7 +119,7 @@ def _linked(run: Run, theirs: str, first: Run, ours: str) -> tuple[Expr, Floats]
         if back := inverse(forward, column(theirs)):
             values = back(columns)
         else:
-            family = run.posterior.prior.axis(theirs)
+            family = run.posterior.prior.without_extras.marginal(theirs)
             if family is None:
                 return None
             density = Transformed((ours,), (forward,), (family,), first.scope.anchors((ours,)))
@@ -142,7 +140,7 @@ def _restated(factor: Factor, meanings: Mapping[str, Expr], scope: Scope, label:
     if not set(factor.names) & set(meanings):
         return factor
     match factor:
-        case Marginal(name, family):
+        case Univariate(name, family):
             exprs, families = (meanings[name],), (family,)
         case Transformed():
             exprs, families = tuple(e.substituted(meanings) for e in factor.exprs), factor.families  # type: ignore[assignment]

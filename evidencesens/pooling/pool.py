@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints, log, log_sum, shares
+from evidencesens.arrays import Floats, Ints, log, log_sum, normalised_weights
 from evidencesens.audit import Audit, Finding
 from evidencesens.errors import InputError
 from evidencesens.estimator import Fit
@@ -38,7 +38,7 @@ class _PooledFlows(Flows):
 
     def conditional(self, posterior: Posterior, names: tuple[str, ...]) -> Floats | None:
         """Given all that the priors differ in, each run's own flow serves. The blend's steps would defeat one."""
-        differing = {name for p in self.parts for f in (*p.own.densities, *p.own.extras) for name in f.names}
+        differing = {name for p in self.parts for f in p.own.factors for name in f.names}
         if posterior.prior != self.sampled_under or not differing <= set(names):
             return super().conditional(posterior, names)
         pieces = []
@@ -161,7 +161,7 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
     posteriors = [part.posterior for part in parts]
     columns = _columns(posteriors)
     origin = np.repeat(np.arange(len(parts)), [len(posterior.rows) for posterior in posteriors])
-    sizes = shares(log(np.array([posterior.effective_rows for posterior in posteriors])))
+    sizes = normalised_weights(log(np.array([posterior.effective_rows for posterior in posteriors])))
     weights = np.concatenate([size * p.weights for size, p in zip(sizes, posteriors, strict=True)])
     batches, drift = _batches(posteriors, origin, weights, sizes)
     kept = batches.index != np.arange(batches.count)[:, None]
@@ -186,7 +186,9 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
         log_likelihood=None
         if lacking
         else np.concatenate([column for column in values if column is not None]),
-        prior=blended([posterior.prior for posterior in posteriors], shares(log(sizes) - log_z[0])),
+        prior=blended(
+            [posterior.prior for posterior in posteriors], normalised_weights(log(sizes) - log_z[0])
+        ),
         noise_log_z=first.noise_log_z,
         labels={name: label for part in reversed(parts) for name, label in part.run.samples.labels.items()},
         scales=first.scales,

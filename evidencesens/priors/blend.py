@@ -35,6 +35,10 @@ class Blend(Density):
     def text(self) -> str:
         return " + ".join(f"{w:.3g}*({part.text})" for w, part in zip(self.weights, self.parts, strict=True))
 
+    @property
+    def has_holes(self) -> bool:
+        return True
+
     def log_density(self, columns: Columns) -> Floats:
         return _log_sum(self.weights, self.parts, columns)
 
@@ -50,8 +54,8 @@ class Blend(Density):
             draws[chosen == i] = np.column_stack([drawn[name] for name in self.names])
         return draws
 
-    def axis(self, name: str) -> Family:
-        return Mixture(self.weights, tuple(family for part in self.parts if (family := part.axis(name))))
+    def marginal(self, name: str) -> Family:
+        return Mixture(self.weights, tuple(family for part in self.parts if (family := part.marginal(name))))
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,16 @@ class BlendedExtras(Factor):
 
     @property
     def names(self) -> tuple[str, ...]:
-        factors = (factor for part in self.parts for factor in (*part.densities, *part.extras))
+        factors = (factor for part in self.parts for factor in part.factors)
         return tuple(dict.fromkeys(name for factor in factors for name in factor.names))
 
     @property
     def text(self) -> str:
         return " or ".join(f"({Prior((), part.extras).text or 'no factor'})" for part in self.parts)
+
+    @property
+    def has_holes(self) -> bool:
+        return True
 
     def log_density(self, columns: Columns) -> Floats:
         whole = _log_sum(self.weights, self.parts, columns)
@@ -78,7 +86,7 @@ class BlendedExtras(Factor):
 
 def differences(priors: Sequence[Prior]) -> tuple[Prior, list[Prior]]:
     """The factors that all have, and what each has beside them."""
-    factors = [(*prior.densities, *prior.extras) for prior in priors]
+    factors = [prior.factors for prior in priors]
     shared = [factor for factor in factors[0] if all(factor in others for others in factors)]
     return Prior.of(shared), [Prior.of([factor for factor in own if factor not in shared]) for own in factors]
 

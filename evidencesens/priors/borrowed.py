@@ -11,7 +11,7 @@ import numpy as np
 
 from evidencesens.arrays import Bools, Columns, Floats, log
 from evidencesens.priors.compound import Mixture, truncated
-from evidencesens.priors.expressions import Expr, name_text
+from evidencesens.priors.expressions import Expr, column, name_text
 from evidencesens.priors.factors import Density, Factor, Joint
 from evidencesens.priors.families import Family, LogNormal, Normal
 from evidencesens.priors.prior import Prior
@@ -21,16 +21,20 @@ SPARE_DRAWS = 65536
 
 
 @dataclass(frozen=True)
-class Borrowed(Family):
+class NamedFamily(Family):
     """`whole`, under the name `description`. `origin` is what it was fitted to, if anything."""
 
     description: str
     whole: Family
-    origin: Any = field(default=None, compare=False, repr=False)
+    origin: ChainPosterior | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def fitted(self) -> ChainPosterior | None:
+        return self.origin
 
     @property
     def logarithmic(self) -> bool:  # type: ignore[override]
-        return self.whole.logarithmic or (isinstance(self.origin, Fitted) and self.origin.logs[0])
+        return self.whole.logarithmic or (self.origin is not None and self.origin.logs[0])
 
     @property
     def support(self) -> tuple[float, float]:
@@ -51,7 +55,7 @@ class Borrowed(Family):
 
 
 @dataclass(frozen=True)
-class Fitted(Density):
+class ChainPosterior(Density):
     """Another chain's marginal posterior: a Gaussian mixture, cut to that chain's prior and renormalised.
 
     The mixture is in the logarithm of each parameter that `logs` marks. `origin` holds the rows it was fitted to.
@@ -71,6 +75,14 @@ class Fitted(Density):
     @property
     def text(self) -> str:
         return f"({', '.join(map(name_text, self.names))}) ~ {self.description}"
+
+    @property
+    def multivariate(self) -> Density:
+        return self
+
+    @property
+    def borrowed(self) -> tuple[tuple[tuple[Expr, ...], ChainPosterior], ...]:
+        return ((tuple(map(column, self.names)), self),)
 
     def mapped(self, x: Floats) -> Floats:
         """Points in the mixture's coordinates."""
@@ -110,7 +122,7 @@ class Fitted(Density):
         ]
         return x
 
-    def axis(self, name: str) -> Family:
+    def marginal(self, name: str) -> Family:
         """Exact for one parameter. With more, the limits of the others are left out."""
         i, parts = self.names.index(name), self.mixture.parts
         shape = LogNormal if self.logs[i] else Normal
@@ -128,7 +140,7 @@ class ChainLikelihood(Factor):
 
     description: str
     exprs: tuple[Expr, ...]
-    posterior: Fitted
+    posterior: ChainPosterior
     prior: Prior  # over the names of `posterior`, like `log_normalisation`
     log_normalisation: float
     log_z: float | None
@@ -142,6 +154,10 @@ class ChainLikelihood(Factor):
     def text(self) -> str:
         targets = ", ".join(expr.text for expr in self.exprs)
         return f"{f'({targets})' if self.exprs[1:] else targets} ~ {self.description}"
+
+    @property
+    def borrowed(self) -> tuple[tuple[tuple[Expr, ...], ChainPosterior], ...]:
+        return ((self.exprs, self.posterior),)
 
     @property
     def log_constant(self) -> float:

@@ -84,9 +84,7 @@ def family(expr: Expr) -> Family:
     if isinstance(expr.leaf, Family):  # read from the file or the chain that the call names
         return expr.leaf
     if expr.op in ("posterior", "likelihood"):
-        raise SpecError(
-            f"{expr.text[:60]} must stand alone, as an alternative prior (--alt) or added data (--add)"
-        )
+        raise SpecError(f"{expr.text[:60]} must stand alone, as an alternative prior or as added data")
     weights, calls = zip(*_terms(expr), strict=True)
     if len(calls) > 1:
         return Mixture(weights, tuple(map(family, calls)))

@@ -23,6 +23,7 @@ class Tabulated(Family):
 
     x: tuple[float, ...]
     density: tuple[float, ...]
+    has_gaps = True
 
     def __post_init__(self) -> None:
         x, density = np.array(self.x), np.array(self.density)
@@ -67,6 +68,7 @@ class Mixture(Family):
 
     weights: tuple[float, ...]
     parts: tuple[Family, ...]
+    has_gaps = True
 
     def __post_init__(self) -> None:
         require(
@@ -116,6 +118,10 @@ class Truncated(Family):
     def _mass(self) -> tuple[float, float]:
         below, above = self.whole.cdf(np.array(self.support))
         return below, above - below
+
+    @property
+    def has_gaps(self) -> bool:  # type: ignore[override]
+        return self.whole.has_gaps
 
     @property
     def logarithmic(self) -> bool:  # type: ignore[override]

@@ -1,43 +1,66 @@
-"""The factors of a prior: densities that own parameters, and extras that multiply them."""
+"""The factors of a prior, and the one interface through which the rest of the package sees them.
+
+A *density* is the whole prior of some sampled parameters. An *extra* factor, such as a cut, multiplies densities.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from evidencesens.arrays import Columns, Floats, log
+from evidencesens.cache import Cache
 from evidencesens.errors import SpecError
 from evidencesens.priors.compound import Mixture, list_text
-from evidencesens.priors.expressions import Expr, name_text, number_text
+from evidencesens.priors.expressions import Expr, column, name_text, number_text
 from evidencesens.priors.families import Family, Fixed, Normal, require
+
+# A Python function is evaluated on this many rows when it is stated, so that a later change in it shows.
+PROBE_ROWS = 3
+
+
+class Part(NamedTuple):
+    """The one-dimensional density `family` of the quantity `expr`."""
+
+    expr: Expr
+    family: Family
 
 
 class Factor(ABC):
-    """`names` are the columns that it reads. `text` parses back to an equal factor."""
+    """One factor of a prior, or of added data. Each property has the answer for a factor with nothing to say."""
 
     @property
     @abstractmethod
-    def names(self) -> tuple[str, ...]: ...
+    def names(self) -> tuple[str, ...]:
+        """The columns that it reads."""
 
     @property
     @abstractmethod
-    def text(self) -> str: ...
+    def text(self) -> str:
+        """A statement that parses back to an equal factor."""
 
     @abstractmethod
     def log_density(self, columns: Columns) -> Floats: ...
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that it is a function of. They differ from `names` if a sampler stored its values."""
+        return self.names
 
-class Density(Factor):
-    """The whole prior of the sampled parameters `names`, before any extra multiplies it."""
+    @property
+    def is_density(self) -> bool:
+        return False
 
     @property
     def proper(self) -> bool:
+        """False for a density that has no finite integral."""
         return True
 
     @property
@@ -45,21 +68,93 @@ class Density(Factor):
         """Whether it fixes something, so that there is no density to take a ratio with."""
         return False
 
+    @property
+    def has_holes(self) -> bool:
+        """Whether it may be zero at a point that lies within the range of each of its parameters."""
+        return any(family.has_gaps for _, family in self.univariate)
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether only its values are known, so that nothing can be said of its edges."""
+        return False
+
+    @property
+    def column_family(self) -> Family | None:
+        """The family, if this is simply `name ~ family` for one sampled parameter."""
+        return None
+
+    @property
+    def univariate(self) -> tuple[Part, ...]:
+        """The one-dimensional densities that it is the product of, if it is such a product."""
+        return ()
+
+    def with_families(self, families: Sequence[Family]) -> Factor:
+        """The same statement, with these families for its `univariate` parts."""
+        return self
+
+    @property
+    def multivariate(self) -> Density | None:
+        """The correlated density that it consists of, if it does."""
+        return None
+
+    @property
+    def gaussians(self) -> tuple[Gaussian, ...]:
+        """The correlated Gaussians that it is the sum of, if it was stated so."""
+        return ()
+
+    def with_gaussians(self, gaussians: Sequence[Gaussian]) -> Factor:
+        """The same statement, with these in place of its `gaussians`."""
+        return self
+
+    @property
+    def inequality(self) -> Expr | None:
+        """The test, if this is a cut."""
+        return None
+
+    @property
+    def borrowed(self) -> tuple[tuple[tuple[Expr, ...], Any], ...]:
+        """Each `ChainPosterior` that it rests on, after the quantities of this chain that it is evaluated at."""
+        return tuple(((expr,), family.fitted) for expr, family in self.univariate if family.fitted)
+
+    def substituted(self, meanings: Mapping[str, Expr]) -> Factor | None:
+        """An extra factor with expressions in place of some columns. None if it cannot be written so."""
+        return None
+
+    def shown(self, names: Mapping[Expr, str], *, as_data: bool = False) -> str:
+        """As `text`, with `names` for the quantities that have them. Added data are written with "~"."""
+        if not self.univariate:
+            return self.text
+        relation = "~" if as_data or self.is_density else "*="
+        statements = []
+        for expr, family in self.univariate:
+            target = name_text(names[expr]) if expr in names else expr.text
+            statements.append(f"{target} {'=' if isinstance(family, Fixed) else relation} {family.text}")
+        return "; ".join(statements)
+
+    @cached_property
+    def cache(self) -> Cache:
+        """The integrals that this factor is a part of. They last as long as the statement does."""
+        return Cache()
+
+
+class Density(Factor):
+    """The whole prior of the sampled parameters `names`, before any extra factor multiplies it."""
+
+    @property
+    def is_density(self) -> bool:
+        return True
+
     @abstractmethod
     def draw(self, unit: Floats) -> Floats:
         """Points of the unit cube (m x len(names)) mapped to draws; NaN where a draw does not exist."""
 
     @abstractmethod
-    def axis(self, name: str) -> Family:
+    def marginal(self, name: str) -> Family:
         """The marginal prior of one of its parameters."""
 
 
-def statement_text(target: str, family: Family) -> str:
-    return f"{target} {'=' if isinstance(family, Fixed) else '~'} {family.text}"
-
-
 @dataclass(frozen=True)
-class Marginal(Density):
+class Univariate(Density):
     """`name ~ family`."""
 
     name: str
@@ -71,7 +166,7 @@ class Marginal(Density):
 
     @property
     def text(self) -> str:
-        return statement_text(name_text(self.name), self.family)
+        return f"{name_text(self.name)} {'=' if self.has_point else '~'} {self.family.text}"
 
     @property
     def proper(self) -> bool:
@@ -81,13 +176,24 @@ class Marginal(Density):
     def has_point(self) -> bool:
         return isinstance(self.family, Fixed)
 
+    @property
+    def column_family(self) -> Family:
+        return self.family
+
+    @property
+    def univariate(self) -> tuple[Part, ...]:
+        return (Part(column(self.name), self.family),)
+
+    def with_families(self, families: Sequence[Family]) -> Factor:
+        return replace(self, family=families[0])
+
     def log_density(self, columns: Columns) -> Floats:
         return self.family.log_pdf(columns[self.name])
 
     def draw(self, unit: Floats) -> Floats:
         return self.family.ppf(unit)
 
-    def axis(self, name: str) -> Family:
+    def marginal(self, name: str) -> Family:
         return self.family
 
 
@@ -143,6 +249,17 @@ class Joint(Density):
         return self.parameters
 
     @property
+    def multivariate(self) -> Density:
+        return self
+
+    @property
+    def gaussians(self) -> tuple[Gaussian, ...]:
+        return self.parts
+
+    def with_gaussians(self, gaussians: Sequence[Gaussian]) -> Factor:
+        return replace(self, parts=tuple(gaussians))
+
+    @property
     def text(self) -> str:
         terms = [
             ("" if part.weight == 1 else f"{number_text(part.weight)}*")
@@ -168,7 +285,7 @@ class Joint(Density):
             z[chosen == i] = part.mean + z[chosen == i] @ part.root.T
         return z
 
-    def axis(self, name: str) -> Family:
+    def marginal(self, name: str) -> Family:
         i = self.parameters.index(name)
         normals = tuple(Normal(part.mean[i], math.sqrt(part.covariance[i][i])) for part in self.parts)
         return (
@@ -189,7 +306,17 @@ class Term(Factor):
 
     @property
     def text(self) -> str:
-        return f"{self.expr.text} *= {self.family.text}"
+        return self.shown({})
+
+    @property
+    def univariate(self) -> tuple[Part, ...]:
+        return (Part(self.expr, self.family),)
+
+    def with_families(self, families: Sequence[Family]) -> Factor:
+        return replace(self, family=families[0])
+
+    def substituted(self, meanings: Mapping[str, Expr]) -> Factor:
+        return Term(self.expr.substituted(meanings), self.family)
 
     def log_density(self, columns: Columns) -> Floats:
         return self.family.log_pdf(self.expr(columns))
@@ -197,7 +324,7 @@ class Term(Factor):
 
 @dataclass(frozen=True)
 class JointTerm(Factor):
-    """`(x, y) *= mvnormal(...)`."""
+    """`(x, y) *= mvnormal(...)`, or the same with another chain's posterior."""
 
     joint: Density
 
@@ -208,6 +335,26 @@ class JointTerm(Factor):
     @property
     def text(self) -> str:
         return self.joint.text.replace(") ~ ", ") *= ", 1)
+
+    @property
+    def multivariate(self) -> Density:
+        return self.joint
+
+    @property
+    def gaussians(self) -> tuple[Gaussian, ...]:
+        return self.joint.gaussians
+
+    def with_gaussians(self, gaussians: Sequence[Gaussian]) -> Factor:
+        joint = self.joint.with_gaussians(gaussians)
+        assert isinstance(joint, Density)
+        return JointTerm(joint)
+
+    @property
+    def borrowed(self) -> tuple[tuple[tuple[Expr, ...], Any], ...]:
+        return self.joint.borrowed
+
+    def shown(self, names: Mapping[Expr, str], *, as_data: bool = False) -> str:
+        return self.joint.text if as_data else self.text
 
     def log_density(self, columns: Columns) -> Floats:
         return self.joint.log_density(columns)
@@ -226,6 +373,13 @@ class Cut(Factor):
     @property
     def text(self) -> str:
         return self.test.text
+
+    @property
+    def inequality(self) -> Expr:
+        return self.test
+
+    def substituted(self, meanings: Mapping[str, Expr]) -> Factor:
+        return Cut(self.test.substituted(meanings))
 
     def log_density(self, columns: Columns) -> Floats:
         return log(self.test(columns))
@@ -251,16 +405,41 @@ class Formula(Factor):
         targets = ", ".join(map(name_text, self.depends)) if self.depends else "_"
         return f"{targets} *= exp({self.log_value.text})"
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.depends or self.names
+
+    @property
+    def is_opaque(self) -> bool:
+        return True
+
+    def substituted(self, meanings: Mapping[str, Expr]) -> Factor:
+        return Formula(self.log_value.substituted(meanings))
+
+    def shown(self, names: Mapping[Expr, str], *, as_data: bool = False) -> str:
+        return f"ln L = {self.log_value.text}" if as_data else self.text
+
     def log_density(self, columns: Columns) -> Floats:
         return self.log_value(columns)
 
 
 @dataclass(frozen=True)
-class Custom(Factor):
-    """A Python function of the columns `arguments`, which returns a log density up to a constant, or a cut."""
+class PythonFunction(Factor):
+    """A Python function of the columns `arguments`, which returns a log density up to a constant, or a cut.
+
+    A function can read a variable that the user changes later, while a run or a result still holds it. `probe` is
+    a few rows and what it gave for them when it was stated, so that such a change is refused and never mixed in.
+    """
 
     arguments: tuple[str, ...]
     function: Callable[..., Floats]
+    probe: tuple[Columns, Floats] | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def stated(cls, arguments: tuple[str, ...], function: Callable[..., Floats], columns: Columns) -> Factor:
+        """The function as it is now. `columns` are those of the chain that it is stated for."""
+        rows = {name: columns[name][:PROBE_ROWS].copy() for name in arguments}
+        return cls(arguments, function, (rows, cls(arguments, function)._called(rows).copy()))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -271,13 +450,41 @@ class Custom(Factor):
         inputs = ", ".join(self.arguments)
         return f"{inputs} *= exp(<{getattr(self.function, '__name__', 'function').strip('<>')}>({inputs}))"
 
+    @property
+    def is_opaque(self) -> bool:
+        return True
+
     def log_density(self, columns: Columns) -> Floats:
+        if self.probe is not None:
+            rows, as_stated = self.probe
+            if not np.allclose(self._called(rows), as_stated, rtol=1e-9, atol=1e-6, equal_nan=True):
+                raise SpecError(
+                    f"{self.text}: the function gives other values than when it was stated, so state it again"
+                )
+        values, shape = self._called(columns), columns[self.arguments[0]].shape
+        if values.shape not in ((), shape):
+            raise SpecError(f"{self.text}: the function must return one log density for each row")
+        return values + np.zeros(shape)
+
+    def _called(self, columns: Columns) -> Floats:
         inputs = [columns[name] for name in self.arguments]
         with np.errstate(all="ignore"):
             try:
                 values = np.asarray(self.function(*inputs))
-            except (TypeError, ValueError):  # written for single numbers
+            except (TypeError, ValueError):  # It was written for single numbers.
                 values = np.array([self.function(*row) for row in zip(*inputs, strict=True)])
-        if values.shape not in ((), inputs[0].shape):
-            raise SpecError(f"{self.text}: the function must return one log density for each row")
-        return (log(values * 1.0) if values.dtype == bool else values) + np.zeros_like(inputs[0])
+        return np.asarray(log(values * 1.0)) if values.dtype == bool else values
+
+    def __reduce__(self) -> tuple[Callable[..., Factor], tuple[Any, ...]]:
+        # The standard pickle cannot hold a lambda, or a function that was defined inside another.
+        import cloudpickle
+
+        return _unpickled_function, (self.arguments, cloudpickle.dumps(self.function), self.probe)
+
+
+def _unpickled_function(
+    arguments: tuple[str, ...], function: bytes, probe: tuple[Columns, Floats] | None
+) -> Factor:
+    import cloudpickle
+
+    return PythonFunction(arguments, cloudpickle.loads(function), probe)

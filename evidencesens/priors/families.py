@@ -32,6 +32,7 @@ class Family(ABC):
 
     proper = True
     logarithmic = False  # whether it is flatter in ln x than in x
+    has_gaps = False  # whether it may be zero somewhere between its ends
     # The attributes that its formulas read, if these also work with a column of numbers in place of each.
     constants: ClassVar[tuple[str, ...]] = ()
 
@@ -52,6 +53,11 @@ class Family(ABC):
 
     @abstractmethod
     def _cdf(self, x: Floats) -> Floats: ...
+
+    @property
+    def fitted(self) -> Any:
+        """The `ChainPosterior` that it is the marginal of, if it was fitted to another chain."""
+        return None
 
     def log_pdf(self, x: Floats) -> Floats:
         lo, hi = self.support
@@ -371,10 +377,14 @@ class Beta(Family):
 
 @dataclass(frozen=True)
 class Scipy(Family):
-    """Any continuous scipy distribution. `description` is its spec, where it has one."""
+    """Any continuous scipy distribution. `description` is its spec, where it has one.
+
+    Where it has none, the description may fit other distributions too, and `identity` tells them apart.
+    """
 
     description: str
     distribution: Any = field(compare=False, repr=False)
+    identity: int | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         require(self.support[0] < self.support[1], self, "scipy does not accept these numbers")

@@ -3,39 +3,25 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evidencesens.arrays import Floats
+from evidencesens.cache import cached
 from evidencesens.errors import SpecError
 from evidencesens.priors.compound import Tabulated, truncated
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Cut, Density, Factor, Term
 from evidencesens.priors.families import Family, Fixed, Uniform
 
-if TYPE_CHECKING:
-    from evidencesens.priors.prior import Prior
 
+@cached(latest=64)
+def folded(newest: Factor, earlier: tuple[Factor, ...], owner: Density, name: str) -> Family:
+    """The marginal of `name` in `owner`, times extra factors that read no other column.
 
-def axis(prior: Prior, name: str) -> Family | None:
-    """None if the prior of `name` is unknown. Extras that also read other columns are left out."""
-    owner = prior.owner(name)
-    extras = tuple(extra for extra in prior.extras if extra.names == (name,))
-    if owner is None or not extras:
-        return owner.axis(name) if owner else None
-    return _folded(owner, extras, name)
-
-
-def bounds(prior: Prior, name: str) -> tuple[float, float]:
-    family = axis(prior, name)
-    return family.support if family else (-math.inf, math.inf)
-
-
-@lru_cache(maxsize=256)
-def _folded(owner: Density, extras: tuple[Factor, ...], name: str) -> Family:
-    family, rest = owner.axis(name), []
+    The extra that was stated last keeps the result, so a prior that is stated again is folded again.
+    """
+    family, extras, rest = owner.marginal(name), (*earlier, newest), []
     if isinstance(family, Fixed):
         return family
     try:

@@ -3,8 +3,10 @@
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import scipy
 
 from evidencesens.errors import SpecError, suggestion
@@ -61,4 +63,13 @@ def scipy_object(distribution: Any) -> Family:
         raise SpecError(
             f"a {type(distribution).__name__} is not a prior: give text or a continuous scipy distribution"
         )
-    return Scipy(f"<{type(distribution).__name__} at {id(distribution):#x}>", distribution)
+    if (
+        type(distribution) is scipy.stats.Normal
+        and np.ndim(distribution.mu) + np.ndim(distribution.sigma) == 0
+    ):
+        return Normal(float(distribution.mu), float(distribution.sigma))
+    family = Scipy(type(distribution).__name__, distribution, id(distribution))
+    if hasattr(distribution, "icdf"):  # scipy's newer classes print their own numbers.
+        return replace(family, description=f"<{' '.join(str(distribution).split())}>")
+    quantiles = ", ".join(f"{x:.6g}" for x in family.ppf(np.array([0.05, 0.5, 0.95])))
+    return replace(family, description=f"<{family.description} with 5%, 50% and 95% points {quantiles}>")

@@ -1,33 +1,39 @@
-"""A prior: a product of factors over named columns."""
+"""A prior: a product of factors over named columns, with its marginals and its normalisation."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Columns, Floats, log_sum
-from evidencesens.priors.axes import axis
-from evidencesens.priors.factors import Density, Factor, Formula, JointTerm, Marginal
+from evidencesens.cache import cached
+from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.families import Family
+from evidencesens.priors.folding import folded
+from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.lattice import lattice
 
 Item = TypeVar("Item")
+
+# An integral is the mean over this many randomly shifted lattices, whose scatter gives its error.
 SHIFTED_LATTICES = 8
-LATTICE_SIZES = (8192, 131072)
+# The larger lattice is used only if the smaller one misses the target error.
+LATTICE_SIZES, TARGET_ERROR = (8192, 131072), 1e-3
 
 
 @dataclass(frozen=True)
 class Prior:
-    """`densities` each own some sampled parameters; a parameter that none owns has an unknown prior.
+    """Each of `densities` owns some sampled parameters. A parameter that none owns has an unknown prior.
 
-    `extras` (cuts, external priors, `*=` terms) multiply them. `log_density` is the bare product, and
-    `log_normalisation` is what it integrates to.
+    The `extras` (cuts, external priors and `*=` terms) multiply them. `log_density` is the product as it stands,
+    which is unnormalised if there are extras, and `log_normalisation` is what it integrates to.
     """
 
     densities: tuple[Density, ...] = ()
@@ -36,11 +42,15 @@ class Prior:
     @classmethod
     def of(cls, factors: Sequence[Factor]) -> Prior:
         densities = tuple(factor for factor in factors if isinstance(factor, Density))
-        return cls(densities, tuple(factor for factor in factors if not isinstance(factor, Density)))
+        return cls(densities, tuple(factor for factor in factors if not factor.is_density))
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        return (*self.densities, *self.extras)
 
     @property
     def statements(self) -> tuple[str, ...]:
-        return tuple(factor.text for factor in (*self.densities, *self.extras))
+        return tuple(factor.text for factor in self.factors)
 
     @property
     def text(self) -> str:
@@ -50,27 +60,49 @@ class Prior:
     def parameters(self) -> tuple[str, ...]:
         return tuple(name for density in self.densities for name in density.names)
 
+    @property
+    def fixed(self) -> set[str]:
+        """The parameters that it fixes, or fixes a function of."""
+        return {name for density in self.densities if density.has_point for name in density.names}
+
+    @property
+    def improper(self) -> list[str]:
+        """The parameters whose density has no finite integral."""
+        return [name for density in self.densities if not density.proper for name in density.names]
+
+    @property
+    def transformed(self) -> tuple[Transformed, ...]:
+        """The densities that are stated on functions of the sampled parameters."""
+        return tuple(density for density in self.densities if isinstance(density, Transformed))
+
+    @property
+    def without_extras(self) -> Prior:
+        return Prior(self.densities)
+
     def owner(self, name: str) -> Density | None:
         return next((density for density in self.densities if name in density.names), None)
 
-    def axis(self, name: str) -> Family | None:
-        """One parameter's own prior, before the extras."""
+    def marginal(self, name: str) -> Family | None:
+        """One parameter's prior, with the extras that read it alone folded in. None if it is not known."""
         owner = self.owner(name)
-        return owner.axis(name) if owner else None
+        if owner is None:
+            return None
+        extras = tuple(extra for extra in self.extras if extra.names == (name,))
+        return folded(extras[-1], extras[:-1], owner, name) if extras else owner.marginal(name)
 
     def bounds(self, name: str) -> tuple[float, float]:
-        axis = self.axis(name)
-        return axis.support if axis else (-math.inf, math.inf)
+        """Where `marginal(name)` ends."""
+        family = self.marginal(name)
+        return family.support if family else (-math.inf, math.inf)
 
     def on(self, names: Iterable[str]) -> Prior:
         """The factors that read nothing but these columns."""
-        return Prior.of(
-            [factor for factor in (*self.densities, *self.extras) if set(factor.names) <= set(names)]
-        )
+        allowed = set(names)
+        return Prior.of([factor for factor in self.factors if allowed.issuperset(factor.names)])
 
     def log_density(self, columns: Columns) -> Floats:
         total = np.zeros(len(next(iter(columns.values()))))
-        for factor in (*self.densities, *self.extras):
+        for factor in self.factors:
             total += factor.log_density(columns)
         return total
 
@@ -81,84 +113,94 @@ class Prior:
         return dict(zip(self.parameters, draws.T, strict=True))
 
     @property
-    def guide(self) -> Prior:
-        """Densities to draw from when integrating: ours, each with the extras on its one parameter folded in."""
+    def proposal(self) -> Prior:
+        """The densities to draw from when integrating, each with the extras on its one parameter folded in."""
         if not self.extras:
             return self
         shaped = {extra.names for extra in self.extras if len(extra.names) == 1}
-        return Prior(
-            tuple(
-                Marginal(own.names[0], folded)
-                if own.names in shaped and not own.has_point and (folded := axis(self, own.names[0]))
-                else own
-                for own in self.densities
+        densities = []
+        for density in self.densities:
+            family = self.marginal(density.names[0]) if density.names in shaped else None
+            densities.append(
+                Univariate(density.names[0], family) if family and not density.has_point else density
             )
-        )
+        return Prior(tuple(densities))
 
     def blocks(self) -> list[Prior]:
         """The prior split into independent parts. A factor whose inputs are unknown stands alone."""
-        factors: list[Factor] = [*self.densities, *self.extras]
-        inputs = [(*f.names, *(f.depends or ())) if isinstance(f, Formula) else f.names for f in factors]
-        return [Prior.of(part) for part in connected(factors, inputs)]
+        inputs = [(*factor.names, *factor.inputs) for factor in self.factors]
+        return [Prior.of(group) for group in connected(self.factors, inputs)]
 
-    def log_normalisation(self) -> tuple[Estimate, tuple[Factor, ...]]:
-        """ln of the integral over the parts that can be integrated, and the extras that are left unnormalised."""
+    @property
+    def log_normalisation(self) -> Estimate:
+        """ln of the integral of the product, leaving out the `unnormalised` extras."""
+        return self._normalisation[0]
+
+    @property
+    def unnormalised(self) -> tuple[Factor, ...]:
+        """The extras that cannot be integrated, such as those that read derived columns."""
+        return self._normalisation[1]
+
+    @cached_property
+    def _normalisation(self) -> tuple[Estimate, tuple[Factor, ...]]:
         total, left = Estimate(0.0), list[Factor]()
         for block in self.blocks() if self.extras else ():
-            if block.extras:
-                known = tuple(extra for extra in block.extras if set(extra.names) <= set(block.parameters))
-                integral = _integral(Prior(block.densities, known)) if known else None
-                total += integral or 0.0
-                left += [extra for extra in block.extras if integral is None or extra not in known]
+            known = tuple(extra for extra in block.extras if set(extra.names) <= set(block.parameters))
+            integral = _log_integral(known[-1], Prior(block.densities, known)) if known else None
+            total += integral or 0.0
+            left += [extra for extra in block.extras if integral is None or extra not in known]
         return total, tuple(left)
 
 
-@lru_cache(maxsize=256)
-def _integral(block: Prior) -> Estimate | None:
-    """ln of the mean of the extras over the densities; None where that cannot be found to 5%."""
-    guides = [block.guide]
-    for extra in block.extras:
+@cached(latest=64)
+def _log_integral(newest: Factor, block: Prior) -> Estimate | None:
+    """ln of the mean of the extras over the densities, or None where that cannot be found well enough.
+
+    The extra that was stated last keeps the result, so a prior that is stated again is integrated again.
+    """
+    proposals = [block.proposal]
+    for extra in () if block.fixed else block.extras:
         # A correlated factor far narrower than the prior is found only by drawing from it.
-        if isinstance(extra, JointTerm):
+        if extra.multivariate:
             others = [
-                density for density in block.guide.densities if not set(density.names) & set(extra.names)
+                density for density in proposals[0].densities if not set(density.names) & set(extra.names)
             ]
-            guides.append(Prior((extra.joint, *others)))
-    fixed = {name for density in block.densities if density.has_point for name in density.names}
-    whole = [
-        g for g in guides if set(g.parameters) == set(block.parameters) and (g is guides[0] or not fixed)
-    ]
-    return min(filter(None, (_guided(block, guide) for guide in whole)), key=lambda e: e.error, default=None)
+            proposals.append(Prior((extra.multivariate, *others)))
+    usable = [p for p in proposals if set(p.parameters) == set(block.parameters) and not p.improper]
+    integrals = [_sampled_integral(block, proposal) for proposal in usable]
+    best = min(integrals, key=lambda integral: integral.systematic, default=None)
+    return best if best and best.systematic < limits.MAX_NORMALISATION_ERROR else None
 
 
-def _guided(block: Prior, guide: Prior) -> Estimate | None:
-    if not all(density.proper for density in guide.densities):
-        return None
-    steered = Prior(tuple(density for density in guide.densities if density not in block.densities))
-    rest = Prior(
-        tuple(density for density in block.densities if density not in guide.densities), block.extras
-    )
+def _sampled_integral(block: Prior, proposal: Prior) -> Estimate:
+    # The densities that the two share cancel, and are not evaluated.
+    above = Prior(tuple(own for own in block.densities if own not in proposal.densities), block.extras)
+    below = Prior(tuple(own for own in proposal.densities if own not in block.densities))
     for size in LATTICE_SIZES:
         logs = np.empty(SHIFTED_LATTICES)
         for seed in range(SHIFTED_LATTICES):
-            draws = guide.draw(lattice(size, len(block.parameters), seed))
+            draws = proposal.draw(lattice(size, len(block.parameters), seed))
             with np.errstate(invalid="ignore"):
-                values = rest.log_density(draws) - steered.log_density(draws)
+                values = above.log_density(draws) - below.log_density(draws)
             logs[seed] = log_sum(values[~np.isnan(values)]) - math.log(size)
-        mean = log_sum(logs) - math.log(len(logs))
-        error = (
-            float(np.exp(logs - mean).std(ddof=1)) / math.sqrt(len(logs)) if math.isfinite(mean) else math.inf
-        )
-        if error < 1e-3:
+        mean, error = log_sum(logs) - math.log(len(logs)), math.inf
+        if math.isfinite(mean):
+            error = float(np.exp(logs - mean).std(ddof=1)) / math.sqrt(len(logs))
+        if error < TARGET_ERROR:
             break
-    return Estimate(mean, systematic=error) if error < 0.05 else None
+    return Estimate(mean, systematic=error)
 
 
 def connected(items: Sequence[Item], inputs: Sequence[Iterable[str]]) -> list[list[Item]]:
     """`items` grouped so that two which share an input are together, each group in the order given."""
     groups: list[tuple[set[str], list[int]]] = []
-    for i, names in enumerate(map(set, inputs)):
-        joined = [group for group in groups if group[0] & names]
-        groups = [group for group in groups if not group[0] & names]
-        groups.append((names.union(*(g[0] for g in joined)), sorted([i, *(j for g in joined for j in g[1])])))
-    return [[items[i] for i in members] for _, members in sorted(groups, key=lambda group: group[1])]
+    for i, own in enumerate(inputs):
+        names, members, apart = set(own), [i], []
+        for group_names, group_members in groups:
+            if group_names.isdisjoint(own):
+                apart.append((group_names, group_members))
+            else:
+                names |= group_names
+                members += group_members
+        groups = [*apart, (names, sorted(members))]
+    return [[items[i] for i in members] for members in sorted(members for _, members in groups)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +9,8 @@ import numpy as np
 
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import SpecError, suggestion
-from evidencesens.priors.expressions import Expr, column, name_text, number
+from evidencesens.priors.expressions import Expr, column, number
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.grammar import parse, parse_expression
 
 ANCHORS = 128
@@ -74,12 +74,14 @@ class Scope:
             scope = replace(scope, definitions={**scope.definitions, name: expr})
         return scope
 
-    def shown(self, statements: str) -> str:
-        """Resolved statements, with each defined function under its name again."""
-        for name, expr in self.definitions.items():
-            target = rf"(^|; ){re.escape(expr.text)}(?= (~|=|\*=) )"
-            statements = re.sub(target, rf"\g<1>{name_text(name).replace(chr(92), '')}", statements)
-        return statements
+    @property
+    def defined_names(self) -> dict[Expr, str]:
+        """The name of each defined function. Of two names for one function, the first is used."""
+        return {expr: name for name, expr in reversed(list(self.definitions.items()))}
+
+    def shown(self, factor: Factor, *, as_data: bool = False) -> str:
+        """A factor's statement, with each defined function under its name again."""
+        return factor.shown(self.defined_names, as_data=as_data)
 
     def matches(self, name: str, expr: Expr) -> bool:
         """Whether a column holds the values of `expr`, to the digits that text files keep."""

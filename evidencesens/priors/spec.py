@@ -10,18 +10,19 @@ from typing import Any
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
+from evidencesens.messages import option
 from evidencesens.priors import catalogue
 from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.factors import (
-    Custom,
     Cut,
     Density,
     Factor,
     Formula,
     Joint,
     JointTerm,
-    Marginal,
+    PythonFunction,
     Term,
+    Univariate,
 )
 from evidencesens.priors.families import Family, Fixed, Uniform
 from evidencesens.priors.from_scipy import scipy_object
@@ -65,7 +66,7 @@ def read(spec: Spec, scope: Scope, old: Prior | None = None) -> Prior:
         if name not in scope.sampled:
             raise SpecError(
                 f"{name!r} is derived, so it has no prior of its own: multiply with '{name} *= ...', "
-                "or say with --define how it follows from the sampled parameters"
+                "or say with " + option("define") + " how it follows from the sampled parameters"
             )
         if names.count(name) > 1:
             raise SpecError(f"{name!r} is given two priors in one spec")
@@ -86,7 +87,7 @@ class _Reading:
         elif isinstance(spec, Statement):
             self._statement(spec)
         elif isinstance(spec, Prior):
-            self.add([*spec.densities, *spec.extras])
+            self.add(list(spec.factors))
         elif isinstance(spec, Density):
             self.densities.append(spec)
         elif isinstance(spec, Factor):
@@ -100,7 +101,7 @@ class _Reading:
         elif callable(spec):
             parameters = inspect.signature(spec).parameters.values()
             targets = [column(p.name) for p in parameters if p.default is p.empty]
-            self.extras.append(Custom(self._stored(targets), spec))
+            self.extras.append(PythonFunction.stated(self._stored(targets), spec, self.scope.columns))
         else:
             raise SpecError(
                 f"a {type(spec).__name__} is not a prior: give text, or a mapping from names to priors"
@@ -161,14 +162,14 @@ class _Reading:
     def _function(self, names: tuple[str, ...], log_density: Callable[..., Floats]) -> None:
         """A function in place of these parameters' priors: flat over their old range, times the function."""
         for name in names:
-            flat = Uniform(*self.old.bounds(name))
+            flat = Uniform(*self.old.without_extras.bounds(name))
             if name in self.scope.sampled and not flat.proper:
                 raise SpecError(
                     f"a function needs a finite range to be normalised on: give ['{name} ~ uniform(lo, hi)', function]"
                 )
             if name in self.scope.sampled:
                 self.univariate.append((column(name), flat))
-        self.extras.append(Custom(names, log_density))
+        self.extras.append(PythonFunction.stated(names, log_density, self.scope.columns))
 
     def _varying(self, expr: Expr) -> Expr:
         resolved = self.scope.resolve(expr)
@@ -189,7 +190,7 @@ class _Reading:
                     "many independent functions of them, or multiply with *="
                 )
             if len(exprs) == 1 and exprs[0].op == "name":
-                densities.append(Marginal(names[0], families[0]))
+                densities.append(Univariate(names[0], families[0]))
             else:
                 densities.append(Transformed(names, exprs, families, self.scope.anchors(names)))
         return densities

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from evidencesens.arrays import Columns, Floats, log
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Density, statement_text
+from evidencesens.priors.factors import Density, Factor, Part
 from evidencesens.priors.families import Family, Fixed, require
 from evidencesens.priors.inverse import inverse
 from evidencesens.stats.lattice import lattice
@@ -42,7 +43,18 @@ class Transformed(Density):
 
     @property
     def text(self) -> str:
-        return "; ".join(statement_text(e.text, f) for e, f in zip(self.exprs, self.families, strict=True))
+        return self.shown({})
+
+    @property
+    def univariate(self) -> tuple[Part, ...]:
+        return tuple(map(Part, self.exprs, self.families))
+
+    def with_families(self, families: Sequence[Family]) -> Factor:
+        return replace(self, families=tuple(families))
+
+    @property
+    def has_holes(self) -> bool:
+        return len(self.parameters) > 1
 
     @property
     def proper(self) -> bool:
@@ -100,11 +112,11 @@ class Transformed(Density):
     def draw(self, unit: Floats) -> Floats:
         return self.inverse(np.column_stack([f.ppf(u) for f, u in zip(self.families, unit.T, strict=True)]))
 
-    def axis(self, name: str) -> Family:
-        return self._axes[self.parameters.index(name)]
+    def marginal(self, name: str) -> Family:
+        return self._marginals[self.parameters.index(name)]
 
     @cached_property
-    def _axes(self) -> list[Family]:
+    def _marginals(self) -> list[Family]:
         if len(self.parameters) == 1:
             return [_Pulled(self)]
         draws = self.draw(lattice(8192, len(self.parameters)))

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from evidencesens.analyses.jeffreys import grade
 from evidencesens.analyses.robustness.results import NOTABLE_MOVE, Constraint, Robustness, Trial
-from evidencesens.audit.wording import counted, listed
+from evidencesens.messages import counted, listed
 from evidencesens.reporting.wording import constraint, log_number, log_ratio
 
-MOST_EXAMPLES, MOST_NAMES = 3, 14
+MOST_EXAMPLES, MAX_LISTED_NAMES = 3, 14
 SIGMA = "\u03c3"
 _HINT = re.compile(
     r""": give (--prior (?:"[^"]*"|'[^']*')(?:, and name any derived columns with --derived)?)"""
@@ -50,7 +50,7 @@ def becomes(result: Robustness, row: Constraint) -> str:
 
 
 def _names(names: Sequence[str]) -> str:
-    return listed(names, MOST_NAMES)
+    return listed(names, MAX_LISTED_NAMES)
 
 
 def _under(trial: Trial) -> str:

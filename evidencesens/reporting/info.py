@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 
 from evidencesens.analyses.info import Info, Parameter
 from evidencesens.audit import Finding
-from evidencesens.audit.wording import counted
+from evidencesens.messages import counted
 from evidencesens.reporting.tables import listing, table
 from evidencesens.reporting.wording import log_number, measured
 
-MOST_NAMES, MOST_CHARACTERS = 24, 200
+MAX_LISTED_NAMES, MOST_CHARACTERS = 24, 200
 _KINDS = {"nested": "a nested run", "independent": "independent draws"}
 _SPOILT = {
     "nothing": "Warning",
@@ -98,8 +98,8 @@ def _verdict(obstacle: str | None, findings: Sequence[Finding]) -> tuple[str, st
 
 
 def _names(names: Sequence[str]) -> str:
-    rest = len(names) - MOST_NAMES
-    return ", ".join(names[:MOST_NAMES]) + (f" and {rest} more (--json lists all)" if rest > 0 else "")
+    rest = len(names) - MAX_LISTED_NAMES
+    return ", ".join(names[:MAX_LISTED_NAMES]) + (f" and {rest} more (--json lists all)" if rest > 0 else "")
 
 
 def _short(text: str) -> str:

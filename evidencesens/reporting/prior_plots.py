@@ -12,7 +12,6 @@ from evidencesens.analyses.jeffreys import LEVELS
 from evidencesens.analyses.robustness.results import NOTABLE_MOVE, Robustness, Trial
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
-from evidencesens.priors.axes import bounds
 from evidencesens.reporting import style
 from evidencesens.reporting.sweep_plots import against
 from evidencesens.reporting.wording import abridged, shortener
@@ -174,7 +173,7 @@ def _density(cloud: Cloud, quantity: str, lo: float, hi: float) -> tuple[Floats,
     width = min(0.7 * np.min(levels[10:] - levels[:-10]), 2 * np.min(levels[5:] - levels[:-5]))
     width *= max(cloud.effective_rows, 1) ** -0.2
     bandwidth = max(width, 1.5 * (hi - lo) / BINS)
-    ends = bounds(cloud.prior, quantity) if quantity in cloud.sampled else (-np.inf, np.inf)
+    ends = cloud.prior.bounds(quantity) if quantity in cloud.sampled else (-np.inf, np.inf)
     rows = weights * cloud.effective_rows / weights.sum()
     # Where the points only thin out, the curve tails off: a cliff there would pass for an edge of the prior.
     left = lo == x.min() and (lo - ends[0] < bandwidth or _is_sheer(x - lo, rows, bandwidth))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evidencesens.arrays import Bools, Floats, Ints, log, shares
+from evidencesens.arrays import Bools, Floats, Ints, log, normalised_weights
 from evidencesens.stats.convergence import effective_size, members
 from evidencesens.stats.estimate import Estimate
 
@@ -23,7 +23,7 @@ def kish(log_weights: Floats) -> float:
     """(sum w)^2 / sum w^2: the effective number of independent weighted rows."""
     if not np.isfinite(log_weights.max(initial=-np.inf)):
         return 0.0
-    weights = shares(log_weights)
+    weights = normalised_weights(log_weights)
     return 1 / float(weights @ weights)
 
 
@@ -108,7 +108,7 @@ def markov(x: Floats, log_weights: Floats, chain: Ints) -> Batches:
 
     Batches are stretches of a chain. Folds are whole chains where those can be balanced, else halves.
     """
-    weights = shares(log_weights)
+    weights = normalised_weights(log_weights)
     chains = members(chain)
     tau = max(1.0, kish(log_weights) / effective_size(x, weights, chains))
     count = int(np.clip(kish(log_weights) / tau // EFFECTIVE_ROWS_PER_BATCH, FEWEST, MOST))

@@ -9,7 +9,7 @@ import numpy as np
 
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import SpecError
-from evidencesens.priors.factors import Density, Factor, Marginal
+from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.prior import Prior, connected
 from evidencesens.priors.stack import members
 from evidencesens.weights.posterior import Posterior
@@ -57,13 +57,13 @@ class Change:
 
     def restricted(self, factors: list[Factor]) -> Change:
         """The change that adds or removes only `factors`."""
-        chosen = [f for f in (*self.old.densities, *self.old.extras) if f not in factors]
+        chosen = [f for f in self.old.factors if f not in factors]
         return Change(self.old, Prior.of([*chosen, *(f for f in self.added if f in factors)]))
 
     @property
     def count(self) -> int:
         """How many changes the block holds."""
-        return max((len(members(f.family)) for f in self.added if isinstance(f, Marginal)), default=1)
+        return max((len(members(f.family)) for f in self.added if isinstance(f, Univariate)), default=1)
 
     def log_ratio(self, posterior: Posterior) -> Floats:
         """ln(new / old) on each row, for the bare products."""
@@ -75,9 +75,9 @@ class Change:
         columns, shared = posterior.columns, np.zeros(len(posterior.log_weights))
         for factor in self.removed:
             shared -= posterior.remember(("log density", factor), partial(factor.log_density, columns))
-        marginals = [factor for factor in self.added if isinstance(factor, Marginal)]
+        marginals = [factor for factor in self.added if isinstance(factor, Univariate)]
         for factor in self.added:
-            if not isinstance(factor, Marginal):
+            if not isinstance(factor, Univariate):
                 shared += _log_density(factor, columns)
         if not marginals:
             return shared[None]
@@ -102,6 +102,6 @@ def _log_density(factor: Factor, columns: Columns) -> Floats:
 
 
 def _lacking(prior: Prior, other: Prior) -> tuple[Factor, ...]:
-    others = (*other.densities, *other.extras)
+    others = other.factors
     same = set(map(id, others))  # most are the very same objects, which spares comparing each with all
-    return tuple(f for f in (*prior.densities, *prior.extras) if id(f) not in same and f not in others)
+    return tuple(f for f in prior.factors if id(f) not in same and f not in others)

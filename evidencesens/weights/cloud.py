@@ -10,7 +10,6 @@ import numpy as np
 
 from evidencesens.arrays import Columns, Floats, Ints, log
 from evidencesens.errors import InputError
-from evidencesens.priors.axes import bounds
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
@@ -83,5 +82,5 @@ class Cloud:
         """Where the prior ends, for a function of one sampled parameter."""
         if len(expr.names) != 1:
             return -math.inf, math.inf
-        ends = expr({expr.names[0]: np.array(bounds(self.prior, expr.names[0]))})
+        ends = expr({expr.names[0]: np.array(self.prior.bounds(expr.names[0]))})
         return (-math.inf, math.inf) if np.isnan(ends).any() else (float(ends.min()), float(ends.max()))

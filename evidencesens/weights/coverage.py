@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
-from evidencesens.priors.axes import axis
+from evidencesens.messages import percent
 from evidencesens.priors.families import Family
 from evidencesens.priors.stack import members
 from evidencesens.weights.change import Change
@@ -42,10 +42,6 @@ class Gap(NamedTuple):
         return f"{percent(self.prior_share)} of the new prior lies at {self.region}, {where}"
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.3g}%" if share < 0.1 else f"{100 * share:.0f}%"
-
-
 def gaps(posterior: Posterior, change: Change) -> list[Gap]:
     """For each changed parameter on its own: both ends of its rows, and the spaces between them."""
     (found,) = block_gaps(posterior, change)
@@ -56,7 +52,7 @@ def block_gaps(posterior: Posterior, change: Change) -> list[list[Gap]]:
     """The `gaps` of each change of a block."""
     found: list[list[Gap]] = []
     for name in change.touched:
-        old, new = axis(change.old, name), axis(change.new, name)
+        old, new = change.old.marginal(name), change.new.marginal(name)
         if old is None or new is None or old == new or not new.proper:
             continue
         bins = posterior.remember(("bins", name), partial(_Bins.of, posterior, name, old))

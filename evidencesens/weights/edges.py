@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.priors.axes import axis
 from evidencesens.priors.families import Family
 from evidencesens.weights.posterior import Posterior
 
@@ -78,7 +77,7 @@ def edge(posterior: Posterior, name: str, side: int) -> Edge:
 
 
 def _edge(posterior: Posterior, name: str, side: int) -> Edge:
-    old = axis(posterior.prior, name)
+    old = posterior.prior.marginal(name)
     assert old is not None
     inwards = posterior.order(name)[::-side]
     x, weights = posterior.columns[name][inwards], posterior.weights[inwards]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evidencesens.priors.axes import bounds
 from evidencesens.priors.blend import Blend, BlendedExtras
 from evidencesens.priors.compound import Mixture, Tabulated
 from evidencesens.priors.factors import Factor
@@ -56,7 +55,7 @@ def _holes(
     end = np.random.default_rng(0).multivariate_normal(np.zeros(len(names)), STEP**2 * spread, DRAWS) + start
 
     def in_hole(points: np.ndarray) -> np.ndarray:
-        lo, hi = np.array([bounds(change.old, name) for name in names]).T
+        lo, hi = np.array([change.old.bounds(name) for name in names]).T
         within = ((points >= lo) & (points <= hi)).all(axis=1)
         return within & np.isneginf(old.log_density(dict(zip(names, points.T, strict=True))))
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from evidencesens.arrays import Columns, Floats, Ints, shares
+from evidencesens.arrays import Columns, Floats, Ints, normalised_weights
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.batches import Batches
 
@@ -58,7 +58,7 @@ class Posterior:
 
     @cached_property
     def weights(self) -> Floats:
-        return shares(self.log_weights)
+        return normalised_weights(self.log_weights)
 
     @cached_property
     def effective_rows(self) -> float:

@@ -190,7 +190,7 @@ def test_a_log_prior_for_emcee(run, tmp_path, spec):
     written = runpy.run_path(*es.write_rerun(made_by(run, "emcee"), spec, tmp_path))
     with np.errstate(all="ignore"):
         found = np.array([written["log_prior"](x) for x in POINTS])
-    truth = wanted(run, spec) - Model.stated(run, spec).prior.log_normalisation()[0].value
+    truth = wanted(run, spec) - Model.stated(run, spec).prior.log_normalisation.value
     assert np.allclose(np.exp(found), np.exp(truth), rtol=1e-6, atol=1e-12)
     assert np.isfinite(written["log_prior"](written["START"]))
 

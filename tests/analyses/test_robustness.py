@@ -115,7 +115,7 @@ def test_a_null_from_positions_alone_matches_the_closed_form_and_fits_no_conditi
         found = against_null(row, scored, precise, by_positions(precise))
         with pytest.raises(AttributeError):
             against_null(row, scored, precise, None)
-    lo, hi = run.prior.bounds("y")
+    lo, hi = run.prior.without_extras.bounds("y")
     assert close(
         found.log_bf_vs_null, found.log_bf_vs_null_err, -math.log((hi - lo) * stats.norm.pdf(0)), 0.15
     )

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks import samplers
 from benchmarks.problems import make
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 
 
 def pull(draws, exact):
@@ -11,7 +11,7 @@ def pull(draws, exact):
     rows = draws.rows()
     ours = np.c_[rows.x, draws.log_likelihood].T
     truth = np.c_[exact, draws.problem.log_likelihood(exact)].mean(axis=0)
-    means = [rows.batches.mean(shares(rows.log_w), column) for column in ours]
+    means = [rows.batches.mean(normalised_weights(rows.log_w), column) for column in ours]
     return max(abs(mean.value - true) / mean.error for mean, true in zip(means, truth, strict=True))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from evidencesens.errors import ReadError
 from evidencesens.io import ReadOptions, read_samples
 from evidencesens.priors import spec
@@ -34,7 +34,7 @@ def assert_is_the_posterior(samples, start=0):
     """Each row has its own true ln L, and the weighted mean is the posterior's."""
     x = points(samples)
     np.testing.assert_allclose(samples.log_likelihood, posterior.log_likelihood(x), rtol=0, atol=1e-6)
-    mean = shares(samples.log_weights[start:]) @ x[start:]
+    mean = normalised_weights(samples.log_weights[start:]) @ x[start:]
     assert (np.abs(mean - TRUE_MEAN) < 0.2 * posterior.SD).all()
 
 

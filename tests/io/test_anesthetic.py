@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from tests.fixtures.generate import posterior
 from tests.io.object_checks import FOLDER, assert_is_the_posterior, read, refusal
 
@@ -48,7 +48,9 @@ def test_a_nested_run_is_read_as_anesthetic_reads_it(nested, name):
     assert_is_the_posterior(samples)
     assert (samples.kind, samples.labels, samples.roles_known) == ("nested", posterior.LABELS, False)
     assert samples.sampled == (*posterior.NAMES, "amp")
-    assert np.allclose(shares(samples.log_weights), nested.get_weights() / nested.get_weights().sum())
+    assert np.allclose(
+        normalised_weights(samples.log_weights), nested.get_weights() / nested.get_weights().sum()
+    )
     assert samples.sampler_evidence.log_z == pytest.approx(nested.logZ(), abs=1e-8)
     assert samples.sampler_evidence.convention == "zero prior"
 
@@ -75,7 +77,7 @@ def test_tempered_weights_are_not_used(nested, saved):
 
 
 def test_resampled_or_sliced_rows_are_no_longer_a_run(nested, saved):
-    rows = np.random.default_rng(0).choice(len(nested), 800, p=shares(read(nested).log_weights))
+    rows = np.random.default_rng(0).choice(len(nested), 800, p=normalised_weights(read(nested).log_weights))
     resampled = read(saved(nested.iloc[np.sort(rows)].set_weights(np.ones(800))))
     assert_is_the_posterior(resampled)
     for samples in (resampled, read(saved(nested.iloc[::3]))):

@@ -221,7 +221,8 @@ def test_mass_constraints_can_be_normalised():
     lines = ["mass_2 = Constraint(5, 100)", "chirp_mass = Uniform(5, 30)", "mass_ratio = Uniform(0.125, 1)"]
     chirp, q = np.random.default_rng(0).uniform([5, 0.125], [30, 1], (400_000, 2)).T
     second = q * chirp / (q**0.6 / (1 + q) ** 0.2)
-    normalisation, left = read_prior_text("\n".join(lines)).log_normalisation()
+    prior = read_prior_text("\n".join(lines))
+    normalisation, left = prior.log_normalisation, prior.unnormalised
     assert (normalisation.value, left) == (pytest.approx(np.log((second > 5).mean()), abs=0.003), ())
 
 

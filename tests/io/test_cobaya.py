@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from evidencesens.io.readers.cobaya_model import read_model
 from evidencesens.priors.factors import Cut, Formula
 from tests.fixtures.generate import posterior
@@ -93,9 +93,7 @@ def test_an_external_prior_on_a_function_of_sampled_parameters(tmp_path):
     yaml = f"{BOX}  z: {{value: 'lambda x, k: k * x', derived: false}}\nprior:\n  e: 'lambda z: stats.norm.logpdf(z)'\n"
     samples = write_run(tmp_path, yaml, lambda x, y: stats.norm.logpdf(x / 2))
     assert samples.prior.extras[0].names == ("x",)
-    assert samples.prior.log_normalisation()[0].value == pytest.approx(
-        math.log(stats.norm.cdf(1) - 0.5), abs=1e-3
-    )
+    assert samples.prior.log_normalisation.value == pytest.approx(math.log(stats.norm.cdf(1) - 0.5), abs=1e-3)
 
 
 def test_definitions_are_checked_against_their_columns(tmp_path):
@@ -225,7 +223,7 @@ def test_a_recorded_temperature_cannot_be_contradicted():
 def test_polychord_through_cobaya(tmp_path):
     """Laid out as cobaya/samplers/polychord/polychord.py writes it, from PolyChord's own points."""
     native = read(FOLDER / "polychord/toy")
-    x, like, weights = points(native), native.log_likelihood, shares(native.log_weights)
+    x, like, weights = points(native), native.log_likelihood, normalised_weights(native.log_weights)
     prior = posterior.log_prior(x)
     raw = tmp_path / "toy_polychord_raw"
     raw.mkdir()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evidencesens.arrays import log_sum, shares
+from evidencesens.arrays import log_sum, normalised_weights
 from tests.io.object_checks import assert_text_parses_back, read
 from tests.io.text_checks import said
 
@@ -66,7 +66,7 @@ def test_planck_likelihoods_hold_no_prior(corpus):
     gap = total + 2 * samples.log_likelihood
     assert np.allclose(gap, 0, atol=0.01) or np.allclose(gap, -lensing, atol=0.01)
     assert samples.prior.extras[0].names == ("ksz_norm", "A_sz")
-    assert not samples.prior.log_normalisation()[1]
+    assert not samples.prior.unnormalised
     assert "has not converged" in said(samples)
 
 
@@ -79,17 +79,19 @@ def test_polychords_points_give_its_evidence(corpus):
 def test_the_limit_on_r(corpus):
     samples = read(corpus / "r-spa-bk18-getdist/CLASS")
     limit = np.quantile(
-        samples.columns["r"], 0.95, weights=shares(samples.log_weights), method="inverted_cdf"
+        samples.columns["r"], 0.95, weights=normalised_weights(samples.log_weights), method="inverted_cdf"
     )
     assert limit == pytest.approx(0.034, abs=0.001)
 
 
 def test_montepythons_quirks(corpus):
     samples = read(corpus / "mnu-litebird-montepython/2021-12-10_300000_")
-    assert samples.prior.bounds("m_ncdm") == (0, np.inf)
+    assert samples.prior.without_extras.bounds("m_ncdm") == (0, np.inf)
     assert (samples.scales["A_s"], samples.sampled[4]) == (1e-9, "100theta_s")
     assert not samples.usable[samples.chain == 1][:134].any()
-    assert read(corpus / "kids1000-montepython-ns").prior.axis("D_z3").text == "normal(1.11, 1)"
+    assert (
+        read(corpus / "kids1000-montepython-ns").prior.without_extras.marginal("D_z3").text == "normal(1.11, 1)"
+    )
 
 
 def test_multinests_two_evidences_disagree_on_des(corpus):

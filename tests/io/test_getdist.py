@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from tests.fixtures.generate import posterior
 from tests.io.object_checks import FOLDER, assert_text_parses_back, read, refusal
 from tests.io.text_checks import assert_same, edit, said, unpacked
@@ -80,8 +80,8 @@ def test_every_kind_of_cosmomc_prior_is_taken_out_of_the_likelihood(tmp_path, te
     assert [extra.text for extra in samples.prior.extras] == extras
     assert_text_parses_back(samples.prior, samples.scope)
     np.testing.assert_allclose(samples.log_likelihood, -chi2 / 2, atol=1e-4)
-    expected = shares(-(1 - 1 / temperature) * (chi2 + chi2_prior) / 2)
-    np.testing.assert_allclose(shares(samples.log_weights), expected, rtol=1e-4)
+    expected = normalised_weights(-(1 - 1 / temperature) * (chi2 + chi2_prior) / 2)
+    np.testing.assert_allclose(normalised_weights(samples.log_weights), expected, rtol=1e-4)
 
 
 def test_gaussians_that_cannot_be_recovered_stay_as_a_column(tmp_path):

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from tests.fixtures.generate import posterior
 from tests.io.object_checks import FOLDER, assert_text_parses_back, read, refusal
 from tests.io.text_checks import assert_same, edit, said, unpacked
@@ -77,7 +77,9 @@ def test_a_restart_is_not_counted_twice(tmp_path):
 def test_the_temperature_is_the_users_to_state():
     cold, hot = read(FOLDER / "montepython"), read(FOLDER / "montepython", temperature=2)
     np.testing.assert_allclose(hot.log_likelihood - cold.log_likelihood, cold.log_posterior)
-    np.testing.assert_allclose(shares(hot.log_weights), shares(cold.log_weights + cold.log_posterior))
+    np.testing.assert_allclose(
+        normalised_weights(hot.log_weights), normalised_weights(cold.log_weights + cold.log_posterior)
+    )
 
 
 def test_multinest_output_that_was_never_converted(tmp_path):
@@ -114,7 +116,8 @@ def test_a_renamed_nested_run_with_a_column_added(tmp_path):
     x = native.columns["p1"]
     write_run(tmp_path, [entry("x", "0, 0., 1., 1, 1, 'cosmo'")], x, x, name="kids.txt")
     np.savetxt(
-        tmp_path / "kids.txt", np.column_stack([shares(native.log_weights), -native.log_likelihood, x, x**2])
+        tmp_path / "kids.txt",
+        np.column_stack([normalised_weights(native.log_weights), -native.log_likelihood, x, x**2]),
     )
     (tmp_path / "kids.paramnames").write_text("x\nS8\n")
     samples = read(tmp_path)

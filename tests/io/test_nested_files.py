@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from evidencesens.arrays import log_sum, shares
+from evidencesens.arrays import log_sum, normalised_weights
 from tests.io.object_checks import FOLDER, assert_is_the_posterior, points, read, refusal
 from tests.io.text_checks import assert_same, edit, said, unpacked
 
@@ -16,7 +16,7 @@ def test_polychord_without_births_has_the_same_posterior(tmp_path):
     weighted, born = read(folder), read(FOLDER / "polychord")
     assert weighted.log_birth is None
     np.testing.assert_allclose(np.sort(weighted.log_likelihood), born.log_likelihood[-weighted.n_rows :])
-    means = [shares(samples.log_weights) @ points(samples) for samples in (weighted, born)]
+    means = [normalised_weights(samples.log_weights) @ points(samples) for samples in (weighted, born)]
     np.testing.assert_allclose(*means, rtol=2e-3)
 
 

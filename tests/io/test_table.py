@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.io.prior_files import read_prior_file
 from evidencesens.priors import spec
@@ -66,7 +66,7 @@ def test_without_a_header_the_user_must_say(tmp_path):
 def test_a_stated_temperature(tmp_path):
     samples = read(write(tmp_path, "x,log_posterior,log_prior"), temperature=2)
     np.testing.assert_allclose(samples.log_likelihood, 2 * X[:, 1] - X[:, 2])
-    np.testing.assert_allclose(shares(samples.log_weights), shares(X[:, 1]))
+    np.testing.assert_allclose(normalised_weights(samples.log_weights), normalised_weights(X[:, 1]))
     assert "--temperature needs" in refusal(write(tmp_path, "x,y,z"), temperature=2)
 
 

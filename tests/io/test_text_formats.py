@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from evidencesens.arrays import log_sum, shares
+from evidencesens.arrays import log_sum, normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.priors import spec
 from tests.fixtures.generate import posterior
@@ -37,7 +37,7 @@ def test_each_fixture_is_the_known_posterior(path, options, stated):
     digits = 6e-3 if "montepython" in str(path) else 1e-3
     np.testing.assert_allclose(samples.log_likelihood, posterior.log_likelihood(x), rtol=0, atol=digits)
 
-    weights = shares(samples.log_weights)
+    weights = normalised_weights(samples.log_weights)
     assert (abs(weights @ x - TRUE_MEAN) < 0.2 * posterior.SD).all()
     spread = np.sqrt(weights @ (x - TRUE_MEAN) ** 2) / posterior.draw(5000, np.random.default_rng(0)).std(
         axis=0
@@ -46,7 +46,7 @@ def test_each_fixture_is_the_known_posterior(path, options, stated):
 
     assert bool(stated) != bool(samples.prior.densities)
     prior = spec.apply(samples.prior, stated, samples.scope) if stated else samples.prior
-    constant, left = prior.log_normalisation()
+    constant, left = prior.log_normalisation, prior.unnormalised
     assert not left
     np.testing.assert_allclose(
         prior.log_density(samples.columns) - constant.value, posterior.log_prior(x), atol=1e-3

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from evidencesens.errors import InputError, SpecError
-from evidencesens.priors.axes import axis
 from evidencesens.priors.expressions import Expr, column, negated, number
 from evidencesens.priors.grammar import parse_expression, split_label
 from evidencesens.priors.lambdas import read_lambda
@@ -86,11 +85,14 @@ def test_a_new_density_replaces_the_old_and_cuts_stay():
 
 
 def test_extras_are_normalised_where_the_prior_allows():
-    cut, left = read("w ~ uniform(-3, 1); wa ~ uniform(-3, 2); w + wa < 0", SCOPE).log_normalisation()
+    prior = read("w ~ uniform(-3, 1); wa ~ uniform(-3, 2); w + wa < 0", SCOPE)
+    cut, left = prior.log_normalisation, prior.unnormalised
     assert (cut.value, left) == (pytest.approx(np.log(1 - 4.5 / 20), abs=3e-4), ())
-    term, _ = read("w ~ normal(0, 2); w *= normal(1, 0.1)", SCOPE).log_normalisation()
+    prior = read("w ~ normal(0, 2); w *= normal(1, 0.1)", SCOPE)
+    term = prior.log_normalisation
     assert term.value == pytest.approx(stats.norm.logpdf(1, scale=np.hypot(2, 0.1)), abs=3e-4)
-    nothing, left = read("w ~ normal(0, 2); sigma_8 *= normal(1, 0.1)", SCOPE).log_normalisation()
+    prior = read("w ~ normal(0, 2); sigma_8 *= normal(1, 0.1)", SCOPE)
+    nothing, left = prior.log_normalisation, prior.unnormalised
     assert (nothing.value, len(left)) == (0, 1)
 
 
@@ -100,7 +102,7 @@ def test_change_of_variable_has_its_jacobian():
         lambda x: np.exp(density.log_density({"logr": np.array([x])})[0]), -20, np.log10(0.5)
     )[0]
     assert total == pytest.approx(1)
-    assert density.axis("logr").support == (-np.inf, pytest.approx(np.log10(0.5)))
+    assert density.marginal("logr").support == (-np.inf, pytest.approx(np.log10(0.5)))
     np.testing.assert_allclose(10 ** density.draw(np.array([[1e-9], [0.3]]))[:, 0], [5e-10, 0.15])
 
     pair = read("mc ~ uniform(10, 30); q ~ uniform(0.2, 1)", SCOPE)
@@ -111,8 +113,8 @@ def test_change_of_variable_has_its_jacobian():
 
 def test_an_axis_holds_the_extras_on_that_parameter_alone():
     prior = read("wa ~ uniform(-3, 3); w ~ uniform(0, 1); wa > 0; w + wa < 1; wa *= exp(-wa)", SCOPE)
-    assert axis(prior, "wa").cdf(np.array([1.0]))[0] == pytest.approx(stats.truncexpon(3).cdf(1), abs=1e-5)
-    assert axis(Prior(), "wa") is None
+    assert prior.marginal("wa").cdf(np.array([1.0]))[0] == pytest.approx(stats.truncexpon(3).cdf(1), abs=1e-5)
+    assert Prior().marginal("wa") is None
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from evidencesens.stats import batches
 from tests.audit.made import paths
 
@@ -33,8 +33,8 @@ def test_errors_of_nested_runs_allow_for_the_volumes():
         log_volume = -np.cumsum(np.random.default_rng(seed).exponential(size=1500)) / 50
         log_l = -0.5 * (20 * np.exp(log_volume / 8)) ** 2
         log_w = log_l - np.arange(1500) / 50
-        nested.append(batches.nested(log_w, log_l, seed).mean(shares(log_w), log_l))
-        plain.append(batches.independent(1500, seed).mean(shares(log_w), log_l))
+        nested.append(batches.nested(log_w, log_l, seed).mean(normalised_weights(log_w), log_l))
+        plain.append(batches.independent(1500, seed).mean(normalised_weights(log_w), log_l))
     assert scatter_over_error(nested) == pytest.approx(1, abs=0.25)
     assert scatter_over_error(plain) > scatter_over_error(nested) * 1.1
 

@@ -40,9 +40,9 @@ def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: s
     doubtful, why = _inexact(scored)
     log_l, log_posterior = (None, None) if cloud.moved else _values(run, prior, columns, rows)
     whole = log_l is not None and not doubtful and run.obstacle_under(prior) is None
-    log_prior = prior.log_density(columns) - prior.log_normalisation()[0].value if whole else None
+    log_prior = prior.log_density(columns) - prior.log_normalisation.value if whole else None
 
-    read = {key for factor in (*prior.densities, *prior.extras) for key in factor.names} | set(old.sampled)
+    read = {key for factor in prior.factors for key in factor.names} | set(old.sampled)
     stale = [
         key
         for key in columns
@@ -71,12 +71,7 @@ def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: s
         log_posterior=log_posterior if log_l is None or log_prior is None else log_l + log_prior,
         log_prior_normalised=whole and not prior.extras,
         prior=Prior.of(
-            [
-                f
-                for block in prior.blocks()
-                if not doubtful & _names(block)
-                for f in (*block.densities, *block.extras)
-            ]
+            [f for block in prior.blocks() if not doubtful & _names(block) for f in block.factors]
         ),
         noise_log_z=old.noise_log_z,
         labels=_of(old.labels, columns),
@@ -154,7 +149,7 @@ def _values(
 
 
 def _names(block: Prior) -> set[str]:
-    return {name for factor in (*block.densities, *block.extras) for name in factor.names}
+    return {name for factor in block.factors for name in factor.names}
 
 
 def _of(table: Mapping[str, Any], columns: Mapping[str, Floats]) -> dict[str, Any]:
@@ -162,7 +157,7 @@ def _of(table: Mapping[str, Any], columns: Mapping[str, Floats]) -> dict[str, An
 
 
 def _same_range(run: Run, prior: Prior, name: str) -> bool:
-    return prior.bounds(name) == run.prior.bounds(name)
+    return prior.without_extras.bounds(name) == run.prior.without_extras.bounds(name)
 
 
 def for_store(scored: Score, cloud: Cloud, points: Ints, leaving: Outgoing) -> Samples:

@@ -143,7 +143,7 @@ class _Family:
         posterior = run.posterior
         common: dict[str, Any] = {
             "hyper": self.hyper(place),
-            "changes": tuple(run.scope.shown(factor.text) for factor in change.added),
+            "changes": tuple(run.scope.shown(factor) for factor in change.added),
         }
         doubts = [
             f.message

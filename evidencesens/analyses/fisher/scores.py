@@ -10,7 +10,6 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
-from evidencesens.priors.axes import bounds
 from evidencesens.priors.expressions import name_text
 from evidencesens.priors.factors import Cut, Factor, Term
 from evidencesens.run import Run
@@ -34,7 +33,7 @@ def check(run: Run, change: Change) -> None:
     if change.has_point:
         raise SpecError(f"{_NEED}, and a fixed value has none to share: use compare or sweep")
     for name in change.touched:
-        old, new = bounds(change.old, name), bounds(change.new, name)
+        old, new = change.old.bounds(name), change.new.bounds(name)
         if not np.allclose(old, new, rtol=1e-6, atol=1e-6 * spread(run.posterior, name)):
             raise SpecError(
                 f"{_NEED}, but the range of {name_text(name)} goes from [{old[0]:g}, {old[1]:g}] to "
@@ -76,7 +75,7 @@ def score_change(posterior: Posterior, change: Change) -> dict[str, Floats]:
 def _slope(posterior: Posterior, factor: Factor, name: str) -> Floats:
     """A central difference, with a step that shrinks near an edge, where there may be a pole. On it, one-sided."""
     columns = {other: posterior.columns[other] for other in factor.names}
-    x, (lo, hi) = columns[name], bounds(posterior.prior, name)
+    x, (lo, hi) = columns[name], posterior.prior.bounds(name)
     room, sd = np.minimum(x - lo, hi - x), spread(posterior, name)
     step = np.maximum(1e-4 * np.where(room > 0, np.minimum(sd, room), sd), 1e-10 * np.abs(x))
     here = factor.log_density(columns)

@@ -16,7 +16,7 @@ from evidencesens.arrays import Bools
 from evidencesens.errors import SpecError
 from evidencesens.marginal.iwmde import Node
 from evidencesens.priors.compound import Tabulated
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.prior import Prior
 from evidencesens.weights.change import Change
 from evidencesens.weights.coverage import Gap, gaps
@@ -39,7 +39,7 @@ class Coverage:
         density = self.part.density(point)
         if isinstance(density, SpecError) or (rows is not None and not (rows & self.part.rows).any()):
             return []
-        new = Prior((Marginal(self.name, density.axis(self.name)),))
+        new = Prior((Univariate(self.name, density.marginal(self.name)),))
         return gaps(self.posterior, Change(self.posterior.prior, new))
 
 
@@ -49,7 +49,7 @@ def coverages(conditional: Conditional, nodes: Sequence[Node]) -> list[Coverage]
         pairs = [(part.density(point), share) for point, share in nodes]
         densities = [(density, share) for density, share in pairs if not isinstance(density, SpecError)]
         for name, x in part.columns.items():
-            families = [(density.axis(name), share) for density, share in densities]
+            families = [(density.marginal(name), share) for density, share in densities]
             supports = [family.support for family, _ in families]
             lo, hi = min(np.min(supports), x.min()), max(np.max(supports), x.max())
             edges = np.r_[
@@ -62,6 +62,6 @@ def coverages(conditional: Conditional, nodes: Sequence[Node]) -> list[Coverage]
             knots = np.unique(np.r_[edges[0], middles, edges[-1]])
             mixture = Tabulated(tuple(knots), tuple(np.interp(knots, middles, heights)))
             own = whole.rows[part.rows], whole.log_weights[part.rows], whole.batches.take(part.rows)
-            posterior = Posterior({name: x}, (name,), *own, Prior((Marginal(name, mixture),)))
+            posterior = Posterior({name: x}, (name,), *own, Prior((Univariate(name, mixture),)))
             found.append(Coverage(part, name, posterior))
     return found

@@ -15,7 +15,6 @@ from evidencesens.arrays import Bools, Floats
 from evidencesens.errors import InputError, SpecError
 from evidencesens.marginal.iwmde import Hyper, Iwmde
 from evidencesens.marginal.kde import Kde
-from evidencesens.priors.axes import axis
 from evidencesens.priors.factors import Factor
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
@@ -87,7 +86,7 @@ class Curve:
         for name, column in zip(self.conditional.names, self.columns, strict=True):
             if column not in run.samples.sampled:
                 raise SpecError(f"{name!r} was not sampled: write the spec and the grid in terms of what was")
-            prior, owner = axis(sampled_under, column), sampled_under.owner(column)
+            prior, owner = sampled_under.marginal(column), sampled_under.owner(column)
             if prior is None or owner is None or not prior.proper:
                 raise SpecError(
                     f"the files give no proper hyper-prior for {name!r}: give {run.hint([column])}"
@@ -178,7 +177,7 @@ class Curve:
         ]
         posterior, found = self.run.posterior, [w for w in self.run.warnings if w not in harmless]
         for name in sorted(self.conditional.parameters & set(self.run.samples.sampled)):
-            x, (lo, hi) = posterior.columns[name], self.run.prior.bounds(name)
+            x, (lo, hi) = posterior.columns[name], self.run.prior.without_extras.bounds(name)
             near = 0.1 * math.sqrt(np.cov(x, aweights=posterior.weights, ddof=0))
             if cuts := [end for end in (lo, hi) if end and posterior.weights @ (abs(x - end) < near) > 1e-3]:
                 found.append(

@@ -14,7 +14,7 @@ from evidencesens.arrays import Bools, Floats
 from evidencesens.errors import SpecError
 from evidencesens.priors import catalogue
 from evidencesens.priors.expressions import PLAIN_NAME, Expr, number
-from evidencesens.priors.factors import Density, Joint, Marginal
+from evidencesens.priors.factors import Density, Joint, Univariate
 from evidencesens.priors.grammar import Statement, parse, parse_expression
 from evidencesens.priors.scope import Scope
 from evidencesens.run import Run
@@ -190,4 +190,4 @@ def _density(
         return error.with_traceback(None)
     if not family.proper:
         return SpecError(f"{family.text} is improper, so it has no evidence: give finite limits")
-    return Marginal(targets[0], family)
+    return Univariate(targets[0], family)

@@ -20,7 +20,7 @@ from evidencesens.analyses.models.runs import ORIGINAL, Sources, choices, named_
 from evidencesens.analyses.models.sigmas import log_p_of_chi2, sellke_sigma, sigma_of
 from evidencesens.analyses.nulls import mismatches
 from evidencesens.analyses.scoring import numbers
-from evidencesens.arrays import shares
+from evidencesens.arrays import normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.pooling import contradictions
 from evidencesens.priors.spec import Spec
@@ -84,7 +84,7 @@ def _prior_probabilities(names: list[str], odds: Mapping[str, float]) -> dict[st
 
 
 def _unshared_factors(a: Fitted, b: Fitted) -> list[str]:
-    ours, theirs = ({extra.text for extra in fit.model.prior.log_normalisation()[1]} for fit in (a, b))
+    ours, theirs = ({extra.text for extra in fit.model.prior.unnormalised} for fit in (a, b))
     differing = " and ".join(sorted(ours ^ theirs))
     return [f"only one has {differing}, which counts as part of its likelihood"] if differing else []
 
@@ -101,7 +101,7 @@ def _ranking(
     extra: dict[str, dict[str, Any]] = {name: {} for name in fitted}
     note = None
     if len(known) > 1:
-        p = shares(np.array([z.value + math.log(before[name]) for name, z in known.items()]))
+        p = normalised_weights(np.array([z.value + math.log(before[name]) for name, z in known.items()]))
         errors = p * np.sqrt((np.eye(len(p)) - p) ** 2 @ [z.error**2 for z in known.values()])
         for name, value, error in zip(known, p, errors, strict=True):
             extra[name] |= {"probability": float(value), "probability_err": float(error)}

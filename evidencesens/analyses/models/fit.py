@@ -46,7 +46,7 @@ class Fitted:
     def fields(self) -> dict[str, Any]:
         """Those of a `RunFit`, but for its names."""
         run, prior, log_z = self.run, self.model.prior, self.log_z
-        changes = tuple(run.scope.shown(factor.text) for factor in Change(run.prior, prior).added)
+        changes = tuple(run.scope.shown(factor) for factor in Change(run.prior, prior).added)
         return {
             "prior": prior.statements if self.scored else (),
             "changes": changes,
@@ -95,7 +95,7 @@ def _fitted(run: Run, model: Model | str) -> Fitted:
     cloud = answer.cloud()
     weights, batches, own = cloud.weights, cloud.batches, samples.log_likelihood[cloud.rows]
     # A factor that cannot be normalised is part of the likelihood in ln Z, so it is here too.
-    log_l = own + sum(extra.log_density(cloud.columns) for extra in model.prior.log_normalisation()[1])
+    log_l = own + sum(extra.log_density(cloud.columns) for extra in model.prior.unnormalised)
     log_l = np.where(weights > 0, log_l, 0.0)
     mean = batches.mean(weights, log_l)
     # Far-flung rows of a nested run hold values whose squares overflow, and no weight.

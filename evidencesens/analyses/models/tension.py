@@ -149,8 +149,8 @@ def _unshared_prior(fitted: Mapping[str, Fitted], joint: str) -> str | None:
                 f"{name} and {joint} have different priors on {', '.join(names)}, and tension is defined under one: "
                 "give them the same with --alt"
             )
-    theirs = Counter(extra for fit in others.values() for extra in fit.model.prior.log_normalisation()[1])
-    ours = Counter(whole.model.prior.log_normalisation()[1])
+    theirs = Counter(extra for fit in others.values() for extra in fit.model.prior.unnormalised)
+    ours = Counter(whole.model.prior.unnormalised)
     if uneven := (theirs - ours) + (ours - theirs):
         return (
             f"{' and '.join(extra.text for extra in uneven)} cannot be normalised, so it counts as data, and must be "
@@ -161,6 +161,6 @@ def _unshared_prior(fitted: Mapping[str, Fitted], joint: str) -> str | None:
 
 def _blocks(prior: Prior) -> list[frozenset[Factor]]:
     """The independent parts of the prior, without the factors that count as data."""
-    data = prior.log_normalisation()[1]
+    data = prior.unnormalised
     kept = Prior(prior.densities, tuple(extra for extra in prior.extras if extra not in data))
-    return [frozenset((*block.densities, *block.extras)) for block in kept.blocks()]
+    return [frozenset(block.factors) for block in kept.blocks()]

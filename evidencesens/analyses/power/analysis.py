@@ -20,8 +20,8 @@ from evidencesens.analyses.power.results import BlockShare, EdgeResponse, PowerS
 from evidencesens.analyses.power.terms import Blocks, LogTerm
 from evidencesens.analyses.scoring import numbers
 from evidencesens.arrays import Floats
-from evidencesens.audit.wording import listed
 from evidencesens.errors import InputError
+from evidencesens.messages import listed
 from evidencesens.priors.expressions import Expr
 from evidencesens.reading import read
 from evidencesens.run import Run
@@ -363,7 +363,7 @@ class _Study:
     @property
     def notes(self) -> tuple[str, ...]:
         prior, notes = self.run.posterior.prior, []
-        if any(math.isfinite(hi - lo) for lo, hi in map(prior.bounds, prior.parameters)):
+        if any(math.isfinite(hi - lo) for lo, hi in map(prior.without_extras.bounds, prior.parameters)):
             notes.append(
                 "ln Z also rests on each prior's range, which no power changes: doubling a uniform range that "
                 "the posterior does not reach lowers it by 0.69"

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Factor, Marginal, Term
+from evidencesens.priors.factors import Factor, Term, Univariate
 from evidencesens.priors.families import Family
 from evidencesens.priors.transformed import Transformed
 from evidencesens.weights.posterior import Posterior
@@ -29,7 +29,7 @@ def disagreement(posterior: Posterior, factors: Sequence[Factor]) -> float | Non
 
 def _one_dimensional(factor: Factor) -> list[tuple[Expr, Family]]:
     pairs = []
-    if isinstance(factor, Marginal):
+    if isinstance(factor, Univariate):
         pairs = [(column(factor.name), factor.family)]
     elif isinstance(factor, Term):
         pairs = [(factor.expr, factor.family)]

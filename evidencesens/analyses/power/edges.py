@@ -10,7 +10,7 @@ import numpy as np
 
 from evidencesens.arrays import Bools, Floats, log
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Custom, Cut, Factor, Formula, Marginal, Term
+from evidencesens.priors.factors import Cut, Factor, Formula, PythonFunction, Term, Univariate
 from evidencesens.priors.families import Family
 from evidencesens.priors.transformed import Transformed
 from evidencesens.run import Run
@@ -37,7 +37,7 @@ def moved_edges(run: Run, unknown: tuple[str, ...]) -> list[MovedEdge]:
     """Each edge that has rows within a step of it. Inwards is the one direction that a chain can always answer."""
     posterior, moved = run.posterior, dict[str, MovedEdge]()
     weights = posterior.weights
-    for factor in (*posterior.prior.densities, *posterior.prior.extras):
+    for factor in posterior.prior.factors:
         if set(factor.names) & set(unknown):
             continue
         for text, names, distance in _edges(run, factor):
@@ -56,7 +56,10 @@ def behind_unseen_edges(run: Run) -> tuple[str, ...]:
     """The parameters of each function that is flat on the rows: it can only be a cut, in a place that is not known."""
     sampled, names = run.samples.sampled, list[str]()
     for factor in run.posterior.prior.extras:
-        if isinstance(factor, Formula | Custom) and np.ptp(factor.log_density(run.posterior.columns)) == 0:
+        if (
+            isinstance(factor, Formula | PythonFunction)
+            and np.ptp(factor.log_density(run.posterior.columns)) == 0
+        ):
             inputs = factor.depends if isinstance(factor, Formula) and factor.depends else factor.names
             names += inputs if set(inputs) <= set(sampled) else sampled
     return tuple(dict.fromkeys(names))
@@ -66,7 +69,7 @@ def _edges(run: Run, factor: Factor) -> Iterator[tuple[str, tuple[str, ...], Flo
     """Each edge in words, the columns that it reads, and each row's distance inside it."""
     if isinstance(factor, Cut):
         yield from _sides(run, factor.test)
-    elif isinstance(factor, Marginal) and factor.name not in run.samples.periodic:
+    elif isinstance(factor, Univariate) and factor.name not in run.samples.periodic:
         yield from _ends(run, column(factor.name), factor.family)
     elif isinstance(factor, Term):
         yield from _ends(run, factor.expr, factor.family)

@@ -6,10 +6,9 @@ import math
 
 import numpy as np
 
-from evidencesens.arrays import Floats, log, log_sum, shares
-from evidencesens.priors.axes import axis
+from evidencesens.arrays import Floats, log, log_sum, normalised_weights
 from evidencesens.priors.expressions import Expr
-from evidencesens.priors.factors import Custom, Cut, Density, Formula, Joint, Marginal
+from evidencesens.priors.factors import Cut, Density, Formula, Joint, PythonFunction, Univariate
 from evidencesens.priors.families import Family, Normal, Uniform
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.batches import kish
@@ -35,9 +34,11 @@ def log_power_integral(prior: Prior, alpha: float) -> Estimate | str:
 
 def _block_integral(block: Prior, alpha: float) -> Estimate | None:
     densities, extras = block.densities, block.extras
-    flat = all(isinstance(density, Marginal) and isinstance(density.family, Uniform) for density in densities)
+    flat = all(
+        isinstance(density, Univariate) and isinstance(density.family, Uniform) for density in densities
+    )
     if flat and all(isinstance(extra, Cut) for extra in extras):
-        heights = [density.axis(density.names[0]) for density in densities]
+        heights = [density.marginal(density.names[0]) for density in densities]
         return Estimate((alpha - 1) * sum(float(h.log_pdf(np.array(h.support[:1]))[0]) for h in heights))
     if not _drawable(block):
         return None
@@ -45,7 +46,7 @@ def _block_integral(block: Prior, alpha: float) -> Estimate | None:
     if not extras and (centre := _gaussian_centre(densities[0])):
         peak = float(block.log_density(dict(zip(names, np.array(centre)[:, None], strict=True)))[0])
         return Estimate((alpha - 1) * peak - len(names) / 2 * math.log(alpha))
-    if len(names) == 1 and (family := axis(block, names[0])) and family.proper:
+    if len(names) == 1 and (family := block.marginal(names[0])) and family.proper:
         return _by_quadrature(block, family, alpha)
     if alpha < SMALLEST_DRAWN_POWER:
         return None
@@ -54,17 +55,15 @@ def _block_integral(block: Prior, alpha: float) -> Estimate | None:
         values = block.log_density(dict(zip(names, columns, strict=True)))
         return (alpha - 1) * np.where(np.isfinite(values), values, 0.0)
 
-    (scaled, left), (whole, _) = (
-        Prior(densities, more).log_normalisation() for more in ((*extras, Custom(names, extra_power)), extras)
-    )
-    return None if left else scaled - whole
+    scaled = Prior(densities, (*extras, PythonFunction(names, extra_power)))
+    return None if scaled.unnormalised else scaled.log_normalisation - block.log_normalisation
 
 
 def _gaussian_centre(density: Density) -> tuple[float, ...] | None:
     """None unless it is one Gaussian, with no limits."""
     if isinstance(density, Joint):
         return density.parts[0].mean if len(density.parts) == 1 else None
-    family = density.family if isinstance(density, Marginal) else None
+    family = density.family if isinstance(density, Univariate) else None
     return (family.mean,) if isinstance(family, Normal) and np.isinf(family.support).all() else None
 
 
@@ -85,7 +84,7 @@ def _by_quadrature(block: Prior, family: Family, alpha: float) -> Estimate | Non
     heights = np.where(np.isfinite(heights), heights, -np.inf)
     whole, scaled = (power * heights + log(half * node_weights).ravel() for power in (1, alpha))
     # An integral that converges has nothing left in the outermost panels.
-    tails = shares(scaled).reshape(x.shape).sum(axis=1)
+    tails = normalised_weights(scaled).reshape(x.shape).sum(axis=1)
     left = float(tails[:5].sum() + tails[-5:].sum())
     return Estimate(log_sum(scaled) - log_sum(whole), systematic=left) if left < 1e-3 else None
 
@@ -98,10 +97,10 @@ def prior_points(prior: Prior, expr: Expr) -> Sorted | None:
     """The prior of a function of sampled parameters, as weighted points; None where it cannot be drawn from."""
     names = set(expr.names)
     blocks = [block for block in prior.blocks() if names & set(block.parameters)]
-    own = Prior.of([factor for block in blocks for factor in (*block.densities, *block.extras)])
+    own = Prior.of([factor for block in blocks for factor in block.factors])
     if not names <= set(own.parameters) or not _drawable(own):
         return None
-    if len(own.parameters) == 1 and (family := axis(own, own.parameters[0])) and family.proper:
+    if len(own.parameters) == 1 and (family := own.marginal(own.parameters[0])) and family.proper:
         draws = {own.parameters[0]: family.ppf((np.arange(PRIOR_POINTS) + 0.5) / PRIOR_POINTS)}
         log_weights = np.zeros(PRIOR_POINTS)
     elif all(density.proper for density in own.densities):
@@ -114,7 +113,7 @@ def prior_points(prior: Prior, expr: Expr) -> Sorted | None:
     if not np.isfinite(values[kept]).all() or kish(log_weights[kept]) < 500:
         return None
     order = np.argsort(values[kept])
-    return Sorted(values[kept][order], shares(log_weights[kept][order]))
+    return Sorted(values[kept][order], normalised_weights(log_weights[kept][order]))
 
 
 def undrawn_factors(prior: Prior) -> list[str]:

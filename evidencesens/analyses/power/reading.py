@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from evidencesens.analyses.power.conflict import CONFLICT_SIGMA
 from evidencesens.analyses.power.results import Reading, Sensitivity
-from evidencesens.audit.wording import MOST_NAMES, listed
+from evidencesens.messages import MAX_LISTED_NAMES, listed
 
 
 def read_row(
@@ -86,7 +86,7 @@ def conclusion(rows: Sequence[Sensitivity]) -> str:
     if not parts:
         return "The data set every quantity: no power or edge of the prior is seen to move one past the threshold."
     if clear := [row.name for row in rows if row.reading == "data-driven"]:
-        rest = listed(clear) if len(clear) <= MOST_NAMES else f"the other {len(clear)}"
+        rest = listed(clear) if len(clear) <= MAX_LISTED_NAMES else f"the other {len(clear)}"
         parts.append(f"{rest} {'is' if len(clear) == 1 else 'are'} set by the data")
     text = "; ".join(parts)
     return f"{text[0].upper()}{text[1:]}."

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from evidencesens.analyses.power.results import Component
-from evidencesens.arrays import Floats, shares
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.priors.factors import Factor, Formula
 from evidencesens.run import Run
@@ -59,7 +59,7 @@ class LogTerm:
         return gated(self.posterior, self.log_ratio(alpha))
 
     def weights(self, log_ratio: Floats) -> Floats:
-        return shares(self.posterior.log_weights + log_ratio)
+        return normalised_weights(self.posterior.log_weights + log_ratio)
 
 
 def gated(posterior: Posterior, log_ratio: Floats) -> Weighing:
@@ -78,7 +78,7 @@ def prior_term(run: Run, blocks: Blocks | None) -> LogTerm:
     posterior, unknown, members = run.posterior, set(unknown_priors(run)), _members(run, blocks)
     total, parts = np.zeros(len(posterior.rows)), dict[str, Floats]()
     factors: dict[str, list[Factor]] = {}
-    for factor in (*posterior.prior.densities, *posterior.prior.extras):
+    for factor in posterior.prior.factors:
         if unknown & set(factor.names):
             continue
         values = factor.log_density(posterior.columns)

@@ -142,7 +142,7 @@ def _volume(run: Run, original: Evidence, prior: Prior) -> float | None:
         for name in change.touched
     }
     new, old = (
-        sum(float(factor.log_density(medians)[0]) for factor in factors) - whole.log_normalisation()[0].value
+        sum(float(factor.log_density(medians)[0]) for factor in factors) - whole.log_normalisation.value
         for factors, whole in ((change.added, prior), (change.removed, run.prior))
     )
     return new - old if math.isfinite(new - old) else None

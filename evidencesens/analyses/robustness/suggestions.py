@@ -11,7 +11,7 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.priors import spec as specs
 from evidencesens.priors.expressions import Expr, name_text, number_text
-from evidencesens.priors.factors import Cut, Factor, Gaussian, Joint, Marginal, Term
+from evidencesens.priors.factors import Cut, Factor, Gaussian, Joint, Term, Univariate
 from evidencesens.priors.families import Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
@@ -41,7 +41,7 @@ class Suggestion:
 def suggestions(run: Run, posterior: Cloud) -> tuple[list[Suggestion], list[str]]:
     """The priors to try, and the factors of the original that have no obvious alternative."""
     found, left = [], []
-    for factor in (*run.prior.densities, *run.prior.extras):
+    for factor in run.prior.factors:
         own = list(_for_factor(run, posterior, factor))
         found += own
         left += [] if own or isinstance(factor, Cut) else [factor.text]
@@ -51,7 +51,7 @@ def suggestions(run: Run, posterior: Cloud) -> tuple[list[Suggestion], list[str]
 def suggested_sweep(run: Run, posterior: Cloud, preferred: tuple[str, ...]) -> tuple[str, str, str] | None:
     """The name, spec and grid that move the top of the flat prior of an amplitude that has only an upper limit."""
     for name in sorted(run.samples.sampled, key=lambda name: name not in preferred):
-        flat = run.prior.axis(name)
+        flat = run.prior.without_extras.marginal(name)
         if isinstance(flat, Uniform) and flat.lo == 0 and flat.proper:
             summary = posterior.summary(name)
             if summary.limit == "upper" and 0 < summary.median < flat.hi / 1.5:
@@ -65,17 +65,17 @@ def suggested_sweep(run: Run, posterior: Cloud, preferred: tuple[str, ...]) -> t
 
 def _for_factor(run: Run, posterior: Cloud, factor: Factor) -> Iterator[Suggestion]:
     def swapped(new: Factor) -> Prior:
-        return Prior.of([new if old is factor else old for old in (*run.prior.densities, *run.prior.extras)])
+        return Prior.of([new if old is factor else old for old in run.prior.factors])
 
     def subject(expr: Expr) -> str:
         known = (name for name, defined in run.samples.definitions.items() if defined == expr)
         return expr.leaf if expr.op == "name" else next(known, expr.text)
 
-    if isinstance(factor, Marginal) and factor.name not in run.samples.periodic:
+    if isinstance(factor, Univariate) and factor.name not in run.samples.periodic:
         name, family = factor.name, factor.family
         linear = _exponential_of(run, name, family)
         for change, new in _families(family, posterior, name, is_log=linear is not None):
-            yield Suggestion(name, change, swapped(Marginal(name, new)))
+            yield Suggestion(name, change, swapped(Univariate(name, new)))
         if linear:
             yield Suggestion(
                 name, f"uniform in {linear[0]}", specs.apply(run.prior, dict([linear]), run.scope)

@@ -15,7 +15,7 @@ from evidencesens.errors import ReadError
 from evidencesens.io.readers import bilby_tables
 from evidencesens.priors.compound import Tabulated, truncated
 from evidencesens.priors.expressions import Expr, chained, column, number
-from evidencesens.priors.factors import Cut, Density, Gaussian, Joint, Marginal
+from evidencesens.priors.factors import Cut, Density, Gaussian, Joint, Univariate
 from evidencesens.priors.families import Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.from_scipy import scipy_named
 from evidencesens.priors.grammar import parse_expression
@@ -206,7 +206,7 @@ def _density(name: str, entry: Entry) -> Density:
         return Transformed((name,), (expr,), (Uniform(*ends),), inside)
     if entry.kind == "MultivariateGaussian":
         return _joint(entry.keywords["dist"].keywords)
-    return Marginal(name, _family(entry))
+    return Univariate(name, _family(entry))
 
 
 def _joint(given: Mapping[str, Any]) -> Joint:

@@ -13,7 +13,7 @@ from evidencesens.io.readers.cobaya_model import Model, external_factor
 from evidencesens.io.remarks import noted
 from evidencesens.io.temperature import cooled, cooling_note, found_temperature
 from evidencesens.priors.expressions import Expr, column, negated
-from evidencesens.priors.factors import Factor, Formula, Marginal
+from evidencesens.priors.factors import Factor, Formula, Univariate
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.samples import Kind, Samples, Source
@@ -64,7 +64,7 @@ def from_columns(
     columns = {name: x for name, x in columns.items() if not name.startswith(EXTERNAL) or name in read}
     if None in extras:
         warnings.append("an external prior is left out: its column, or a parameter that it needs, is missing")
-    densities = tuple(Marginal(name, family) for name in names if (family := model.priors.get(name)))
+    densities = tuple(Univariate(name, family) for name in names if (family := model.priors.get(name)))
     likelihoods = model.likelihoods or _likelihoods(list(table))
     details = {
         "likelihoods": ",".join(sorted(likelihoods)),

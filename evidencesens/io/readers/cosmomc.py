@@ -12,7 +12,7 @@ from evidencesens.errors import ReadError
 from evidencesens.io.readers.getdist_priors import Limits
 from evidencesens.io.text_fields import to_number
 from evidencesens.priors.expressions import Expr, chained, column, number
-from evidencesens.priors.factors import Cut, Factor, Marginal, Term
+from evidencesens.priors.factors import Cut, Factor, Term, Univariate
 from evidencesens.priors.families import Normal, Uniform
 from evidencesens.priors.prior import Prior
 
@@ -61,7 +61,7 @@ class Settings:
 def stated_prior(settings: Settings, ranges: Limits, sampled: Sequence[str], columns: Columns) -> Prior:
     limits = {name: ends for name, ends in ranges.items() if ends[0] < ends[1]} | settings.varied
     densities = [
-        Marginal(
+        Univariate(
             name,
             Normal(*shape, *limits[name])
             if (shape := settings.gaussian(f"prior[{name}]"))

@@ -231,7 +231,7 @@ def _log_values(
     name, only = ("post", post) if post is not None else ("like", like)
     if sampler == "polychord" and only is not None:  # named post, but PolyChord was only ever given ln L
         return {"log_likelihood": only}
-    flat = whole and all(isinstance(prior.axis(name), Uniform) for name in sampled)
+    flat = whole and all(isinstance(prior.without_extras.marginal(name), Uniform) for name in sampled)
     reason = (
         f"this old CosmoSIS output has only a {name} column, which may include the prior; "
         f"if it does not, add --log-likelihood {name}"

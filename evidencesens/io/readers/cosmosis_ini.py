@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from evidencesens.errors import SpecError
 from evidencesens.io.text_fields import to_number
 from evidencesens.priors.compound import truncated
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Family, Gamma, Normal, PowerLaw, Uniform
 from evidencesens.priors.prior import Prior
 
@@ -54,7 +54,7 @@ def stated_prior(comments: Sequence[str], sampled: Sequence[str]) -> tuple[Prior
         if name.lower() in limits:
             try:
                 densities.append(
-                    Marginal(name, truncated(_family(shapes.get(name.lower())), *limits[name.lower()]))
+                    Univariate(name, truncated(_family(shapes.get(name.lower())), *limits[name.lower()]))
                 )
             except SpecError:
                 warnings.append(f"the prior of {name} is {shapes[name.lower()][:60]!r}; give it with --prior")

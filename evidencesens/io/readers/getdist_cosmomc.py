@@ -15,7 +15,7 @@ from evidencesens.io.readers.getdist_priors import shaped_prior
 from evidencesens.io.remarks import noted
 from evidencesens.io.temperature import cooled, cooling_note
 from evidencesens.priors.expressions import Expr, column, number
-from evidencesens.priors.factors import Formula, Marginal, Term
+from evidencesens.priors.factors import Formula, Term, Univariate
 from evidencesens.priors.families import Normal
 from evidencesens.priors.prior import Prior
 from evidencesens.samples import Samples, Source
@@ -56,8 +56,8 @@ def from_cosmomc(samples: Samples, run: Layout, second: Floats, options: ReadOpt
 
 def _prior_chi2(prior: Prior, columns: Mapping[str, Floats]) -> Floats:
     total = np.zeros(len(next(iter(columns.values()))))
-    for factor in (*prior.densities, *prior.extras):
-        if isinstance(factor, Marginal | Term) and isinstance(factor.family, Normal):
+    for factor in prior.factors:
+        if isinstance(factor, Univariate | Term) and isinstance(factor.family, Normal):
             x = factor.expr(columns) if isinstance(factor, Term) else columns[factor.name]
             total += ((x - factor.family.mean) / factor.family.sd) ** 2
     return total

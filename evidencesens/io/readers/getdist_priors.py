@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from evidencesens.arrays import Columns, Floats
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Family, Normal, Uniform
 from evidencesens.priors.prior import Prior
 
@@ -24,7 +24,7 @@ MOST_FITTED = 300
 
 def flat_prior(limits: Limits, sampled: Sequence[str]) -> Prior:
     varied = [name for name in sampled if name in limits and limits[name][0] < limits[name][1]]
-    return Prior(tuple(Marginal(name, Uniform(*limits[name])) for name in varied))
+    return Prior(tuple(Univariate(name, Uniform(*limits[name])) for name in varied))
 
 
 def shaped_prior(
@@ -58,7 +58,7 @@ def shaped_prior(
             families[name] = Normal(mean, sd) if unbounded else Normal(mean, sd, lo, hi)
         elif name in limits:
             families[name] = Uniform(lo, hi)
-    prior = Prior(tuple(Marginal(name, family) for name, family in families.items()))
+    prior = Prior(tuple(Univariate(name, family) for name, family in families.items()))
     with np.errstate(invalid="ignore"):
         misfit = prior.log_density(columns) - log_density
         return prior if np.ptp(misfit) < 0.01 + 2e-3 * np.ptp(log_density) else None

@@ -12,7 +12,7 @@ import numpy as np
 from evidencesens.arrays import Columns, Floats
 from evidencesens.io.readers.montepython_params import LogParam, constant, words
 from evidencesens.priors.expressions import Expr, column, number
-from evidencesens.priors.factors import Marginal, Term
+from evidencesens.priors.factors import Term, Univariate
 from evidencesens.priors.families import Family, Normal, Uniform
 from evidencesens.priors.prior import Prior
 
@@ -45,7 +45,7 @@ def separate_prior(log: LogParam, columns: Columns, nested: bool) -> Separated:
             warnings.append(
                 f"log.param asks for a Gaussian prior on {name}, which MontePython's Metropolis ignores"
             )
-        densities.append(Marginal(name, family))
+        densities.append(Univariate(name, family))
     terms = list(_sz_terms(log))
     for term in terms:
         assert isinstance(term.family, Normal)

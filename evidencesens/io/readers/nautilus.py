@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.arrays import Floats, log_sum, shares
+from evidencesens.arrays import Floats, log_sum, normalised_weights
 from evidencesens.errors import ReadError, SpecError
 from evidencesens.io import hdf5
 from evidencesens.io.numbers import checked_log_weights, flattened, floats, matrix_columns
 from evidencesens.io.options import ReadOptions
 from evidencesens.io.stated_prior import UNIT_CUBE, UNIT_PREFIX, UNIT_WARNING
 from evidencesens.io.unit_cube import recover_prior, recovery_note
-from evidencesens.priors.factors import Marginal
+from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.from_scipy import scipy_object
 from evidencesens.priors.prior import Prior
@@ -37,7 +37,7 @@ class _Shells:
         unfinished = (
             () if self.explored else ("the run was still exploring, so few points may carry its weight",)
         )
-        error = float(np.linalg.norm(shares(self.log_weights)))  # 1 / sqrt(effective points)
+        error = float(np.linalg.norm(normalised_weights(self.log_weights)))  # 1 / sqrt(effective points)
         return Samples(
             columns | {name: values for name, values in self.blobs.items() if name not in columns},
             tuple(sampled),
@@ -98,7 +98,7 @@ def read(root: Path, options: ReadOptions) -> Samples:
         columns = {
             UNIT_PREFIX + name: u for name, u in matrix_columns(run.unit, options.names, str(root)).items()
         }
-    prior = Prior(tuple(Marginal(name, Uniform(0.0, 1.0)) for name in columns))
+    prior = Prior(tuple(Univariate(name, Uniform(0.0, 1.0)) for name in columns))
     source = Source("nautilus", str(root), (str(root),), warnings=(UNIT_WARNING,), details=UNIT_CUBE)
     return run.samples(columns, list(columns), prior, source)
 
@@ -139,5 +139,5 @@ def _prior(names: Sequence[str], distributions: Sequence[Any]) -> Prior:
         except SpecError:
             continue
         if not family.text.startswith("<"):  # one that has no spec could not be stored
-            densities.append(Marginal(name, family))
+            densities.append(Univariate(name, family))
     return Prior(tuple(densities))

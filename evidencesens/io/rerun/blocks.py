@@ -11,8 +11,7 @@ import numpy as np
 from evidencesens.io.rerun import code
 from evidencesens.io.rerun.code import UnstatableError
 from evidencesens.io.rerun.job import Job, centre_and_width, comments
-from evidencesens.priors.axes import axis
-from evidencesens.priors.borrowed import Borrowed
+from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.compound import Tabulated, Truncated
 from evidencesens.priors.expressions import number_text
 from evidencesens.priors.factors import Density, Factor
@@ -49,7 +48,7 @@ def _block(job: Job, sampler: str, entry: Entry, *remarks: str) -> str:
             family = (
                 Fixed(fixed[name])
                 if fixed
-                else axis(Prior((owner,), tuple(f for f in own if not isinstance(f, Density))), name)
+                else Prior((owner,), tuple(f for f in own if not f.is_density)).marginal(name)
             )
             assert family is not None
             lines.append(entry(name, _plain(family), *centre_and_width(starts[name])))
@@ -64,7 +63,7 @@ def _block(job: Job, sampler: str, entry: Entry, *remarks: str) -> str:
 
 
 def _plain(family: Family) -> Family:
-    return family.whole if isinstance(family, Borrowed) else family
+    return family.whole if isinstance(family, NamedFamily) else family
 
 
 def _limits(family: Family) -> tuple[float, float]:

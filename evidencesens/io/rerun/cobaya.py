@@ -17,7 +17,7 @@ from evidencesens.io.rerun import code
 from evidencesens.io.rerun.code import UnstatableError
 from evidencesens.io.rerun.job import Job, centre_and_width, short
 from evidencesens.priors.expressions import Expr
-from evidencesens.priors.factors import Density, Factor, Marginal
+from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.families import Family, Uniform
 from evidencesens.priors.lambdas import read_lambda
 
@@ -75,7 +75,7 @@ class _Input:
                 self._factor(factor, is_data=factor not in job.extras)
             except UnstatableError:
                 self._left_to_the_user(factor)
-        if job.extras and (log_norm := job.prior.log_normalisation()[0].value):
+        if job.extras and (log_norm := job.prior.log_normalisation.value):
             self.remarks.append(
                 f"Cobaya does not renormalise a prior for its external factors: add {-log_norm:.4f} to its own ln Z."
             )
@@ -101,8 +101,8 @@ class _Input:
                 self._set(name, value=value)
                 self.renamed[name] = None
                 del starts[name]
-        elif isinstance(density, Marginal) and code.in_scipy(density.family):
-            same = density.family.support == self.job.samples.prior.bounds(name)
+        elif isinstance(density, Univariate) and code.in_scipy(density.family):
+            same = density.family.support == self.job.samples.prior.without_extras.bounds(name)
             periodic = {"periodic": True} if same and name in self.job.samples.periodic else {}
             self._set(name, prior=_prior(density.family), **periodic)
         elif (found := code.reparametrised(density)) and self._can_follow(name, found[0]):

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from evidencesens.priors.borrowed import Borrowed, ChainLikelihood, Fitted
+from evidencesens.priors.borrowed import ChainLikelihood, ChainPosterior, NamedFamily
 from evidencesens.priors.compound import Mixture, Tabulated, Truncated
 from evidencesens.priors.expressions import Expr, column, number
-from evidencesens.priors.factors import Cut, Density, Factor, Formula, Joint, JointTerm, Marginal, Term
+from evidencesens.priors.factors import Cut, Density, Factor, Formula, Joint, JointTerm, Term, Univariate
 from evidencesens.priors.families import (
     Beta,
     Cauchy,
@@ -99,7 +99,7 @@ def log_pdf(family: Family, x: str) -> str:
     if in_scipy(family):
         return scipy_call(family, "logpdf", x)
     match family:
-        case Borrowed(_, whole):
+        case NamedFamily(_, whole):
             return log_pdf(whole, x)
         case Uniform(lo, hi):
             return _within("0.0", x, lo, hi)
@@ -126,7 +126,7 @@ def _mixed(weights: tuple[float, ...], terms: list[str]) -> str:
 def log_density(factor: Factor, names: Names) -> str:
     """An expression for one point."""
     match factor:
-        case Marginal(name, family) if not factor.has_point:
+        case Univariate(name, family) if not factor.has_point:
             return log_pdf(family, names(name))
         case Term(expr, family):
             return log_pdf(family, expression(expr, names))
@@ -142,15 +142,13 @@ def log_density(factor: Factor, names: Names) -> str:
             return _mixed(tuple(part.weight for part in parts), terms)
         case Transformed() if not factor.has_point:
             return _transformed(factor, names)
-        case Fitted():
+        case ChainPosterior():
             return _fitted(factor, names)
         case ChainLikelihood():
             codes = {
                 n: expression(e, names) for n, e in zip(factor.posterior.names, factor.exprs, strict=True)
             }
-            below = [
-                log_density(f, codes.__getitem__) for f in (*factor.prior.densities, *factor.prior.extras)
-            ]
+            below = [log_density(f, codes.__getitem__) for f in factor.prior.factors]
             return _fitted(
                 factor.posterior,
                 codes.__getitem__,
@@ -166,7 +164,7 @@ def _gaussian(x: str, mean: tuple[float, ...], root: np.ndarray) -> str:
     return f"({literal(constant)} - 0.5 * np.sum({z} ** 2))"
 
 
-def _fitted(density: Fitted, names: Names, rest: str = "") -> str:
+def _fitted(density: ChainPosterior, names: Names, rest: str = "") -> str:
     logged = [name for name, is_log in zip(density.names, density.logs, strict=True) if is_log]
     code = log_density(
         density.mixture, lambda name: f"np.log({names(name)})" if name in logged else names(name)
@@ -202,7 +200,7 @@ def box(density: Density) -> dict[str, Uniform]:
     """Finite ranges that hold the density."""
     ranges = {}
     for name in density.names:
-        family = density.axis(name)
+        family = density.marginal(name)
         if not family.proper:
             raise UnstatableError
         lo, hi = np.where(

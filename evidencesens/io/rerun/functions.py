@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from evidencesens.io.rerun import code
 from evidencesens.io.rerun.job import Job, centre_and_width, comments
-from evidencesens.priors.factors import Density, Factor, Marginal
+from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.transformed import Transformed
 
 _NESTED = ("polychord", "multinest", "dynesty", "ultranest", "nautilus")
@@ -50,7 +50,7 @@ def files(job: Job) -> dict[str, str]:
         return lines
 
     varying = [density for density in job.prior.densities if not density.has_point]
-    log_norm = job.prior.log_normalisation()[0].value
+    log_norm = job.prior.log_normalisation.value
     extras = [*terms(job.prior.extras), *([f"total += {code.literal(-log_norm)}"] if log_norm else [])]
     data = terms(job.data)
     if nested:
@@ -106,7 +106,7 @@ def files(job: Job) -> dict[str, str]:
 def _transform(density: Density, free: list[str]) -> tuple[list[str], bool]:
     """Lines that set the density's parameters, and whether they draw from it or only from a box round it."""
     at = [free.index(name) for name in density.names]
-    if isinstance(density, Marginal) and code.in_scipy(density.family):
+    if isinstance(density, Univariate) and code.in_scipy(density.family):
         return [f"x[{at[0]}] = {code.scipy_call(density.family, 'ppf', f'u[{at[0]}]')}"], True
     if isinstance(density, Transformed) and (found := code.reparametrised(density)):
         drawn = code.scipy_call(found[1], "ppf", f"u[{at[0]}]")

@@ -38,7 +38,7 @@ class Job:
         return [factor for factor in self.changes if not isinstance(factor, Density)]
 
     def shown(self, factor: Factor) -> str:
-        return self.samples.scope.shown(factor.text)
+        return self.samples.scope.shown(factor)
 
     def starts(self) -> dict[str, Floats]:
         """The sampled columns of `draws`, within the new prior. A prior that they miss gives draws of its own."""
