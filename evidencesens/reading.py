@@ -1,10 +1,9 @@
-"""From whatever the user points at, and what they say about it, to a Run; and from a Run to a store."""
+"""From whatever the user points at to a Run, and from a Run to a store."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from numbers import Integral
@@ -13,215 +12,175 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.audit import audit
-from evidencesens.errors import InputError, SpecError, suggestion
-from evidencesens.io import ReadOptions, read_samples, store
+from evidencesens.errors import InputError, suggestion
+from evidencesens.io import ReadOptions, is_plain_data, read_samples, store
 from evidencesens.io.atomic import check_target
-from evidencesens.io.density_files import with_files
-from evidencesens.io.stated_prior import with_prior
-from evidencesens.pooling import Pool, pool
-from evidencesens.priors.factors import Density
-from evidencesens.priors.grammar import parse
-from evidencesens.priors.prior import Prior
-from evidencesens.priors.spec import Spec
 from evidencesens.run import Run
 from evidencesens.samples import Samples
-from evidencesens.weights.change import Change
+from evidencesens.stating import Definitions, StatedPrior, audited, pool_of, restated
 
+# A path, a Run, a list of those to pool, plain arrays, or a sampler's own object. The last can be of any class.
+Chain = Any
+
+# These keywords describe plain arrays only. The others name a column, or hold one for plain arrays.
 _ARRAY_KEYWORDS = ("weights", "log_weights", "labels", "kind")
+_PER_ROW_KEYWORDS = ("log_likelihood", "log_posterior", "log_prior", "chain")
 
 
 def read(
-    source: Any,
+    source: Chain,
     *,
-    prior: Spec = None,
-    define: str | Sequence[str] | Mapping[str, str] | None = None,
+    prior: StatedPrior = None,
+    define: Definitions = None,
     burn_in: float | None = None,
     seed: int | None = None,
     device: str | None = None,
     **options: Any,
 ) -> Run:
-    """Read and audit a chain: a path, a sampler's live object, arrays, or a Run that was read before.
+    """Read and audit a chain.
 
-    `prior` states the original prior where the files do not, as a spec or the path of a prior file. `define`
-    names functions of the parameters. `burn_in` is a fraction or a number of rows per chain; by default it is
-    found. `options` say what the columns are: see `ReadOptions`, and `from_arrays` for arrays.
+    Parameters
+    ----------
+    source
+        A run's root, file or folder, a store, a sampler's live object, plain arrays, or a Run that was read before.
+        A list of paths or Runs is pooled.
+    prior
+        The prior that the chain was sampled under, where its files do not say: a spec, or the path of a prior file.
+        In a pool each statement fills in what a chain's files lack, and "2: SPEC" is for the second chain alone.
+    define
+        Names for functions of the parameters, such as "mnu = 3*m_ncdm".
+    burn_in
+        A fraction of each chain, or a number of rows. By default it is found from the traces.
+    seed
+        The seed of the flows. The default is 0, or a store's own.
+    device
+        Where flows are fitted, such as "cuda". The default is "cpu".
+    **options
+        What the columns are, where the files do not say: `format`, `names`, `sampled`, `derived`, `weight`,
+        `log_weight`, `log_likelihood`, `log_prior`, `log_posterior`, `chain`, `temperature` and `allow_pickle`.
+        Plain arrays also take `weights`, `log_weights`, `labels` and `kind`.
 
-    A list of paths or Runs is pooled. `prior` and `define` then fill in what each one's files lack, and
-    "2: SPEC" is for the second alone.
+    Returns
+    -------
+    Run
+        It keeps the flows that are fitted to it, so pass it on to ask several questions of one chain.
+
+    Examples
+    --------
+    >>> run = es.read(es.example_chain(), define="logr = log10(r)")
+    >>> run.samples.sampled
+    ('r', 'BBdust', 'BBbetadust')
     """
-    if isinstance(source, list | tuple) and any(isinstance(part, str | os.PathLike | Run) for part in source):
-        common = {"burn_in": burn_in, "seed": seed, "device": device}
-        if len(source) == 1:
-            return read(source[0], prior=prior, define=define, **common, **options)  # type: ignore[arg-type]
-        return _pooled([read(part, **common, **options) for part in source], prior, define)  # type: ignore[arg-type]
-    options = {key: value for key, value in options.items() if not _is_blank(value)}
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**32):
         raise InputError(f"the seed must be a whole number from 0 to 2**32 - 1, not {seed!r}")
-    unchanged = _is_blank(prior) and not define and burn_in is None
+    options = {key: value for key, value in options.items() if not _is_blank(value)}
+    if isinstance(source, list | tuple) and any(isinstance(part, str | os.PathLike | Run) for part in source):
+        if len(source) > 1:
+            runs = [read(part, burn_in=burn_in, seed=seed, device=device, **options) for part in source]
+            return pool_of(runs, prior, define)
+        return read(source[0], prior=prior, define=define, burn_in=burn_in, seed=seed, device=device, **options)
+
     if isinstance(source, Run):
         if options:
             raise InputError(f"{next(iter(options))} applies when a chain is first read, not to a Run")
-        seed, device = source.seed if seed is None else seed, device or source.device
-        if unchanged:
-            return (
-                source
-                if (seed, device) == (source.seed, source.device)
-                else replace(source, seed=seed, device=device)
-            )
-        if isinstance(source, Pool):
-            return read(source.runs, prior=prior, define=define, burn_in=burn_in, seed=seed, device=device)
-        samples, fit, earlier = source.samples, source.stored_fit, source.burn_in
-    else:
-        samples, kept = _samples(source, options)
-        fit, choices = kept.get("fit", {}), kept.get("choices", {})
-        earlier = float(choices["burn_in"]) if "burn_in" in choices else None
-        seed = int(choices.get("seed", 0)) if seed is None else seed
-    burn_in = earlier if burn_in is None else burn_in
-    before = samples.prior
-    samples = _noting_overrides(_with_prior(_with_definitions(samples, define), prior), before)
-    audited = audit(samples, burn_in)
-    stated = Prior.of(Change(before, samples.prior).added)
-    return Run(audited, audited.samples.prior, int(seed), device or "cpu", burn_in, stated, fit)
+        return restated(_with_settings(source, seed, device), prior, define, burn_in)
+
+    samples, stored = _samples(source, options)
+    choices = stored.get("choices", {})
+    if burn_in is None and "burn_in" in choices:
+        burn_in = float(choices["burn_in"])
+    seed = int(choices.get("seed", 0) if seed is None else seed)
+    fit = stored.get("fit", {})
+    return audited(samples, prior, define, burn_in=burn_in, seed=seed, device=device or "cpu", stored_fit=fit)
 
 
 def import_(
-    source: Any, output: str | os.PathLike[str], *, fit: bool = False, overwrite: bool = False, **options: Any
+    source: Chain, output: str | os.PathLike[str], *, fit: bool = False, overwrite: bool = False, **options: Any
 ) -> Run:
-    """Write a chain to a store that every analysis can read. With `fit`, the fitted flow goes in too."""
+    """Write a chain to one HDF5 store, which every analysis can read.
+
+    Parameters
+    ----------
+    source
+        Anything that `read` takes, but not several runs.
+    output
+        The file to write.
+    fit
+        Fit the flow and store it too, so that ln Z need not be worked out again.
+    overwrite
+        Replace `output` if it exists.
+    **options
+        As for `read`.
+
+    Returns
+    -------
+    Run
+        The run that was written.
+
+    Examples
+    --------
+    >>> run = es.import_(es.example_chain(), "copy.h5")
+    >>> es.read("copy.h5").prior == run.prior
+    True
+    """
     check_target(output, overwrite)
     run = read(source, **options)
-    if isinstance(run, Pool):
+    if run.pool:
         raise InputError("a store holds one run: import each, and pool the stores")
-    choices = {"seed": np.array(run.seed)} | (
-        {} if run.burn_in is None else {"burn_in": np.array(run.burn_in)}
-    )
-    kept = {"choices": choices}
-    if fit and run.posterior.log_density is not None:
-        kept["fit"] = run.fit_arrays()
-    store.write(output, run.samples, kept, overwrite)
+    choices = {"seed": np.array(run.seed)}
+    if run.burn_in is not None:
+        choices["burn_in"] = np.array(run.burn_in)
+    stored = {"choices": choices}
+    if fit and run.posterior.log_posterior is not None:
+        stored["fit"] = run.fit_arrays()
+    store.write(output, run.samples, stored, overwrite)
     return run
 
 
-def _pooled(runs: list[Run], prior: Spec, define: Any) -> Pool:
-    if isinstance(define, Mapping):
-        define = [f"{name} = {expression}" for name, expression in define.items()]
-    for keyword, given in (("define", define), ("prior", prior)):
-        for spec in given if isinstance(given, list | tuple) else [given] if given else []:
-            numbered = re.match(r"\s*(\d+)\s*:(.*)", spec, re.S) if isinstance(spec, str) else None
-            if numbered and not 1 <= int(numbered[1]) <= len(runs):
-                raise InputError(f"--{keyword} {spec!r}: there are only {len(runs)} chains")
-            if numbered:
-                alone: dict[str, Any] = {keyword: [numbered[2].strip()]}
-                runs[int(numbered[1]) - 1] = read(runs[int(numbered[1]) - 1], **alone)
-            else:
-                runs = filled_in(runs, keyword, spec)
-    return pool(runs)
+def _with_settings(run: Run, seed: int | None, device: str | None) -> Run:
+    """`run` itself, with its fits, unless the seed or the device is another."""
+    seed, device = run.seed if seed is None else int(seed), device or run.device
+    if (seed, device) == (run.seed, run.device):
+        return run
+    if run.pool:
+        return pool_of([_with_settings(member, seed, device) for member in run.pool.runs], None, None)
+    return replace(run, seed=seed, device=device, same_flow_as=None)
 
 
-def filled_in(runs: list[Run], keyword: str, spec: Spec) -> list[Run]:
-    """Each statement goes to the runs that can take it. It never replaces a prior that a run's files state."""
-    parts = [spec] if not isinstance(spec, str) or names_a_file(spec) else re.split(r"[;\n]", spec)
-    for part in (part for part in parts if not isinstance(part, str) or part.strip()):
-        errors, taken = [], False
-        for i, run in enumerate(runs):
-            given: dict[str, Any] = {keyword: [part]}
-            try:
-                stated = read(run, **given)
-            except SpecError as error:
-                errors.append(error)
-                continue
-            replaced = Change(run.prior, stated.prior).removed
-            if not any(isinstance(factor, Density) and factor.proper for factor in replaced):
-                runs[i], taken = stated, True
-        if not taken:
-            raise (
-                errors[0]
-                if len(errors) == len(runs)
-                else InputError(
-                    f"--prior {str(part)!r}: every chain states its own; '2: SPEC' replaces the second's"
-                )
-            )
-    return runs
-
-
-def _is_blank(value: Any) -> bool:
+def _is_blank(value: object) -> bool:
+    """Whether it is what the command line passes for an option that was not given."""
     return value is None or value is False or (isinstance(value, tuple | list) and not value)
 
 
-def _samples(source: Any, options: dict[str, Any]) -> tuple[Samples, Mapping[str, Mapping[str, np.ndarray]]]:
-    known = [field.name for field in fields(ReadOptions)]
-    if unknown := [key for key in options if key not in (*known, *_ARRAY_KEYWORDS)]:
-        raise InputError(
-            f"there is no option {unknown[0]!r}; {suggestion(unknown[0], [*known, *_ARRAY_KEYWORDS])}"
-        )
+def _samples(source: Chain, options: dict[str, Any]) -> tuple[Samples, store.Extras]:
+    """The samples, and whatever else is stored with them."""
+    known = [*(field.name for field in fields(ReadOptions)), *_ARRAY_KEYWORDS]
+    if unknown := [key for key in options if key not in known]:
+        raise InputError(f"there is no option {unknown[0]!r}; {suggestion(unknown[0], known)}")
     if isinstance(source, str | os.PathLike) and not options:
-        with suppress(OSError, RuntimeError):  # the registry says what is wrong with such a path
-            if store.is_store(path := Path(source).expanduser()):
-                return store.read(path)
-    per_row = ("log_likelihood", "log_posterior", "log_prior", "chain")
-    arrays = [key for key in options if key in per_row and not isinstance(options[key], str | int)]
-    given = [*arrays, *(key for key in _ARRAY_KEYWORDS if key in options)]
-    if given or isinstance(options.get("derived"), Mapping):
+        path = Path(source)
+        with suppress(OSError, RuntimeError):  # The registry says what is wrong with such a path.
+            if store.is_store(path.expanduser()):
+                return store.read(path.expanduser())
+
+    with_values = [key for key, value in options.items() if _holds_values(key, value)]
+    if with_values:
         # A sampler's object has weights and roles of its own, which reading it as a bare table would lose.
-        if type(source).__module__.partition(".")[0] not in ("builtins", "collections", "numpy", "pandas"):
+        if not is_plain_data(source):
             raise InputError(
-                f"{(given or ['derived'])[0]}= takes values only for plain arrays; "
-                f"a {type(source).__name__} holds its own"
+                f"{with_values[0]}= takes values only for plain arrays; a {type(source).__name__} holds its own"
             )
         from evidencesens.io.readers.arrays import from_arrays
 
-        taken = [key for key in (*_ARRAY_KEYWORDS, *arrays, "names", "derived") if key in options]
-        source = from_arrays(source, **{key: options.pop(key) for key in taken})
+        for_arrays = [key for key in options if key in (*with_values, "names", "derived")]
+        source = from_arrays(source, **{key: options.pop(key) for key in for_arrays})
     if isinstance(source, Samples) and not options:
         return source, {}
     return read_samples(source, ReadOptions(**options)), {}
 
 
-def _with_definitions(samples: Samples, define: str | Sequence[str] | Mapping[str, str] | None) -> Samples:
-    if isinstance(define, Mapping):
-        define = [f"{name} = {expression}" for name, expression in define.items()]
-    scope = samples.scope
-    for text in [define] if isinstance(define, str) else define or ():
-        scope = scope.defining(text)
-    return replace(samples, definitions=scope.definitions)
-
-
-def names_a_file(text: Any) -> bool:
-    """Whether something that may be a spec or a path is a path."""
-    if isinstance(text, str):
-        return os.path.exists(text) or not set(text) & set("~=<>") or text.startswith("~/")  # noqa: PTH110
-    return isinstance(text, os.PathLike)
-
-
-def _noting_overrides(samples: Samples, before: Prior) -> Samples:
-    replaced = [
-        density.text
-        for density in before.on(samples.sampled).densities
-        if density.proper and density not in samples.prior.densities
-    ]
-    if not replaced:
-        return samples
-    warning = f"--prior overrides what the chain itself says ({'; '.join(replaced)}), and every number rests on that"
-    return replace(samples, source=replace(samples.source, warnings=(*samples.source.warnings, warning)))
-
-
-def _with_prior(samples: Samples, given: Spec) -> Samples:
-    if _is_blank(given):
-        return samples
-    for spec in given if isinstance(given, list | tuple) else [given]:
-        if names_a_file(spec):
-            from evidencesens.io.prior_files import read_prior_file
-
-            if not Path(spec).expanduser().is_file():
-                raise SpecError(f"--prior {str(spec)!r} is no file, and no spec such as 'x ~ uniform(0, 1)'")
-            spec = read_prior_file(Path(spec).expanduser(), samples)
-        if isinstance(spec, str):  # a table is kept whole, so that a store does not depend on its file
-            spec = [with_files(statement, named=False) for statement in parse(spec, samples.scope.names)]
-        samples = with_prior(samples, spec)
-    for density in samples.prior.densities:
-        if density.has_point:
-            raise SpecError(
-                f"{density.text}: --prior states what the chain was sampled under; to fix a value use --alt"
-            )
-    return samples
+def _holds_values(key: str, value: object) -> bool:
+    """Whether an option holds data for plain arrays, and does not merely name columns."""
+    if key in _PER_ROW_KEYWORDS:
+        return not isinstance(value, str | int)
+    return key in _ARRAY_KEYWORDS or (key == "derived" and isinstance(value, Mapping))

@@ -84,5 +84,7 @@ class Reason:
 
 
 def explained(reasons: Iterable[Reason]) -> str | None:
-    """The reasons as one text, each said once. None if there are none."""
-    return joined("; ", dict.fromkeys(reason.message for reason in reasons)) or None
+    """The reasons as one text, each said once. A remedy that several share comes after the last of them."""
+    distinct = list({reason.message: reason for reason in reasons}.values())
+    last_with = {reason.remedy: reason for reason in distinct}
+    return joined("; ", [r.message if last_with[r.remedy] is r else r.text for r in distinct]) or None

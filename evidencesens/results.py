@@ -15,7 +15,7 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.weights.cloud import Cloud
-from evidencesens.weights.summaries import Summary
+from evidencesens.summaries import Summary
 
 Verdict = Literal["reuse", "retrain", "reweight", "marginal", "refit"]
 _Row = TypeVar("_Row")

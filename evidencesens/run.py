@@ -1,158 +1,248 @@
-"""A Run: audited samples, the prior that they are reported under, and the flows fitted to them."""
+"""A Run: audited samples, the prior that they are reported under, and the flow fitted to them."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
+from evidencesens import estimator, flows
 from evidencesens.arrays import Floats
 from evidencesens.audit import Audit
-from evidencesens.estimator import Fit, Rows
-from evidencesens.flows import Flows
+from evidencesens.cache import Cache
+from evidencesens.estimator import Fit, WeightedPoints
+from evidencesens.messages import MAX_LISTED_NAMES, option
+from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.expressions import name_text
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
+from evidencesens.reasons import Code, Reason
 from evidencesens.samples import Samples
-from evidencesens.weights.posterior import LazyColumns, Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """What a Run keeps of the runs that it was pooled from."""
+
+    runs: tuple[Run, ...]
+    fit: Fit  # It follows from the runs' own fits.
+    differing: frozenset[str]  # The columns on which the runs' priors differ.
+    own_names: tuple[Mapping[str, str], ...]  # For each run, its name for what it sampled in another form.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """What `read` returns, and every analysis takes. Fits are made when first needed, and then kept.
+    """A chain that has been read and audited. `read` returns one, and every analysis takes one.
 
-    `prior` is the original prior. `stated` is the part of it that the user gave, and `burn_in` the user's choice.
+    Flows are fitted when they are first needed and then kept, so further questions to the same Run are quick.
+
+    Attributes
+    ----------
+    samples
+        Every row as the files hold it, burn-in included.
+    prior
+        The original prior, which Bayes factors are against.
+    warnings
+        What a user should know before quoting a number from this run.
     """
 
     audit: Audit
     prior: Prior
     seed: int = 0
     device: str = "cpu"
-    burn_in: float | None = None
-    stated: Prior = field(default_factory=Prior)
+    burn_in: float | None = None  # As the user chose it.
+    stated: Prior = field(default_factory=Prior)  # The part of `prior` that the user gave.
     stored_fit: Mapping[str, np.ndarray] = field(default_factory=dict)
+    pool: Pool | None = None
+    same_flow_as: Run | None = None
 
     def __repr__(self) -> str:
-        source = self.samples.source
-        return f"<Run {source.path or source.format}: {self.samples.n_rows} rows of {', '.join(self.samples.sampled)}>"
+        return f"<Run {self.name}: {self.samples.n_rows} rows of {', '.join(self.samples.sampled)}>"
+
+    @property
+    def name(self) -> str:
+        return self.samples.source.path or self.samples.source.format
 
     @property
     def samples(self) -> Samples:
         return self.audit.samples
 
+    @property
+    def sampled_under(self) -> Prior:
+        """The prior that the rows were drawn under. In a pool it is a blend, while `prior` is the first run's."""
+        return self.samples.prior
+
+    @property
+    def mixes_priors(self) -> bool:
+        """Whether it pools runs that have different priors."""
+        return self.sampled_under != self.prior
+
     @cached_property
     def posterior(self) -> Posterior:
-        samples, rows = self.samples, self.audit.rows
-        columns = LazyColumns(samples.columns, lambda name: samples.columns[name][rows])
-        log_density = self._log_density(columns)
+        """The rows that the audit kept, under `sampled_under`."""
+        samples, audit = self.samples, self.audit
+        columns = LazyColumns.on_rows(samples.columns, audit.rows)
         return Posterior(
-            columns,
-            samples.sampled,
-            rows,
-            self.audit.log_weights,
-            self.audit.batches,
-            samples.prior,
-            log_density,
+            columns=columns,
+            sampled=samples.sampled,
+            rows=audit.rows,
+            log_weights=audit.log_weights,
+            batches=audit.batches,
+            prior=self.sampled_under,
+            log_posterior=self._log_posterior(columns),
+            definitions=samples.definitions,
         )
 
-    @property
-    def scope(self) -> Scope:
-        return Scope(self.posterior.columns, self.samples.sampled, self.samples.definitions)
-
-    @cached_property
-    def flows(self) -> Flows:
-        return Flows(self.samples.prior, self.seed, self.device)
-
-    @property
-    def rows(self) -> Rows:
-        """The estimator's input."""
-        return self.flows.rows(self.posterior)
-
-    @cached_property
-    def fit(self) -> Fit:
-        """The flow under the prior that the rows were drawn under: the store's, if it is of these very rows."""
-        if self.stored_fit and np.array_equal(self.stored_fit["made_from"], self._fingerprint):
-            return self.posterior.remember("fit", lambda: Fit.from_arrays(self.stored_fit))
-        return self.flows.fit(self.posterior)
-
-    def fit_arrays(self) -> dict[str, np.ndarray]:
-        return self.fit.to_arrays() | {"made_from": self._fingerprint}
-
-    @property
-    def _fingerprint(self) -> np.ndarray:
-        posterior = self.posterior
-        layout = (posterior.rows, posterior.batches.index, posterior.batches.fold)
-        texts = (posterior.prior.text, *posterior.sampled)
-        sums = [zlib.crc32(part.tobytes()) for part in layout] + [zlib.crc32(repr(texts).encode())]
-        return np.array([self.seed, *sums], dtype=np.int64)
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return (*self.samples.source.warnings, *(finding.message for finding in self.audit.findings))
-
-    def spoilt(self, *kinds: str) -> str | None:
-        """The audit's messages about faults that spoil one of `kinds`."""
-        return (
-            "; ".join(finding.message for finding in self.audit.findings if finding.spoils in kinds) or None
-        )
-
-    @property
-    def evidence_obstacle(self) -> str | None:
-        """Why there can be no ln Z under the original prior, as far as is known without a flow."""
-        return self.obstacle_under(self.prior)
-
-    def obstacle_under(self, prior: Prior) -> str | None:
-        """Why there can be no ln Z under `prior`."""
-        if fault := self.spoilt("everything") or self.spoilt("values", "constant", "parameters"):
-            return fault
-        samples, reasons = self.samples, []
-        if samples.log_likelihood is None:
-            reasons.append(samples.no_likelihood_because or "the chain holds no ln L, so it has no ln Z")
-        unknown = [name for name in samples.sampled if name not in samples.prior.parameters]
-        improper = [
-            name for density in prior.proposal.densities if not density.proper for name in density.names
-        ]
-        if unknown:
-            unmarked = "" if samples.roles_known else ", and name any derived columns with --derived"
-            reasons.append(
-                f"the files do not state the prior of {_listed(unknown)}: give {self.hint(unknown)}{unmarked}"
-            )
-        if improper:
-            reasons.append(
-                f"the prior of {_listed(improper)} is improper, so no ln Z exists: give {self.hint(improper)}"
-            )
-        if not reasons and self.posterior.log_density is None:
-            reasons.append("ln L or the stated prior is not finite on some rows that have weight")
-        return "; ".join(reasons) or None
-
-    def hint(self, names: list[str] | tuple[str, ...]) -> str:
-        """The option that states these parameters' original priors."""
-        statements = []
-        for name in names:
-            ends = zip(self.samples.prior.without_extras.bounds(name), ("LO", "HI"), strict=True)
-            lo, hi = (f"{end:g}" if np.isfinite(end) else word for end, word in ends)
-            statements.append(f"{name_text(name)} ~ uniform({lo}, {hi})")
-        text = "; ".join(statements)
-        quote = "'" if set(text) & set('`$\\!"') else '"'
-        return f"--prior {quote}{text.replace(chr(39), '')}{quote}"
-
-    def _log_density(self, columns: LazyColumns) -> Floats | None:
+    def _log_posterior(self, columns: LazyColumns) -> Floats | None:
         samples, rows = self.samples, self.audit.rows
-        if self.spoilt("everything", "values", "parameters") or set(samples.sampled) - set(
-            samples.prior.parameters
-        ):
+        if self.unknown_priors or self.faults(log_likelihood=True, priors="all"):
             return None
         if samples.log_likelihood is not None:
-            values = samples.log_likelihood[rows] + samples.prior.log_density(columns)
+            values = samples.log_likelihood[rows] + self.sampled_under.log_density(columns)
         elif samples.log_posterior is not None:
             values = samples.log_posterior[rows]
         else:
             return None
         return values if np.isfinite(values).all() else None
 
+    @property
+    def scope(self) -> Scope:
+        return self.posterior.scope
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= 6 else f"{len(names)} parameters"
+    @property
+    def cache(self) -> Cache:
+        """All the work on this run that does not depend on the question."""
+        return self.posterior.cache
+
+    def with_column(self, name: str, values: Floats) -> Run:
+        """The same run with one more derived column, which has a value for every row of `samples`."""
+        samples = replace(self.samples, columns=LazyColumns.of(self.samples.columns, **{name: values}))
+        return replace(self, audit=replace(self.audit, samples=samples), same_flow_as=self)
+
+    # What is wrong with the run, and which numbers that withholds.
+
+    @property
+    def cautions(self) -> tuple[Reason, ...]:
+        """What the reader and the audit found, whether or not it withholds a number."""
+        from_reader = (Reason(Code.READER_WARNING, text) for text in self.samples.source.warnings)
+        return (*from_reader, *self.audit.findings)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(caution.message for caution in self.cautions)
+
+    def faults(
+        self,
+        *,
+        log_likelihood: bool = False,
+        constants: bool = False,
+        priors: Collection[str] | Literal["all"] = (),
+    ) -> tuple[Reason, ...]:
+        """The audit's findings that withhold a number, given what the number rests on.
+
+        Every number rests on the rows being a fair sample. It may also rest on how the stored `log_likelihood`
+        varies from row to row, on the `constants` in ln L and the prior, and on the original `priors` of some
+        parameters. This is the one place that decides which finding reaches which number.
+        """
+        findings = self.audit.findings
+        if unfair := tuple(finding for finding in findings if finding.spoils == "everything"):
+            return unfair
+        found = []
+        for finding in findings:
+            reaches = {
+                "values": log_likelihood,
+                "constant": constants,
+                "parameters": priors == "all" or not set(priors).isdisjoint(finding.parameters),
+            }
+            if reaches.get(finding.spoils):
+                found.append(finding)
+        return tuple(found)
+
+    def evidence_faults(self, prior: Prior | None = None) -> tuple[Reason, ...]:
+        """Why there can be no ln Z under `prior` (by default the original), as far as is known without a flow."""
+        if faults := self.faults(log_likelihood=True, constants=True, priors="all"):
+            return faults
+        samples, found = self.samples, []
+        if samples.log_likelihood is None:
+            text = samples.no_likelihood_because or "the chain holds no ln L, so it has no ln Z"
+            found.append(Reason(Code.NO_LOG_LIKELIHOOD, text))
+        if unknown := self.unknown_priors:
+            remedy = self.ask_for_prior(unknown)
+            if not samples.roles_known:
+                remedy += ", and name any derived columns with " + option("derived")
+            found.append(Reason(Code.UNKNOWN_PRIOR, f"the files do not state the prior of {_few(unknown)}", remedy))
+        if improper := (prior or self.prior).proposal.improper:
+            text = f"the prior of {_few(improper)} is improper, so no ln Z exists"
+            found.append(Reason(Code.IMPROPER_PRIOR, text, self.ask_for_prior(improper)))
+        if not found and self.posterior.log_posterior is None:
+            text = "ln L or the stated prior is not finite on some rows that have weight"
+            found.append(Reason(Code.NOT_FINITE, text, "check that column, and the prior"))
+        return tuple(found)
+
+    @property
+    def unknown_priors(self) -> list[str]:
+        """The sampled parameters whose prior neither the files nor the user state."""
+        known = set(self.sampled_under.parameters)
+        return [name for name in self.samples.sampled if name not in known]
+
+    def ask_for_prior(self, names: Sequence[str]) -> str:
+        """The remedy for an original prior that is missing: the option to give, with any limits that are known."""
+        statements = []
+        for name in names:
+            lo, hi = self.sampled_under.without_extras.bounds(name)
+            ends = (f"{lo:g}" if np.isfinite(lo) else "LO", f"{hi:g}" if np.isfinite(hi) else "HI")
+            statements.append(f"{name_text(name)} ~ uniform({', '.join(ends)})")
+        return "give " + option("prior", "; ".join(statements))
+
+    # The flows.
+
+    @property
+    def flow_points(self) -> WeightedPoints:
+        return flows.flow_points(self.posterior, self.sampled_under)
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The flow under `sampled_under`, and with it ln of the integral of L times that unnormalised prior."""
+        if self.same_flow_as:
+            return self.same_flow_as.fit
+        if self.pool:
+            return self.pool.fit
+        if self.stored_fit and np.array_equal(self.stored_fit["made_from"], self._fingerprint):
+            return Fit.from_arrays(self.stored_fit, self.samples.sampled)
+        return estimator.fit(self.flow_points, seed=self.seed, device=self.device)
+
+    def fit_arrays(self) -> dict[str, np.ndarray]:
+        """The fit, for a store."""
+        return self.fit.to_arrays() | {"made_from": self._fingerprint}
+
+    @property
+    def _fingerprint(self) -> np.ndarray:
+        """A stored fit serves only the very rows, batches, prior and seed that it was made with."""
+        posterior = self.posterior
+        layout = (posterior.rows, posterior.batches.index, posterior.batches.fold)
+        texts = (posterior.prior.text, *posterior.sampled)
+        sums = [zlib.crc32(part.tobytes()) for part in layout] + [zlib.crc32(repr(texts).encode())]
+        return np.array([self.seed, *sums], dtype=np.int64)
+
+    def log_conditional(self, posterior: Posterior, given: tuple[str, ...]) -> Floats | None:
+        """ln q(the other sampled parameters | `given`) on the rows of this run's `posterior` under any prior."""
+        pool = self.pool
+        if not (pool and posterior.prior == self.sampled_under and pool.differing <= set(given)):
+            return flows.log_conditional(posterior, given, self.sampled_under, self.seed, self.device)
+        # Given all that the priors differ in, each run's own flow serves. The steps in a blend would defeat one.
+        pieces = []
+        for run, own_names in zip(pool.runs, pool.own_names, strict=True):
+            wanted = {own_names.get(name, name) for name in given}
+            piece = run.log_conditional(run.posterior, tuple(n for n in run.samples.sampled if n in wanted))
+            if piece is None:
+                return None
+            pieces.append(piece)
+        return np.concatenate(pieces)
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= MAX_LISTED_NAMES else f"{len(names)} parameters"

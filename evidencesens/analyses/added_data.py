@@ -21,7 +21,7 @@ from evidencesens.priors.families import Family
 from evidencesens.priors.from_scipy import scipy_object
 from evidencesens.priors.grammar import Statement, parse, parse_expression, split_label
 from evidencesens.run import Run
-from evidencesens.weights.posterior import LazyColumns
+from evidencesens.posterior import LazyColumns
 
 
 @dataclass(frozen=True)

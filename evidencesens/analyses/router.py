@@ -15,7 +15,7 @@ from evidencesens.stats.estimate import Estimate
 from evidencesens.weights.change import Change
 from evidencesens.weights.cloud import Cloud
 from evidencesens.weights.gates import REUSE_ESS_FRACTION, Weighing, lower_bound, weigh, weigh_block
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 # Two estimates of one number that differ by more than this many errors cannot both be right.
 DISAGREEMENT = 4

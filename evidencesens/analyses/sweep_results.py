@@ -14,7 +14,7 @@ from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.results import Alternative, Result, plain
 from evidencesens.weights.cloud import Cloud
-from evidencesens.weights.summaries import Summary
+from evidencesens.summaries import Summary
 
 STATISTICS = ("mean", "sd", "median", "lower_95", "upper_95")
 _DIAGNOSTICS = ("k_hat", "ess_fraction", "effective_rows")

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from evidencesens.arrays import Bools, Floats
+from evidencesens.arrays import Bools, Floats, Ints, log
 from evidencesens.marginal.nodes import Nodes
 from evidencesens.marginal.space import Space
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.moments import moments
 from evidencesens.stats.resampling import resample
-from evidencesens.weights.cloud import Cloud
-from evidencesens.weights.posterior import LazyColumns
+from evidencesens.posterior import LazyColumns, Posterior
 
 MOVED = 8192
 DONORS = 400  # effective rows
@@ -19,7 +20,7 @@ DONORS = 400  # effective rows
 
 def cloud(
     space: Space, new: Prior, kept: Floats, excess: Nodes, guessed: Bools, share: float, share_error: float
-) -> Cloud:
+) -> Posterior:
     """The rows with weights `kept`, and a `share` of the posterior at the nodes `excess`.
 
     The weights of the nodes `guessed` are good only to a factor of two.
@@ -43,14 +44,6 @@ def cloud(
     step = points - space.rows[donors]
     staying = np.flatnonzero(kept > 0)
 
-    def column(name: str) -> Floats:
-        values = posterior.columns[name]
-        if name in space.names:
-            return np.append(values[staying], x[:, space.names.index(name)])
-        moved = values[donors] + step @ (regression @ (values[donors] - values[donors].mean()))
-        lo, hi = new.bounds(name)
-        return np.append(values[staying], np.where((moved >= lo) & (moved <= hi), moved, values[donors]))
-
     def weights(share: float, moved: Floats) -> Floats:
         rest = kept[staying] * ((1 - share) / kept.sum()) if len(staying) else []
         return np.append(rest, share * moved / moved.sum())
@@ -61,13 +54,34 @@ def cloud(
     length = np.linalg.norm(step, axis=1)
     nudge = (share_error if share < 0.5 else -share_error) if len(staying) else 0.0
     other = weights(share + nudge, np.where(guessed[chosen], 1.0, length <= np.median(length)))
-    return Cloud(
-        LazyColumns(posterior.columns, column),
-        posterior.sampled,
-        weights(share, np.ones(MOVED)),
-        posterior.batches.take(rows),
-        new,
-        posterior.rows[rows],
+    moves = _Moves(space, new, staying, donors, x, step, regression)
+    return replace(
+        posterior,
+        columns=LazyColumns(posterior.columns, moves.column),
+        rows=posterior.rows[rows],
+        log_weights=log(weights(share, np.ones(MOVED))),
+        batches=posterior.batches.take(rows),
+        prior=new,
+        log_posterior=None,
         moved=True,
-        other_weights=other,
+        perturbed_weights=other,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Moves:
+    space: Space
+    prior: Prior
+    staying: Ints
+    donors: Ints
+    x: Floats
+    step: Floats
+    regression: Floats
+
+    def column(self, name: str) -> Floats:
+        values, donors = self.space.posterior.columns[name], self.donors
+        if name in self.space.names:
+            return np.append(values[self.staying], self.x[:, self.space.names.index(name)])
+        moved = values[donors] + self.step @ (self.regression @ (values[donors] - values[donors].mean()))
+        lo, hi = self.prior.bounds(name)
+        return np.append(values[self.staying], np.where((moved >= lo) & (moved <= hi), moved, values[donors]))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Floats, log
 from evidencesens.marginal import points
 from evidencesens.marginal.local import Integral, Target
 from evidencesens.marginal.nodes import Nodes, nodes
@@ -20,8 +21,11 @@ from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.estimate import Estimate
 from evidencesens.weights.change import Change
-from evidencesens.weights.cloud import Cloud
-from evidencesens.weights.posterior import Posterior
+from evidencesens.cache import cached
+from evidencesens.priors.expressions import Expr
+from evidencesens.reasons import Code, Reason
+from evidencesens.value import Value
+from evidencesens.posterior import Posterior
 
 MOST_PARAMETERS = 3
 LARGEST_ERROR = 0.4
@@ -38,12 +42,10 @@ Readings = Callable[[tuple[str, ...]], tuple[Floats, Estimate] | None]
 
 @dataclass(frozen=True, eq=False)
 class Marginalised:
-    """ln B for the bare priors, and how it was found; or, with no value, why not and perhaps an upper bound."""
+    """ln B for the unnormalised priors, or why there is none, and how to make the new posterior."""
 
-    log_ratio: Estimate | None
-    text: str
-    cloud: Callable[[], Cloud] | None = None
-    upper: float | None = None
+    log_ratio: Value
+    make_posterior: Callable[[], Posterior] | None = None
 
 
 def applies(posterior: Posterior, change: Change) -> bool:
@@ -57,7 +59,7 @@ def applies(posterior: Posterior, change: Change) -> bool:
 def marginalise(posterior: Posterior, change: Change, readings: Readings | None = None) -> Marginalised:
     split = _split(posterior, change)
     if split is None:
-        return Marginalised(None, "the new prior lies wholly where the model is not defined")
+        return Marginalised(Value.absent(Reason(Code.NO_ROWS, "the new prior lies wholly where the model is not defined")))
     if not split.doubts[0] < LARGEST_ERROR * split.rough:
         return _declined(split, _TOO_FAR)
     given = readings(split.space.names) if readings else None
@@ -77,9 +79,9 @@ def marginalise(posterior: Posterior, change: Change, readings: Readings | None 
     )
     if 0.005 < split.unresolved < 0.995:
         text += f", where {percent(split.unresolved)} of the new prior lies"
-    return Marginalised(
-        log_ratio.widened(doubt / 2) + math.log1p(doubt / 2), text, lambda: _cloud(split, best, change)
-    )
+    log_ratio = log_ratio.widened(doubt / 2) + math.log1p(doubt / 2)
+    how = Reason(Code.ASSUMPTION, f"answered from {text}")
+    return Marginalised(Value(log_ratio, (how,)), partial(_cloud, split, best, change))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +124,7 @@ def _split(posterior: Posterior, change: Change) -> _Split | None:
     names = tuple(name for name in posterior.sampled if name in change.touched)
     new = change.new.on(names)
     # Of the sampled coordinates and those the prior is stated in, take the one that needs least extrapolation.
-    stated = tuple(density for density in new.densities if isinstance(density, Transformed))
+    stated = new.transformed
     spaces = [_space(posterior, names, mapped) for mapped in dict.fromkeys([stated, ()])]
     whole = nodes(new, names, *spaces[0].x_moments, separately=True)
     if not len(whole.x):
@@ -193,13 +195,13 @@ def _better(positions: _Found | None, values: _Found | None) -> _Found | None:
     return min(values, positions, key=lambda found: found.log_ratio.error)
 
 
-def _cloud(split: _Split, found: _Found, change: Change) -> Cloud:
+def _cloud(split: _Split, found: _Found, change: Change) -> Posterior:
     posterior, excess, among = split.space.posterior, split.excess, split.near.among_rows
     kept, heights = posterior.weights * split.capped, split.near.rough / 2
     heights[among & (excess.weights > 0)] = found.heights
     placed = Nodes(excess.x, excess.weights * heights)
     if not placed.weights.any():
-        return Cloud.of(posterior, change.new, kept)
+        return posterior.with_weights(change.new, log(kept))
     total, summed = math.exp(found.log_ratio.value) + split.doubts[0] / 2, split.summed()
     share = float(np.clip(1 - summed.value / total, 0, 1))
     error = min(math.hypot(found.log_ratio.error * (1 - share), summed.error / total), 0.4)
@@ -207,10 +209,22 @@ def _cloud(split: _Split, found: _Found, change: Change) -> Cloud:
 
 
 def _space(posterior: Posterior, names: tuple[str, ...], stated: tuple[Transformed, ...]) -> Space:
-    key = ("space", names, tuple(density.exprs for density in stated))
-    return posterior.remember(key, lambda: Space(posterior, names, stated))
+    return _cached_space(posterior, names, _Coordinates(tuple(density.exprs for density in stated), stated))
+
+
+@dataclass(frozen=True)
+class _Coordinates:
+    """Densities that are stated on the same functions give the same space, whatever their families."""
+
+    exprs: tuple[tuple[Expr, ...], ...]
+    stated: tuple[Transformed, ...] = field(compare=False)
+
+
+@cached(latest=5)
+def _cached_space(posterior: Posterior, names: tuple[str, ...], coordinates: _Coordinates) -> Space:
+    return Space(posterior, names, coordinates.stated)
 
 
 def _declined(split: _Split, why: str) -> Marginalised:
     ceiling = split.space.ceiling(split.whole)
-    return Marginalised(None, why, upper=math.log(ceiling) if ceiling else None)
+    return Marginalised(Value(None, (Reason(Code.NO_MARGINAL, why),), upper=math.log(ceiling) if ceiling else None))

@@ -16,7 +16,7 @@ from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.moments import moments
 from evidencesens.stats.resampling import resample
 from evidencesens.weights.edges import edge
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 # A point is among the rows if this many independent ones lie within RADIUS, in posterior standard deviations.
 NEIGHBOURS = 5

@@ -1,6 +1,6 @@
 """Several runs of one likelihood, under different priors, as one."""
 
 from evidencesens.pooling.agreement import contradictions
-from evidencesens.pooling.pool import Pool, pool
+from evidencesens.pooling.pool import pooled
 
-__all__ = ["Pool", "contradictions", "pool"]
+__all__ = ["contradictions", "pooled"]

@@ -32,7 +32,7 @@ class Agreement:
 
 def contradictions(first: Run, second: Run) -> list[str]:
     """How two runs differ by more than their priors explain. Runs of different parameters are not compared."""
-    if first.spoilt("everything") or second.spoilt("everything"):
+    if first.faults() or second.faults():
         return []
     try:
         pair = members([first, second])[0]

@@ -19,7 +19,7 @@ from evidencesens.priors.scope import Scope
 from evidencesens.priors.transformed import Transformed
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
-from evidencesens.weights.posterior import LazyColumns, Posterior
+from evidencesens.posterior import LazyColumns, Posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +35,14 @@ class Member:
     @property
     def log_likelihood(self) -> Floats | None:
         values = self.run.samples.log_likelihood
-        usable = values is not None and not self.run.spoilt("everything", "values", "constant")
+        usable = values is not None and not self.run.faults(log_likelihood=True, constants=True)
         return values[self.posterior.rows] if values is not None and usable else None
 
     @cached_property
     def log_integral(self) -> Estimate | None:
         """ln of the integral of L x the bare prior, from the run's flow."""
-        fits = self.log_likelihood is not None and self.run.posterior.log_density is not None
-        found = self.run.fit.log_z if fits else None
+        fits = self.log_likelihood is not None and self.run.posterior.log_posterior is not None
+        found = self.run.fit.log_z.estimate if fits else None
         return found and found.detached()
 
 
@@ -62,16 +62,16 @@ def members(runs: Sequence[Run]) -> tuple[list[Member], dict[str, Expr]]:
             name for name in posterior.sampled if name in stated - set(posterior.prior.parameters)
         ]:
             raise InputError(
-                f"{label}: to be pooled it needs its prior on {unknown[0]}: give {run.hint(unknown)}"
+                f"{label}: to be pooled it needs its prior on {unknown[0]}: " + run.ask_for_prior(unknown)
             )
     owns = differences([posterior.prior for posterior in posteriors])[1]
     for run, label, own in zip(runs, labels, owns, strict=True):
-        if improper := [name for density in own.densities if not density.proper for name in density.names]:
+        if improper := own.improper:
             raise InputError(
-                f"{label}: to be pooled it needs limits on {improper[0]}: give {run.hint(improper)}"
+                f"{label}: to be pooled it needs limits on {improper[0]}: " + run.ask_for_prior(improper)
             )
         for extra in own.extras:
-            by_values = isinstance(extra, Formula) and not set(extra.names) <= set(posteriors[0].sampled)
+            by_values = extra.is_opaque and not set(extra.names) <= set(posteriors[0].sampled)
             if any(name not in other.columns for other in posteriors for name in extra.names) or (
                 by_values and any(name.startswith("minuslogprior") for name in extra.names)
             ):
@@ -99,13 +99,11 @@ def _converted(run: Run, first: Run, label: str) -> tuple[Posterior, dict[str, E
             f"{label} and the first chain do not sample the same parameters ({', '.join(sorted(unmatched))}): "
             "say with --define how one follows from the other, or compare two models with --null"
         )
-    columns = LazyColumns(
-        [*posterior.columns, *made], lambda name: (made if name in made else posterior.columns)[name]
-    )
+    columns = LazyColumns.of(posterior.columns, **made)
     scope = Scope(columns, wanted)
     prior = Prior.of([_restated(f, meanings, scope, label) for f in posterior.prior.factors])
     defined = {name: expr.substituted(meanings) for name, expr in run.samples.definitions.items()} | meanings
-    converted = replace(posterior, columns=columns, sampled=wanted, prior=prior, log_density=None)
+    converted = replace(posterior, columns=columns, sampled=wanted, prior=prior, log_posterior=None)
     return converted, {name: expr for name, expr in defined.items() if name not in wanted}
 
 
@@ -139,18 +137,11 @@ def _linked(run: Run, theirs: str, first: Run, ours: str) -> tuple[Expr, Floats]
 def _restated(factor: Factor, meanings: Mapping[str, Expr], scope: Scope, label: str) -> Factor:
     if not set(factor.names) & set(meanings):
         return factor
-    match factor:
-        case Univariate(name, family):
-            exprs, families = (meanings[name],), (family,)
-        case Transformed():
-            exprs, families = tuple(e.substituted(meanings) for e in factor.exprs), factor.families  # type: ignore[assignment]
-        case Cut(test):
-            return Cut(test.substituted(meanings))
-        case Term(expr, family):
-            return Term(expr.substituted(meanings), family)
-        case Formula(log_value):
-            return Formula(log_value.substituted(meanings))
-        case _:
-            raise InputError(f"{label}: cannot restate {factor.text} for the first chain's parameters")
-    names = tuple(dict.fromkeys(name for expr in exprs for name in expr.names))
-    return Transformed(names, exprs, families, scope.anchors(names))
+    if not factor.is_density:
+        if restated := factor.substituted(meanings):
+            return restated
+    elif factor.univariate:
+        exprs = tuple(expr.substituted(meanings) for expr, _ in factor.univariate)
+        names = tuple(dict.fromkeys(name for expr in exprs for name in expr.names))
+        return Transformed(names, exprs, tuple(family for _, family in factor.univariate), scope.anchors(names))
+    raise InputError(f"{label}: cannot restate {factor.text} for the first chain's parameters")

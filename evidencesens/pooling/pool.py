@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -17,95 +17,51 @@ from evidencesens.arrays import Floats, Ints, log, log_sum, normalised_weights
 from evidencesens.audit import Audit, Finding
 from evidencesens.errors import InputError
 from evidencesens.estimator import Fit
-from evidencesens.flows import Flows
+from evidencesens.reasons import Code
+from evidencesens.value import Value
 from evidencesens.pooling.agreement import agreement
 from evidencesens.pooling.members import Member, members
 from evidencesens.pooling.proportions import log_integrals
 from evidencesens.priors.blend import blended
 from evidencesens.priors.prior import connected
-from evidencesens.run import Run
+from evidencesens.run import Pool, Run
 from evidencesens.samples import Samples
 from evidencesens.stats.batches import Batches
 from evidencesens.stats.estimate import Estimate
-from evidencesens.weights.posterior import LazyColumns, Posterior
+from evidencesens.posterior import LazyColumns, Posterior
 
 MOST_RUNS = 32
 
 
-@dataclass(frozen=True, eq=False)
-class _PooledFlows(Flows):
-    parts: tuple[Member, ...] = ()
-
-    def conditional(self, posterior: Posterior, names: tuple[str, ...]) -> Floats | None:
-        """Given all that the priors differ in, each run's own flow serves. The blend's steps would defeat one."""
-        differing = {name for p in self.parts for f in p.own.factors for name in f.names}
-        if posterior.prior != self.sampled_under or not differing <= set(names):
-            return super().conditional(posterior, names)
-        pieces = []
-        for part in self.parts:
-            run, given = part.run, {part.its_names.get(name, name) for name in names}
-            piece = run.flows.conditional(run.posterior, tuple(n for n in run.samples.sampled if n in given))
-            if piece is None:
-                return None
-            pieces.append(piece)
-        return np.concatenate(pieces)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Pool(Run):
-    """`prior` is the first run's, and `samples.prior` the blend. Its ln Z follows from the runs' own."""
-
-    parts: tuple[Member, ...] = ()
-    pooled_fit: Fit = field(default_factory=lambda: Fit(None))
-
-    @property
-    def runs(self) -> tuple[Run, ...]:
-        return tuple(part.run for part in self.parts)
-
-    @cached_property
-    def flows(self) -> Flows:
-        return _PooledFlows(self.samples.prior, self.seed, self.device, self.parts)
-
-    @cached_property
-    def posterior(self) -> Posterior:
-        posterior = super().posterior
-        posterior.remember("fit", lambda: self.pooled_fit)
-        return posterior
-
-
-def pool(runs: Sequence[Run]) -> Pool:
+def pooled(runs: Sequence[Run]) -> Run:
     """`runs` as one. If they cannot be, the result holds a finding that says why and withholds every number."""
-    runs = tuple(run for given in runs for run in (given.runs if isinstance(given, Pool) else (given,)))
+    runs = tuple(run for given in runs for run in (given.pool.runs if given.pool else (given,)))
     if len(runs) > MOST_RUNS:
         raise InputError(f"at most {MOST_RUNS} runs can be pooled, not {len(runs)}")
     parts, definitions = members(runs)
     _refuse_copies(parts)
-    findings = [
-        replace(finding, message=f"{part.name}: {finding.message}")
-        for part in parts
-        for finding in part.run.audit.findings
-    ]
-    if not any(finding.spoils == "everything" for finding in findings):
+    findings = [finding.within(part.name) for part in parts for finding in part.run.audit.findings]
+    if not any(run.faults() for run in runs):
         findings += _checked(parts)
+
     first = runs[0]
     source = replace(
         first.samples.source,
         path=" + ".join(part.name for part in parts),
         files=tuple(file for run in runs for file in run.samples.source.files),
         notes=tuple(
-            f"{p.name}: {note}" for p in parts for note in (*p.run.samples.source.notes, *p.run.audit.notes)
+            f"{p.name}: " + note for p in parts for note in (*p.run.samples.source.notes, *p.run.audit.notes)
         ),
-        warnings=tuple(f"{p.name}: {warning}" for p in parts for warning in p.run.samples.source.warnings),
+        warnings=tuple(f"{p.name}: " + warning for p in parts for warning in p.run.samples.source.warnings),
     )
     samples = replace(first.samples, source=source, sampler_evidence=None, definitions=definitions)
-    if any(finding.spoils == "everything" for finding in findings):
-        audit, fit = replace(first.audit, samples=samples, notes=()), Fit(None, "the runs cannot be pooled")
+    if faults := [finding for finding in findings if finding.spoils == "everything"]:
+        audit, fit = replace(first.audit, samples=samples, notes=()), Fit(Value.absent(*faults))
     else:
         audit, fit = _joined(parts, samples, first.seed)
-    audit = replace(audit, findings=tuple(findings))
-    return Pool(
-        audit, first.prior, first.seed, first.device, first.burn_in, first.stated, {}, tuple(parts), fit
-    )
+    differing = frozenset(name for part in parts for factor in part.own.factors for name in factor.names)
+    pool = Pool(runs, fit, differing, tuple(part.its_names for part in parts))
+    return replace(first, audit=replace(audit, findings=tuple(findings)), stored_fit={}, pool=pool)
 
 
 def _refuse_copies(parts: Sequence[Member]) -> None:
@@ -129,26 +85,22 @@ def _checked(parts: Sequence[Member]) -> list[Finding]:
         if ours.format == theirs.format and all(names) and names[0] != names[1] and not found.values_agree:
             faults.insert(0, f"their likelihoods are {names[0]} and {names[1]}")
         if faults:
-            message = (
-                f"{a.name} and {b.name} contradict each other, so they are not pooled: {'; '.join(faults)}. "
-                "Either their likelihoods differ, or one missed a region: look at each alone, and run them for longer"
-            )
-            return [Finding(message, "everything")]
+            text = f"{a.name} and {b.name} contradict each other, so they are not pooled: {'; '.join(faults)}"
+            text += ". Either their likelihoods differ, or one missed a region"
+            remedy = "look at each alone, and run them for longer"
+            return [Finding(Code.RUNS_CONTRADICT, text, remedy, spoils="everything")]
         bridges += [(a.name, b.name)] if found.bridged else []
     alone = [(part.name,) for part in parts]
     with_flows = tuple(part.name for part in parts if part.log_integral)
     if _groups([*alone, *bridges, with_flows]) > 1:
-        message = (
-            "the runs have too few rows in common to be weighed against each other, and not all have a ln Z: "
-            "add a run whose prior overlaps theirs"
-        )
-        return [Finding(message, "everything")]
+        text = "the runs have too few rows in common to be weighed against each other, and not all have a ln Z"
+        return [Finding(Code.RUNS_DO_NOT_OVERLAP, text, "add a run whose prior overlaps theirs", spoils="everything")]
     if _groups([*alone, *bridges]) > 1:
-        message = (
+        text = (
             "the runs have too few rows in common to show that they share one likelihood: "
             "pooling assumes that they do, its constants included"
         )
-        return [Finding(message)]
+        return [Finding(Code.RUNS_DO_NOT_OVERLAP, text)]
     return []
 
 
@@ -215,15 +167,20 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
 def _fit(parts: Sequence[Member], log_z: Estimate) -> Fit:
     fitted = [part.run.fit for part in parts if part.log_integral]
     if fitted:
-        return Fit(log_z, cuts=fitted[0].cuts if parts[0].log_integral else ())
+        return Fit(Value(log_z), cuts=fitted[0].cuts if parts[0].log_integral else ())
     run = parts[0].run
-    return Fit(None, None if run.evidence_obstacle else run.fit.reason)
+    faults = run.evidence_faults()
+    return Fit(Value.absent(*faults)) if faults else Fit(run.fit.log_z)
 
 
 def _columns(posteriors: Sequence[Posterior]) -> LazyColumns:
     """The columns that every run has."""
     names = [name for name in posteriors[0].columns if all(name in p.columns for p in posteriors)]
-    return LazyColumns(names, lambda name: np.concatenate([p.columns[name] for p in posteriors]))
+    return LazyColumns(names, partial(_joined_column, posteriors))
+
+
+def _joined_column(posteriors: Sequence[Posterior], name: str) -> Floats:
+    return np.concatenate([posterior.columns[name] for posterior in posteriors])
 
 
 def _batches(

@@ -13,6 +13,7 @@ import numpy as np
 from evidencesens import limits
 from evidencesens.arrays import Columns, Floats, log_sum
 from evidencesens.cache import cached
+from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.families import Family
 from evidencesens.priors.folding import folded
@@ -94,6 +95,13 @@ class Prior:
         """Where `marginal(name)` ends."""
         family = self.marginal(name)
         return family.support if family else (-math.inf, math.inf)
+
+    def bounds_of(self, expr: Expr) -> tuple[float, float]:
+        """Where the prior ends, for a rising or falling function of one parameter. Others have no known ends."""
+        if len(expr.names) != 1:
+            return -math.inf, math.inf
+        ends = expr({expr.names[0]: np.array(self.bounds(expr.names[0]))})
+        return (-math.inf, math.inf) if np.isnan(ends).any() else (float(ends.min()), float(ends.max()))
 
     def on(self, names: Iterable[str]) -> Prior:
         """The factors that read nothing but these columns."""

@@ -58,6 +58,10 @@ class Scope:
         resolved({name: self.columns[name][:1] for name in resolved.names})  # refuses what is not arithmetic
         return resolved
 
+    def quantity(self, text: str) -> Expr:
+        """A column or a defined name, however odd its characters, or else an expression of them."""
+        return self.resolve(column(text) if text in self.columns or text in self.definitions else text)
+
     def defining(self, spec: str) -> Scope:
         """With the names that "mnu = 3*m_ncdm; ..." defines."""
         scope = self

@@ -91,6 +91,7 @@ class _Reading:
         elif isinstance(spec, Density):
             self.densities.append(spec)
         elif isinstance(spec, Factor):
+            self._stored([column(name) for name in spec.names])
             self.extras.append(spec)
         elif isinstance(spec, Mapping):
             for key, value in spec.items():

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from evidencesens.weights.summaries import Summary
+from evidencesens.summaries import Summary
 
 WITHHELD = "withheld"
 

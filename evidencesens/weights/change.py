@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from evidencesens.arrays import Columns, Floats
+from evidencesens.cache import cached
 from evidencesens.errors import SpecError
 from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.prior import Prior, connected
 from evidencesens.priors.stack import members
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 CHUNK = 2**16  # ratios at a time, so that the temporary arrays stay in the processor's cache
 
@@ -74,7 +75,7 @@ class Change:
         """The same for each change of a block: changes x rows."""
         columns, shared = posterior.columns, np.zeros(len(posterior.log_weights))
         for factor in self.removed:
-            shared -= posterior.remember(("log density", factor), partial(factor.log_density, columns))
+            shared -= _old_log_density(posterior, factor)
         marginals = [factor for factor in self.added if isinstance(factor, Univariate)]
         for factor in self.added:
             if not isinstance(factor, Univariate):
@@ -89,6 +90,11 @@ class Change:
                 values = _log_density(factor, {factor.name: columns[factor.name][rows]})
                 total = np.add(total, values, out=ratios[:, rows])
         return ratios
+
+
+@cached()
+def _old_log_density(posterior: Posterior, factor: Factor) -> Floats:
+    return factor.log_density(posterior.columns)
 
 
 def _log_density(factor: Factor, columns: Columns) -> Floats:

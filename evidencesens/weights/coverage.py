@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
+from evidencesens.cache import cached
 from evidencesens.messages import percent
 from evidencesens.priors.families import Family
 from evidencesens.priors.stack import members
 from evidencesens.weights.change import Change
 from evidencesens.weights.edges import Edge, edge
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 BINS = 200
 # No chain shows that two tails are exactly alike, so an error is never quite zero.
@@ -55,7 +56,7 @@ def block_gaps(posterior: Posterior, change: Change) -> list[list[Gap]]:
         old, new = change.old.marginal(name), change.new.marginal(name)
         if old is None or new is None or old == new or not new.proper:
             continue
-        bins = posterior.remember(("bins", name), partial(_Bins.of, posterior, name, old))
+        bins = _bins(posterior, name, old)
         below = np.atleast_2d(new.cdf(bins.marks))
         masses = below[:, 1 : len(bins.edges)] - below[:, : len(bins.edges) - 1]
         seen = np.maximum(masses @ bins.likelihood, 1e-300)
@@ -113,7 +114,7 @@ class _Bins:
 
     @classmethod
     def of(cls, posterior: Posterior, name: str, old: Family) -> _Bins:
-        order = posterior.order(name)
+        order = posterior.columns.order(name)
         x, weights = posterior.columns[name][order], posterior.weights[order]
         # Chebyshev spacing in rank gives the ends, where the likelihood changes fastest, the smallest bins.
         ranks = (len(x) - 1) * (1 - np.cos(np.linspace(0, np.pi, min(BINS, len(x) // 10) + 2))) / 2
@@ -136,6 +137,11 @@ class _Bins:
     def marks(self) -> Floats:
         """Everywhere that a new prior's cdf is needed, so that one call serves."""
         return np.append(self.edges, [(end.last, _outermost(end), end.limit) for end in self.ends])
+
+
+@cached()
+def _bins(posterior: Posterior, name: str, old: Family) -> _Bins:
+    return _Bins.of(posterior, name, old)
 
 
 def _inner_gaps(bins: _Bins, name: str, new: Family, masses: Floats, seen: Floats) -> list[Gap]:

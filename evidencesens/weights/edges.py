@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evidencesens.arrays import Floats
+from evidencesens.cache import cached
 from evidencesens.priors.families import Family
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 # Windows of 8, 32, 128, ... effective rows, up to this share of the posterior.
 FEWEST_ROWS, WIDEST_SHARE = 8, 0.25
@@ -72,14 +73,11 @@ _QUANTILE_EDGES = np.concatenate([[0], np.geomspace(1e-12, 0.05, 70), np.linspac
 _QUANTILES, _QUANTILE_WIDTHS = (_QUANTILE_EDGES[1:] + _QUANTILE_EDGES[:-1]) / 2, np.diff(_QUANTILE_EDGES)
 
 
+@cached()
 def edge(posterior: Posterior, name: str, side: int) -> Edge:
-    return posterior.remember(("edge", name, side), lambda: _edge(posterior, name, side))
-
-
-def _edge(posterior: Posterior, name: str, side: int) -> Edge:
     old = posterior.prior.marginal(name)
     assert old is not None
-    inwards = posterior.order(name)[::-side]
+    inwards = posterior.columns.order(name)[::-side]
     x, weights = posterior.columns[name][inwards], posterior.weights[inwards]
     share = np.cumsum(weights)
     # Rows too light to square count for nothing, whatever their number.

@@ -16,7 +16,7 @@ from evidencesens.stats.moments import moments
 from evidencesens.stats.resampling import resample
 from evidencesens.weights.change import Change
 from evidencesens.weights.coverage import Gap
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 DRAWS = 8192
 STEP = 0.6  # in posterior standard deviations
@@ -24,13 +24,7 @@ STEP = 0.6  # in posterior standard deviations
 
 def holes(posterior: Posterior, change: Change, log_ratios: np.ndarray) -> list[list[Gap]]:
     """For each change of a block. One that replaces a patchy prior must be a block of its own."""
-    patchy = [
-        factor
-        for factor in change.removed
-        if isinstance(factor, Blend | BlendedExtras)
-        or (isinstance(factor, Transformed) and len(factor.names) > 1)
-        or isinstance(getattr(factor, "family", None), Mixture | Tabulated)
-    ]
+    patchy = [factor for factor in change.removed if factor.has_holes]
     names = tuple(name for name in change.old.parameters if any(name in factor.names for factor in patchy))
     if not names or not np.isfinite(log_ratios).any():
         return [[] for _ in log_ratios]

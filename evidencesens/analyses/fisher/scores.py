@@ -14,7 +14,7 @@ from evidencesens.priors.expressions import name_text
 from evidencesens.priors.factors import Cut, Factor, Term
 from evidencesens.run import Run
 from evidencesens.weights.change import Change
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 _NEED = "the Fisher divergence needs equal supports"
 

@@ -214,7 +214,7 @@ class _Study:
             ), {}
         z = (values - mean) / sd
         found = self.means(z)
-        order = posterior.order(expr.leaf) if expr.op == "name" else np.argsort(values)
+        order = posterior.columns.order(expr.leaf) if expr.op == "name" else np.argsort(values)
         ranked = Sorted(values[order], posterior.weights[order])
         fields = self._gates | self._learning(expr, ranked)
         for term in self.terms:

@@ -12,7 +12,7 @@ from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.factors import Factor, Term, Univariate
 from evidencesens.priors.families import Family
 from evidencesens.priors.transformed import Transformed
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 CONFLICT_SIGMA = 2.0
 # Under this, the contraction is mostly noise, and dividing by it would make a conflict of any shift.

@@ -17,7 +17,7 @@ from evidencesens.priors.factors import Factor, Formula
 from evidencesens.run import Run
 from evidencesens.weights.change import Change
 from evidencesens.weights.gates import Weighing, weigh
-from evidencesens.weights.posterior import Posterior
+from evidencesens.posterior import Posterior
 
 Blocks = Mapping[str, str | Sequence[str]] | Sequence[str] | str
 # A log density that varies by less than this over the posterior is flat, but for rounding.

@@ -10,7 +10,7 @@ from evidencesens.analyses.info import Info
 from evidencesens.analyses.power.results import PowerScaling, Reading
 from evidencesens.analyses.sweep_results import Sweep
 from evidencesens.results import Alternative, Evidence, Result, by_name, plain
-from evidencesens.weights.summaries import Summary
+from evidencesens.summaries import Summary
 
 # A quoted number has moved if it shifts by this many of its original standard deviations, and by this many errors.
 NOTABLE_MOVE, MOVE_ERRORS = 0.2, 3

@@ -1,4 +1,4 @@
-"""The average weight, and the gates that it must pass: coverage, then k-hat, then the effective rows."""
+"""Importance reweighting: the average weight, its diagnostics, and what the gate makes of them."""
 
 from __future__ import annotations
 
@@ -8,81 +8,81 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, log
+from evidencesens.cache import cached
+from evidencesens.posterior import Posterior
+from evidencesens.reasons import Code, Reason
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.pareto import Tail, fit_tail, fit_tails
+from evidencesens.value import BOUND_ERRORS, Value
 from evidencesens.weights.change import CHUNK, Change
 from evidencesens.weights.components import unseen_parts
 from evidencesens.weights.coverage import Gap, block_gaps
+from evidencesens.weights.gate import IMPORTANCE_GATE, Diagnostics
 from evidencesens.weights.holes import holes
-from evidencesens.weights.posterior import Posterior
 
-LARGEST_K_HAT = 0.7
-REUSE_ESS_FRACTION = 0.95
-FEWEST_EFFECTIVE_ROWS = 50
 # Weights that differ by more than this factor are not repeat counts.
-MOST_REPEATS = 1e4
-# An uncovered region is harmless if it can move ln B by no more than the error, or by no more than this.
-HARMLESS = 0.02
+MAX_REPEATS = 1e4
 
 
-class Weighing(NamedTuple):
-    """What the weights say about a change. Trust `log_mean` only if there is no `obstacle`.
+class Reweighting(NamedTuple):
+    """What the importance weights say about one change of prior."""
 
-    `covered` is ln of the average weight, for the bare priors; `log_mean` adds what lies where there are no rows.
-    """
-
-    log_ratio: Floats  # Pareto-smoothed, where that helps
-    covered: Estimate | None
-    k_hat: float | None
-    ess_fraction: float
-    effective_rows: float
-    gaps: tuple[Gap, ...]
-    obstacle: str | None
-    weights_usable: bool  # whether the last two gates were passed
+    log_mean: Value  # ln of the average weight, with what lies past the rows; withheld if the gate refuses it.
+    diagnostics: Diagnostics
+    log_ratios: Floats  # ln(new prior / old prior) on each row, Pareto-smoothed where that helps.
+    on_rows: Estimate | None  # ln of the average weight alone, whether or not it can be trusted.
 
     @property
-    def uncovered(self) -> Estimate:
-        """What the regions past the old prior add to ln B."""
-        value, error, _ = self._beyond()
-        return Estimate(value, systematic=error)
+    def past_old_prior(self) -> Estimate:
+        """What the regions that the old prior excluded add to ln B."""
+        return _past_old_prior(self.diagnostics.gaps)
 
     @property
-    def log_mean(self) -> Estimate:
-        assert self.covered is not None
-        value, *errors = self._beyond()
-        return Estimate(self.covered.value + value, self.covered.shifts, math.hypot(*errors))
-
-    def _beyond(self) -> tuple[float, float, float]:
-        """The value and error of `uncovered`, and the error from regions within the old prior."""
-        outside = most = unseen = 0.0
-        for gap in self.gaps:
-            outside, unseen = outside + gap.outside, unseen + gap.unseen
-            most += gap.most if gap.past_old_prior else 0.0
-        return math.log1p(outside), max(most - outside, outside) / 2, unseen
-
-    @property
-    def assumptions(self) -> list[str]:
-        regions = " or ".join([gap.region for gap in self.gaps if gap.past_old_prior])
-        return [f"assumes no further mode at {regions}, which the old prior excluded"] if regions else []
+    def assumptions(self) -> tuple[Reason, ...]:
+        return _assumptions(self.diagnostics.gaps)
 
 
-def weigh(posterior: Posterior, change: Change, log_ratio: Floats | None = None) -> Weighing:
-    """Pass a change through the gates. `log_ratio` stands in for its own where that is no ratio of priors."""
-    (weighing,) = weigh_block(posterior, change, None if log_ratio is None else log_ratio[None])
-    return weighing
+def reweight(posterior: Posterior, change: Change) -> Reweighting:
+    """Pass one change of prior through the gate."""
+    (reweighting,) = reweight_block(posterior, change)
+    return reweighting
 
 
-def weigh_block(posterior: Posterior, change: Change, log_ratios: Floats | None = None) -> list[Weighing]:
-    """Each change of a block. The work on the rows is done for all at once, and then each is judged."""
-    log_ratios = change.log_ratios(posterior) if log_ratios is None else log_ratios
-    sums, parts = _summed(posterior, log_ratios), unseen_parts(posterior, change)
-    tails, on_ratios = _tails(posterior, log_ratios, sums)
+def reweight_block(posterior: Posterior, change: Change) -> list[Reweighting]:
+    """The same for each change of a block. The work on the rows is done for all at once."""
+    log_ratios = change.log_ratios(posterior)
+    parts = unseen_parts(posterior, change)
     regions = zip(block_gaps(posterior, change), holes(posterior, change, log_ratios), strict=True)
+    return _gated(posterior, log_ratios, [[*ends, *hole, *parts] for ends, hole in regions])
+
+
+def reweight_by(posterior: Posterior, log_ratios: Floats) -> Reweighting:
+    """The same for ratios that leave the prior's support as it is, such as a power of the likelihood."""
+    (reweighting,) = _gated(posterior, log_ratios[None], [[]])
+    return reweighting
+
+
+def _gated(posterior: Posterior, log_ratios: Floats, gaps: Sequence[Sequence[Gap]]) -> list[Reweighting]:
+    sums = _summed(posterior, log_ratios)
+    tails, on_ratios = _tails(posterior, log_ratios, sums)
     return [
-        _judged(posterior, log_ratio, summed, tail, on_ratios, [*gaps, *hole, *parts])
-        for log_ratio, summed, tail, (gaps, hole) in zip(log_ratios, sums, tails, regions, strict=True)
+        _judged(posterior, log_ratios[i], sums[i], tails[i], on_ratios, gaps[i]) for i in range(len(log_ratios))
     ]
+
+
+def _past_old_prior(gaps: Sequence[Gap]) -> Estimate:
+    likely = sum(gap.outside for gap in gaps)
+    most = sum(gap.most for gap in gaps if gap.past_old_prior)
+    return Estimate(math.log1p(likely), systematic=max(most - likely, likely) / 2)
+
+
+def _assumptions(gaps: Sequence[Gap]) -> tuple[Reason, ...]:
+    regions = " or ".join([gap.region for gap in gaps if gap.past_old_prior])
+    if not regions:
+        return ()
+    return (Reason(Code.ASSUMPTION, f"assumes no further mode at {regions}, which the old prior excluded"),)
 
 
 class _Sums(NamedTuple):
@@ -104,12 +104,22 @@ def _summed(posterior: Posterior, log_ratios: Floats) -> list[_Sums]:
     chunks = [_moments(posterior, log_ratios[i : i + step]) for i in range(0, len(log_ratios), step)]
     top, total, cross, square, varied, replicates = map(np.concatenate, zip(*chunks, strict=True))
     # Summed in the same way, so that an unchanged prior gives exactly 1.
-    _, whole, *_, rest = posterior.remember("moments", lambda: _moments(posterior, np.zeros((1, rows))))
+    _, whole, *_, rest = _unchanged_moments(posterior)
     shifts = log(np.maximum(replicates / total[:, None], 1e-12) / (rest / whole))
     fraction = np.minimum((total**2 / cross / whole).round(14), 1)
     independent = np.where(square > 0, total**2 / square, 0)
     numbers = top, total, top + np.log(total / whole), fraction, independent, varied
     return list(map(_Sums, shifts, *(column.tolist() for column in numbers)))
+
+
+@cached()
+def _unchanged_moments(posterior: Posterior) -> tuple[np.ndarray, ...]:
+    return _moments(posterior, np.zeros((1, len(posterior.rows))))
+
+
+@cached()
+def _may_be_repeat_counts(posterior: Posterior) -> bool:
+    return bool(np.ptp(posterior.log_weights) < math.log(MAX_REPEATS))
 
 
 def _moments(posterior: Posterior, log_ratios: Floats) -> tuple[np.ndarray, ...]:
@@ -130,39 +140,34 @@ def _judged(
     tail: Tail | None,
     on_ratios: bool,
     regions: Sequence[Gap],
-) -> Weighing:
+) -> Reweighting:
     found = tuple([gap for gap in regions if gap.prior_share > 0])
     weights, fraction, independent = posterior.weights, sums.fraction, sums.independent
     if not independent > 0:
-        return Weighing(
-            log_ratio, None, None, 0.0, 0.0, found, "the chain has no rows under the new prior", False
-        )
+        diagnostics = Diagnostics(effective_rows=0.0, ess_fraction=0.0, gaps=found)
+        return Reweighting(Value.absent(*IMPORTANCE_GATE.failures(diagnostics)), diagnostics, log_ratio, None)
     covered = Estimate(sums.log_mean, sums.shifts)
     # Rows that a narrow prior picks out are further apart in the chain, and the scatter of ln B shows it.
     scatter = (1 - fraction) / covered.error**2 if fraction < 0.5 and covered.error else 0.0
     effective = min(independent, max(independent / posterior.batches.tau, scatter))
 
-    if tail and tail.k_hat > LARGEST_K_HAT and on_ratios and 100 < independent < len(tail.rows):
+    if tail and tail.k_hat > limits.MAX_K_HAT and on_ratios and 100 < independent < len(tail.rows):
         # The fit then spans a narrow prior's whole peak, and the rows of no weight round it. Look at the top alone.
         top_only = fit_tail(log_ratio, weights, length=int(independent / 3))
         tail = top_only if top_only and top_only.k_hat < 0 else tail
     k_hat = tail.k_hat if tail else None
-    if tail and 0 < tail.k_hat <= LARGEST_K_HAT and fraction < REUSE_ESS_FRACTION:
+    if tail and 0 < tail.k_hat <= limits.MAX_K_HAT and fraction < limits.REUSE_ESS_FRACTION:
         base, before = posterior.log_weights, np.exp(log_ratio[tail.rows] - sums.top)
         log_ratio = tail.smoothed(log_ratio) if on_ratios else tail.smoothed(log_ratio + base) - base
         change_in_total = weights[tail.rows] @ (np.exp(log_ratio[tail.rows] - sums.top) - before)
         covered += math.log1p(change_in_total / sums.total)
 
-    unusable = None
-    if k_hat is not None and k_hat > LARGEST_K_HAT:
-        unusable = f"a few rows carry the weight (k-hat {k_hat:.2f} > {LARGEST_K_HAT})"
-    elif effective < FEWEST_EFFECTIVE_ROWS and fraction < REUSE_ESS_FRACTION:
-        unusable = f"only {effective:.0f} effective rows are left, of the {FEWEST_EFFECTIVE_ROWS} needed"
-    most = sum(gap.most for gap in found)
-    uncovered = most > HARMLESS and most > min(covered.error, 0.1)
-    obstacles = [max(found, key=lambda gap: gap.most).text] if uncovered else []
-    obstacle = ", and ".join([*obstacles, *([unusable] if unusable else [])]) or None
-    return Weighing(log_ratio, covered, k_hat, fraction, effective, found, obstacle, unusable is None)
+    diagnostics = Diagnostics(effective, fraction, k_hat, error=covered.error, gaps=found)
+    if failures := IMPORTANCE_GATE.failures(diagnostics):
+        return Reweighting(Value.absent(*failures), diagnostics, log_ratio, covered)
+    # What the rows miss within the old prior averages out, so it enters the error and not the value.
+    log_mean = (covered + _past_old_prior(found)).widened(sum(gap.unseen for gap in found))
+    return Reweighting(Value(log_mean, _assumptions(found)), diagnostics, log_ratio, covered)
 
 
 def _tails(
@@ -176,14 +181,14 @@ def _tails(
     if not any(each.varied for each in sums):
         return [None] * len(sums), True
     batches = posterior.batches
-    alike = posterior.remember("alike", lambda: np.ptp(posterior.log_weights) < math.log(MOST_REPEATS))
+    alike = _may_be_repeat_counts(posterior)
     if alike and batches.drift is None and posterior.effective_rows * batches.tau > 0.3 * log_ratios.shape[1]:
         tails = fit_tails(log_ratios, posterior.weights, batches.tau)
         return [tail if each.varied else None for tail, each in zip(tails, sums, strict=True)], True
 
     # On the flat top of a nested run's weights, or with ratios that hardly vary, the fit describes only the sampler.
     def idle(tail: Tail, terms: Floats, fraction: float) -> bool:
-        flat = fraction >= REUSE_ESS_FRACTION or float(np.ptp(terms[tail.rows])) < math.log(4)
+        flat = fraction >= limits.REUSE_ESS_FRACTION or float(np.ptp(terms[tail.rows])) < math.log(4)
         return tail.k_hat > 0 and flat
 
     log_terms = log_ratios + posterior.log_weights
@@ -193,18 +198,18 @@ def _tails(
     ], False
 
 
-def lower_bound(posterior: Posterior, weighing: Weighing) -> float | None:
+def lower_bound(posterior: Posterior, reweighting: Reweighting) -> float | None:
     """ln B cannot be below what the rows account for. Capped weights keep the bound's own error honest."""
-    if weighing.covered is None:
+    if reweighting.on_rows is None:
         return None
-    estimate = weighing.covered
-    if not weighing.weights_usable:
-        by_ratio = np.argsort(-weighing.log_ratio)
+    estimate = reweighting.on_rows
+    if reweighting.log_mean.has(Code.HEAVY_TAIL, Code.FEW_EFFECTIVE_ROWS):
+        by_ratio = np.argsort(-reweighting.log_ratios)
         enough = np.searchsorted(
-            np.cumsum(posterior.weights[by_ratio]), FEWEST_EFFECTIVE_ROWS / posterior.effective_rows
+            np.cumsum(posterior.weights[by_ratio]), limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS / posterior.effective_rows
         )
-        cap = weighing.log_ratio[by_ratio[min(int(enough), len(by_ratio) - 1)]]
+        cap = reweighting.log_ratios[by_ratio[min(int(enough), len(by_ratio) - 1)]]
         if not math.isfinite(cap):
             return None
-        estimate = posterior.batches.log_mean(posterior.log_weights, np.minimum(weighing.log_ratio, cap))
-    return estimate.value - 3 * estimate.error
+        estimate = posterior.batches.log_mean(posterior.log_weights, np.minimum(reweighting.log_ratios, cap))
+    return estimate.value - BOUND_ERRORS * estimate.error

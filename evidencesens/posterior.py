@@ -1,0 +1,154 @@
+"""A weighted sample of the posterior under one prior."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from evidencesens.arrays import Columns, Floats, Ints, normalised_weights
+from evidencesens.cache import Cache, cached
+from evidencesens.errors import InputError
+from evidencesens.priors.expressions import Expr
+from evidencesens.priors.prior import Prior
+from evidencesens.priors.scope import Scope
+from evidencesens.stats.batches import Batches
+from evidencesens.stats.resampling import resample
+from evidencesens.summaries import Summary, summarise
+
+
+class LazyColumns(Mapping[str, Floats]):
+    """Columns that are made when first read, since most questions read few of a run's hundred.
+
+    `make` must be a module's function or a `partial` of one, so that the columns can be pickled.
+    """
+
+    def __init__(self, names: Iterable[str], make: Callable[[str], Floats]) -> None:
+        self._names, self._make, self.cache = dict.fromkeys(names), make, Cache()
+
+    @classmethod
+    def of(cls, columns: Columns, /, **more: Floats) -> LazyColumns:
+        return cls([*columns, *more], partial(_from_either, more, columns))
+
+    @classmethod
+    def on_rows(cls, columns: Columns, rows: Ints) -> LazyColumns:
+        return cls(columns, partial(_on_rows, columns, rows))
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._column(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    @cached()
+    def _column(self, name: str) -> Floats:
+        return self._make(name)
+
+    @cached()
+    def order(self, name: str) -> Ints:
+        """The rows in rising order of one column."""
+        return np.argsort(self[name])
+
+
+def _from_either(first: Columns, second: Columns, name: str) -> Floats:
+    return first[name] if name in first else second[name]
+
+
+def _on_rows(columns: Columns, rows: Ints, name: str) -> Floats:
+    return columns[name][rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Weighted points, each of which is the row `rows[i]` of the run's samples or was made from it.
+
+    `log_posterior` is ln L plus the unnormalised `prior`, where that is known at least up to a constant.
+
+    Only the marginal route sets `moved` and `perturbed_weights`. The first says that some points were shifted from
+    their rows. The second differs from `weights` by one standard error of a kind that the batches cannot show.
+    """
+
+    columns: LazyColumns
+    sampled: tuple[str, ...]
+    rows: Ints
+    log_weights: Floats
+    batches: Batches
+    prior: Prior
+    log_posterior: Floats | None = None
+    definitions: Mapping[str, Expr] = field(default_factory=dict)
+    moved: bool = False
+    perturbed_weights: Floats | None = None
+    cache: Cache = field(default_factory=Cache, init=False, repr=False)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The weights, which sum to one."""
+        return normalised_weights(self.log_weights)
+
+    @cached_property
+    def effective_rows(self) -> float:
+        return self.batches.effective_rows(self.log_weights)
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.columns, self.sampled, self.definitions)
+
+    def matrix(self, names: tuple[str, ...]) -> Floats:
+        return np.column_stack([self.columns[name] for name in names])
+
+    def with_weights(self, prior: Prior, log_weights: Floats) -> Posterior:
+        """The same points as a sample under `prior`, for summaries and draws. Some may have no weight."""
+        return replace(self, prior=prior, log_weights=log_weights, log_posterior=None)
+
+    def reweighted(self, prior: Prior, log_ratios: Floats) -> Posterior:
+        """The posterior under `prior`, for further fits. It leaves out the rows that `prior` gives no weight.
+
+        `log_ratios` are the exact ln(`prior` / our own prior) on each row.
+        """
+        kept = np.flatnonzero(np.isfinite(log_ratios))
+        all_kept = len(kept) == len(log_ratios)
+        return replace(
+            self,
+            columns=self.columns if all_kept else LazyColumns.on_rows(self.columns, kept),
+            rows=self.rows[kept],
+            log_weights=(self.log_weights + log_ratios)[kept],
+            batches=self.batches if all_kept else self.batches.take(kept),
+            prior=prior,
+            log_posterior=None if self.log_posterior is None else (self.log_posterior + log_ratios)[kept],
+        )
+
+    def values(self, quantity: str) -> Floats:
+        """A column, a defined name, or an expression of them, on each point."""
+        return self.scope.quantity(quantity)(self.columns)
+
+    def summary(self, quantity: str) -> Summary:
+        """The mean, spread and limits of a column, a defined name, or an expression of them."""
+        expr = self.scope.quantity(quantity)
+        values = np.broadcast_to(expr(self.columns), self.weights.shape)
+        if not np.isfinite(values).all():
+            if not np.isfinite(values[self.weights > 0]).all():
+                raise InputError(f"{quantity} is not a finite number on some of the chain's rows")
+            values = np.where(self.weights > 0, values, 0.0)
+        order = self.columns.order(expr.leaf) if expr.op == "name" else np.argsort(values)
+        ends = self.prior.bounds_of(expr)
+        return summarise(values, order, self.weights, self.batches, ends, self.perturbed_weights)
+
+    def draws(self, count: int | None = None, seed: int = 0) -> dict[str, Floats]:
+        """Equally weighted draws of every column and definition; by default as many as there are effective rows."""
+        count = math.ceil(self.effective_rows) if count is None else count
+        if count < 1:
+            raise InputError(f"cannot make {count} draws")
+        points = resample(self.weights, count, seed)
+        drawn = {name: self.columns[name][points] for name in self.columns}
+        return drawn | {name: expr(drawn) for name, expr in self.definitions.items()}
