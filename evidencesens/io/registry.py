@@ -6,216 +6,324 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from evidencesens.errors import ReadError, suggestion
-from evidencesens.io.columns import flag
 from evidencesens.io.files import opening, plain_name
 from evidencesens.io.hdf5 import SUFFIXES as HDF5
 from evidencesens.io.options import COLUMN_FIELDS, VALUE_FIELDS, ReadOptions
 from evidencesens.io.overrides import overridden
 from evidencesens.io.text_head import read_head
+from evidencesens.messages import joined, option
 from evidencesens.samples import Samples
 
-MOST_FOLDER_DEPTH = 3
-MOST_FILES = 20_000
+# These two keep the search short when a path names, say, a home folder.
+MAX_FOLDER_DEPTH = 3
+MAX_FILES = 20_000
+MAX_LISTED_RUNS = 12
+
 _COLUMN_OPTIONS = ("names", *COLUMN_FIELDS)
+_TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".dat")
 
 
 @dataclass(frozen=True)
-class Format:
-    """A reader, imported only for a file with one of `suffixes` or an object from one of `packages`."""
+class InputFormat:
+    """A reader, which is imported only for a file with one of `suffixes` or an object from one of `packages`."""
 
     name: str
-    needs: str = ""  # in a few words, what its files are known by; empty if it reads none
-    suffixes: tuple[str, ...] = ("",)  # in lower case, less any ".gz"
-    packages: tuple[
-        str, ...
-    ] = ()  # where the object's class, or a base of it, is defined; "builtins" for any
-    module: str = ""  # by default evidencesens.io.readers.<name>
-    options: tuple[str, ...] = _COLUMN_OPTIONS  # those that it takes, of the options that describe columns
+    # What its files are recognised by, in a few words. It is empty if the format has no files.
+    needs: str = ""
+    # The endings of its files' names, in lower case and without ".gz". The default matches every name.
+    suffixes: tuple[str, ...] = ("",)
+    # Where an object's class, or a base of it, is defined. "builtins" matches every object.
+    packages: tuple[str, ...] = ()
+    # The options that describe columns and that apply to it.
+    options: tuple[str, ...] = _COLUMN_OPTIONS
+    # The module in `evidencesens.io.readers`, if it is not called `name`.
+    module: str = ""
 
     @property
     def reader(self) -> ModuleType:
-        return import_module(self.module or f"evidencesens.io.readers.{self.name}")
+        return import_module(f"evidencesens.io.readers.{self.module or self.name}")
 
     def check(self, options: ReadOptions) -> None:
+        """Refuse an option that the reader would ignore."""
         for field in _COLUMN_OPTIONS:
             if field not in self.options and getattr(options, field) not in (None, ()):
                 raise ReadError(
-                    f"{flag(field)} does not apply, since {self.name} says what its columns are; "
-                    "leave it out, or read one file with --format table"
+                    option(field)
+                    + f" does not apply, since {self.name} says what its columns are; "
+                    + "leave it out, or read one file with "
+                    + option("format", "table")
                 )
 
 
-# The first that recognises a source reads it, so the particular come before the general, and "table" last.
-FORMATS: tuple[Format, ...] = (
+# The first format that recognises a source reads it, so the particular ones come before the general ones.
+FORMATS: tuple[InputFormat, ...] = (
     # Formats that are one file, or live objects.
-    Format("store", "an HDF5 file written by evidencesens import"),
-    Format("anesthetic", "its CSV, Parquet or HDF5", (".csv", ".parquet", ".pq", *HDF5), ("pandas",)),
-    Format("bilby", "a result in JSON or HDF5", (".json", *HDF5), ("bilby",), options=COLUMN_FIELDS),
-    Format("emcee", "its HDF5 backend", packages=("emcee",)),
-    Format("nautilus", "its HDF5 checkpoint", HDF5, ("nautilus",), options=("names",)),
-    Format("arviz", "netCDF with a posterior group", packages=("arviz", "xarray"), options=COLUMN_FIELDS),
-    Format("pickle", "--allow-pickle"),
-    Format(
+    InputFormat("store", "an HDF5 file written by evidencesens import"),
+    InputFormat("anesthetic", "its CSV, Parquet or HDF5", (".csv", ".parquet", ".pq", *HDF5), ("pandas",)),
+    InputFormat("bilby", "a result in JSON or HDF5", (".json", *HDF5), ("bilby",), options=COLUMN_FIELDS),
+    InputFormat("emcee", "its HDF5 backend", packages=("emcee",)),
+    InputFormat("nautilus", "its HDF5 checkpoint", HDF5, ("nautilus",), options=("names",)),
+    InputFormat(
+        "arviz", "netCDF with a posterior group", packages=("arviz", "xarray"), options=COLUMN_FIELDS
+    ),
+    InputFormat("pickle", option("allow_pickle", True)),
+    InputFormat(
         "dynesty",
         "a pickle of its results, or a checkpoint",
         packages=("dynesty", "builtins"),
         options=("names",),
     ),
-    Format("harmonic", packages=("builtins",)),
+    InputFormat("harmonic", packages=("builtins",)),
     # Formats that are several text files.
-    Format("cobaya", "a header of weight and minuslogpost", packages=("cobaya", "builtins"), options=()),
-    Format(
-        "cosmosis",
-        "a header of section--name columns",
-        (".txt", ".csv", ".tsv", ".dat"),
-        options=VALUE_FIELDS,
-    ),
-    Format("stan", "an lp__ column", (".csv",), options=VALUE_FIELDS),
-    Format("montepython", "log.param", options=()),
-    Format("ultranest", "chains/weighted_post.txt", options=()),
-    Format("multinest", "ROOTstats.dat", options=("names",)),
-    Format("polychord", "ROOT.stats or ROOT_dead-birth.txt", options=("names",)),
-    Format("getdist", "ROOT.paramnames", packages=("getdist",), options=("names", *VALUE_FIELDS)),
-    Format("arrays", packages=("numpy", "builtins")),
-    Format("table", "rows of numbers in .txt, .csv, .tsv, .dat or .npz", packages=("pandas",)),
+    InputFormat("cobaya", "a header of weight and minuslogpost", packages=("cobaya", "builtins"), options=()),
+    InputFormat("cosmosis", "a header of section--name columns", _TABLE_SUFFIXES, options=VALUE_FIELDS),
+    InputFormat("stan", "an lp__ column", (".csv",), options=VALUE_FIELDS),
+    InputFormat("montepython", "log.param", options=()),
+    InputFormat("ultranest", "chains/weighted_post.txt", options=()),
+    InputFormat("multinest", "ROOTstats.dat", options=("names",)),
+    InputFormat("polychord", "ROOT.stats or ROOT_dead-birth.txt", options=("names",)),
+    InputFormat("getdist", "ROOT.paramnames", packages=("getdist",), options=("names", *VALUE_FIELDS)),
+    # Numbers that no sampler has given a meaning.
+    InputFormat("arrays", packages=("numpy", "builtins")),
+    InputFormat("table", "rows of numbers in .txt, .csv, .tsv, .dat or .npz", packages=("pandas",)),
 )
-Run = tuple[Format, Path]
 
 
-@np.errstate(all="ignore")  # files may hold inf and NaN; the audit reports those
+class FoundRun(NamedTuple):
+    """A run on disk that has been recognised and not yet read."""
+
+    format: InputFormat
+    root: Path
+
+
+@np.errstate(all="ignore")  # Files may hold inf and NaN, which the audit reports.
 def read_samples(source: str | os.PathLike[str] | object, options: ReadOptions = ReadOptions()) -> Samples:  # noqa: B008
     """Read a run from its root, any one of its files or its folder, or from a sampler's own object."""
-    formats = _chosen(options.format)
+    formats = _formats_called(options.format)
     if isinstance(source, Samples):
         samples = source
     elif isinstance(source, str | os.PathLike):
-        if not os.fspath(source):
-            raise ReadError("the path of the chain is empty")
-        try:
-            format, root = locate(Path(os.path.expanduser(source)), [f for f in formats if f.needs])  # noqa: PTH111
-            format.check(options)
-            samples = format.reader.read(root, options)
-        except OSError as error:
-            raise ReadError(
-                f"{error.filename or source}: cannot be read: {error.strerror or error}"
-            ) from None
+        samples = _read_path(os.fspath(source), formats, options)
     else:
-        samples = _converted(source, formats, options)
+        samples = _read_object(source, formats, options)
     return overridden(samples, options)
 
 
-def _chosen(name: str | None) -> Sequence[Format]:
-    chosen = [format for format in FORMATS if name is None or format.name == name.lower()]
-    if name is not None and not chosen:
-        raise ReadError(f"there is no --format {name!r}; {suggestion(name, (f.name for f in FORMATS))}")
-    return chosen
+def names_a_run(path: str) -> bool:
+    """Whether the text is the file, folder or root of a run. This never raises.
+
+    It is also true where the text fits several runs, or where the files are too damaged to be recognised, because
+    reading that path then gives the error that the user needs.
+    """
+    if not path or "\0" in path:
+        return False
+    place, formats = _expanded(path), _with_files(FORMATS)
+    faults: list[ReadError] = []
+    try:
+        if place.is_file():
+            return _run_of(place, formats) is not None
+        if place.is_dir() and (_runs_under(place, formats, faults) or faults):
+            return True
+        files = _files_starting_with(place)
+        if _with_root(place, _runs(files, formats, [])):
+            return True
+        own_files = [file for file in files if re.match(r"[._]", file.name.removeprefix(place.name))]
+        _runs(own_files, formats, faults)
+        return bool(faults)
+    except ReadError:
+        return True
+    except (OSError, ValueError):  # The text is too long for a path, say.
+        return False
 
 
-def _converted(source: object, formats: Sequence[Format], options: ReadOptions) -> Samples:
+def is_plain_data(source: object) -> bool:
+    """Whether `source` is only numbers, and not a path or an object that has weights and roles of its own."""
+    if isinstance(source, Samples | str | os.PathLike):
+        return False
+    format = _format_of_object(source, FORMATS)
+    return format is None or format.name in ("arrays", "table")
+
+
+def _formats_called(name: str | None) -> Sequence[InputFormat]:
+    if name is None:
+        return FORMATS
+    formats = [format for format in FORMATS if format.name == name.lower()]
+    if not formats:
+        nearest = suggestion(name, (format.name for format in FORMATS))
+        raise ReadError("there is no " + option("format", name) + f"; {nearest}")
+    return formats
+
+
+def _with_files(formats: Sequence[InputFormat]) -> list[InputFormat]:
+    return [format for format in formats if format.needs]
+
+
+def _expanded(path: str) -> Path:
+    # Path.expanduser would raise for a name such as "~x" if there is no such user.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _read_path(path: str, formats: Sequence[InputFormat], options: ReadOptions) -> Samples:
+    if not path:
+        raise ReadError("the path of the chain is empty")
+    try:
+        format, root = locate(_expanded(path), _with_files(formats))
+        format.check(options)
+        samples: Samples = format.reader.read(root, options)
+    except OSError as error:
+        raise ReadError(f"{error.filename or path}: cannot be read: {error.strerror or error}") from None
+    return samples
+
+
+def _format_of_object(source: object, formats: Sequence[InputFormat]) -> InputFormat | None:
     packages = {base.__module__.partition(".")[0] for base in type(source).__mro__}
     for format in formats:
         if packages & set(format.packages) and format.reader.accepts(source):
-            format.check(options)
-            samples: Samples = format.reader.convert(source, options)
-            return samples
-    names = ", ".join(format.name for format in formats if format.packages)
-    raise ReadError(
-        f"a {type(source).__name__} is not a chain: give a path, or an object of {names or 'another format'}"
-    )
-
-
-def _run_of(file: Path, formats: Sequence[Format]) -> Run | None:
-    name = plain_name(file).lower()
-    for format in formats:
-        if name.endswith(format.suffixes) and (root := format.reader.root_of(file)):
-            return format, root
+            return format
     return None
 
 
-def _runs(files: Iterable[Path], formats: Sequence[Format], faults: list[ReadError]) -> list[Run]:
-    """A stray file must not hide the run beside it, so its fault is only added to `faults`."""
+def _read_object(source: object, formats: Sequence[InputFormat], options: ReadOptions) -> Samples:
+    format = _format_of_object(source, formats)
+    if format is None:
+        names = ", ".join(known.name for known in formats if known.packages) or "another format"
+        raise ReadError(f"a {type(source).__name__} is not a chain: give a path, or an object of {names}")
+    format.check(options)
+    samples: Samples = format.reader.convert(source, options)
+    return samples
+
+
+def locate(path: Path, formats: Sequence[InputFormat]) -> FoundRun:
+    """The one run that `path` names. It is tried as a file, then as a folder, and then as a root."""
+    if path.is_file():
+        return _locate_file(path, formats)
+    faults: list[ReadError] = []
+    if path.is_dir():
+        if runs := _runs_under(path, formats, faults):
+            return _only(path, runs)
+    elif path.exists():
+        raise ReadError(f"{path}: is not an ordinary file; save the chain to one")
+
+    files = _files_starting_with(path)
+    runs = _runs(files, formats, faults)
+    if exact := _with_root(path, runs):
+        return _only(path, _of_samplers(exact) or exact)
+    if runs:
+        raise ReadError(f"{path}: is the root of no run; name one of: {_listed(_of_samplers(runs) or runs)}")
+    if faults:
+        raise faults[0]
+    if files or path.is_dir():
+        raise ReadError(f"{path}: holds no chain that can be read (" + _requirements(formats) + ")")
+    stems = {file.name.partition(".")[0] for file in _siblings(path)}
+    nearest = _closest(path.name, stems)
+    hint = "" if nearest is None else f"; did you mean {nearest!r}?"
+    raise ReadError(f"{path}: no such file, folder or root{hint}")
+
+
+def _closest(word: str, known: Iterable[str]) -> str | None:
+    """The name that `word` is probably a misspelling of, whatever its case."""
+    by_lower = {name.lower(): name for name in known}
+    close = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.55)
+    return by_lower[close[0]] if close else None
+
+
+def _locate_file(file: Path, formats: Sequence[InputFormat]) -> FoundRun:
+    if run := _run_of(file, formats):
+        return run
+    if not opening(file).strip():
+        raise ReadError(f"{file}: is empty")
+    cause = ""
+    if plain_name(file).lower().endswith(_TABLE_SUFFIXES) and not read_head(file).first_row:
+        cause = "holds no rows of numbers, so "
+    raise ReadError(f"{file}: {cause}is not a chain that can be read (" + _requirements(formats) + ")")
+
+
+def _run_of(file: Path, formats: Sequence[InputFormat]) -> FoundRun | None:
+    name = plain_name(file).lower()
+    for format in formats:
+        if name.endswith(format.suffixes) and (root := format.reader.root_of(file)):
+            return FoundRun(format, root)
+    return None
+
+
+def _runs(files: Iterable[Path], formats: Sequence[InputFormat], faults: list[ReadError]) -> list[FoundRun]:
+    """The runs that the files belong to. A stray file must not hide a run, so its error only joins `faults`."""
     runs = []
     for file in files:
+        if not file.is_file() or file.name.startswith("._"):  # macOS keeps a file's attributes in "._NAME".
+            continue
         try:
-            if file.is_file() and not file.name.startswith("._") and (run := _run_of(file, formats)):
+            if run := _run_of(file, formats):
                 runs.append(run)
         except ReadError as fault:
             faults.append(fault)
     return list(dict.fromkeys(runs))
 
 
-def _particular(runs: list[Run]) -> list[Run]:
+def _of_samplers(runs: list[FoundRun]) -> list[FoundRun]:
     """Samplers leave tables and pickles beside their runs, so those count only where they stand alone."""
-    return [run for run in runs if run[0].name not in ("table", "pickle")]
+    return [run for run in runs if run.format.name not in ("table", "pickle")]
 
 
-def _runs_under(folder: Path, formats: Sequence[Format], faults: list[ReadError]) -> list[Run]:
-    """The runs in the shallowest level of the folder that has any."""
-    level, tables = [folder], list[Run]()
-    for _ in range(MOST_FOLDER_DEPTH):
+def _runs_under(folder: Path, formats: Sequence[InputFormat], faults: list[ReadError]) -> list[FoundRun]:
+    """The samplers' runs in the shallowest level of the folder that has any, or else the shallowest tables."""
+    level = [folder]
+    tables: list[FoundRun] = []
+    for _ in range(MAX_FOLDER_DEPTH):
         entries = [entry for parent in level for entry in sorted(parent.iterdir())]
-        if len(entries) > MOST_FILES:
-            raise ReadError(f"{folder}: holds more than {MOST_FILES:,} files; name the run itself")
+        if len(entries) > MAX_FILES:
+            raise ReadError(f"{folder}: holds more than {MAX_FILES:,} files; name the run itself")
         runs = _runs(entries, formats, faults)
-        if _particular(runs):
-            return _particular(runs)
+        if sampler_runs := _of_samplers(runs):
+            return sampler_runs
         tables = tables or runs
         level = [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
     return tables
 
 
-def locate(path: Path, formats: Sequence[Format]) -> Run:
-    if path.is_file():
-        if run := _run_of(path, formats):
-            return run
-        if not opening(path).strip():
-            raise ReadError(f"{path}: is empty")
-        table = plain_name(path).lower().endswith((".txt", ".csv", ".tsv", ".dat"))
-        cause = "holds no rows of numbers, so " if table and not read_head(path).first_row else ""
-        raise ReadError(f"{path}: {cause}is not a chain that can be read ({_rejections(formats)})")
-    faults: list[ReadError] = []
-    if path.is_dir() and (runs := _runs_under(path, formats, faults)):
-        return _only(path, runs)
-    if path.exists() and not path.is_dir():
-        raise ReadError(f"{path}: is not an ordinary file; save the chain to one")
-    beside = sorted(path.parent.iterdir()) if path.parent.is_dir() and path.name else []
-    files = [file for file in beside if file.name.startswith(path.name) and file.is_file()]
-    runs = _runs(files, formats, faults)
-    # The root must be whole: "run" stands for "run.csv" or "run_result.json", but never for "run_v2.1.txt".
-    whole = re.escape(path.name.rstrip("._-")) + r"[-_.]*|" + re.escape(path.name) + r"(_result)?\.\w+(\.gz)?"
-    exact = [run for run in runs if run[1] == path]
-    exact = exact or [run for run in runs if re.fullmatch(whole, run[1].name) or run[1] == path.parent]
-    if exact:
-        return _only(path, _particular(exact) or exact)
-    if runs:
-        raise ReadError(f"{path}: is the root of no run; name one of: {_listed(_particular(runs) or runs)}")
-    if faults:
-        raise faults[0]
-    if files or path.is_dir():
-        raise ReadError(f"{path}: holds no chain that can be read ({_rejections(formats)})")
-    near = suggestion(path.name, {file.name.partition(".")[0] for file in beside})
-    raise ReadError(f"{path}: no such file, folder or root" + (f"; {near}" if near.endswith("?") else ""))
+def _siblings(path: Path) -> list[Path]:
+    return list(path.parent.iterdir()) if path.name and path.parent.is_dir() else []
 
 
-def _only(path: Path, runs: list[Run]) -> Run:
-    # GetDist saves its copy of a run under the sampler's own root, whose files say more.
-    originals = {root for format, root in runs if format.name != "getdist"}
-    runs = [(format, root) for format, root in runs if format.name != "getdist" or root not in originals]
+def _files_starting_with(root: Path) -> list[Path]:
+    return sorted(file for file in _siblings(root) if file.name.startswith(root.name) and file.is_file())
+
+
+def _with_root(root: Path, runs: list[FoundRun]) -> list[FoundRun]:
+    """A root must be whole: "run" stands for "run.csv" or "run_result.json", but never for "run_v2.1.txt"."""
+    exact = [run for run in runs if run.root == root]
+    if exact or not runs:
+        return exact
+    with_separator = re.escape(root.name.rstrip("._-")) + r"[-_.]*"
+    with_suffix = re.escape(root.name) + r"(_result)?\.\w+(\.gz)?"
+    whole = f"{with_separator}|{with_suffix}"
+    return [run for run in runs if re.fullmatch(whole, run.root.name) or run.root == root.parent]
+
+
+def _only(path: Path, runs: list[FoundRun]) -> FoundRun:
+    # GetDist saves its copy of a run under the sampler's own root, and the sampler's files say more.
+    originals = {run.root for run in runs if run.format.name != "getdist"}
+    runs = [run for run in runs if run.format.name != "getdist" or run.root not in originals]
     if len(runs) > 1:
         raise ReadError(f"{path} holds {len(runs)} runs; name one of: {_listed(runs)}")
     return runs[0]
 
 
-def _listed(runs: list[Run]) -> str:
-    return ", ".join(f"{root} ({format.name})" for format, root in runs[:12]) + ", ..." * (len(runs) > 12)
+def _listed(runs: list[FoundRun]) -> str:
+    shown = [f"{run.root} ({run.format.name})" for run in runs[:MAX_LISTED_RUNS]]
+    if len(runs) > MAX_LISTED_RUNS:
+        shown.append("...")
+    return ", ".join(shown)
 
 
-def _rejections(formats: Sequence[Format]) -> str:
-    return "; ".join(f"{format.name} needs {format.needs}" for format in formats)
+def _requirements(formats: Sequence[InputFormat]) -> str:
+    return joined("; ", (f"{format.name} needs " + format.needs for format in formats))

@@ -9,6 +9,7 @@ import pytest
 
 from evidencesens.arrays import log_sum, normalised_weights
 from evidencesens.errors import InputError
+from evidencesens.io import is_plain_data, names_a_run
 from evidencesens.priors import spec
 from tests.fixtures.generate import posterior
 from tests.fixtures.text_formats import FIXTURES
@@ -123,7 +124,50 @@ def test_what_is_no_chain_gets_one_line(tmp_path):
     assert "is empty" in refusal("")
     assert "is not a chain" in refusal(3.5)
     assert "did you mean 'cobaya'" in refusal(tmp_path, format="cobya")
-    assert "--weight does not apply" in refusal(FOLDER / "cobaya/mcmc", weight=1)
+    assert "weight= does not apply" in refusal(FOLDER / "cobaya/mcmc", weight=1)
+
+
+def test_which_texts_name_a_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    unpacked("cobaya/mcmc", tmp_path).rename("r=0")
+    (tmp_path / "w=-1").mkdir()
+    (tmp_path / "w=-1/letter.txt").write_text("Dear colleague,\nthe chain follows.\n")
+    (tmp_path / "tau=0.05.txt").write_text("x y\n1 2\n")
+    (tmp_path / "pointer.1.txt").write_text("version https://git-lfs.github.com/spec/v1\n")
+    runs = [
+        "r=0",
+        "r=0/toy",
+        "r=0/toy.updated.yaml",
+        "tau=0.05",
+        "pointer",
+        "pointer.1.txt",
+        str(FOLDER / "cobaya"),
+    ]
+    assert [text for text in runs if not names_a_run(text)] == []
+    others = [
+        "w=-1",
+        "w=-1/letter.txt",
+        "tau=0",
+        "r=0/to",
+        "point",
+        "r ~ uniform(0, 1/2)",
+        "~nobody-here",
+        "",
+    ]
+    assert [
+        text for text in [*others, "r=0\0", "r" * 10**6, "r/" * 10**4, "\ud800"] if names_a_run(text)
+    ] == []
+
+
+def test_plain_data_is_told_from_a_samplers_own():
+    import pandas as pd
+
+    frame = pd.DataFrame({"x": [1.0, 2.0], "weights": [1.0, 3.0]})
+    assert all(map(is_plain_data, [np.ones((3, 2)), [[1.0], [2.0]], {"x": [1.0]}, frame, frame["x"]]))
+    dynesty = {"samples": [[1.0]], "logl": [0.0], "logwt": [0.0]}
+    assert not any(
+        map(is_plain_data, [dynesty, frame.set_index("weights"), read(FOLDER / "cosmomc"), FOLDER])
+    )
 
 
 def test_roles_can_be_overridden():
