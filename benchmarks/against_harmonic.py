@@ -80,8 +80,8 @@ def ours(draws: Draws, seed: int) -> Record:
     start = time.perf_counter()
     result = fit(draws.rows(), seed=seed)
     seconds = time.perf_counter() - start
-    if result.log_z is None:
-        return {"log_z": None, "reason": result.reason, "seconds": seconds}
+    if not result.log_z.known:
+        return {"log_z": None, "reason": result.log_z.reason, "seconds": seconds}
     return {"log_z": result.log_z.value, "log_z_err": result.log_z.error, "seconds": seconds}
 
 

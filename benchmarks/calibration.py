@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.problems import HARD, ORDINARY, Problem, make
 from benchmarks.samplers import draw
 from evidencesens.arrays import Floats, normalised_weights
-from evidencesens.estimator import Rows, fit
+from evidencesens.estimator import WeightedPoints, fit
 
 OUT = Path(__file__).parent / "out"
 # A case is a problem, then after a colon another sampler than its usual one, or a retraining.
@@ -51,7 +51,7 @@ class Outcome:
     seconds: float
 
 
-def retraining(problem: Problem, seed: int) -> tuple[Rows, Rows]:
+def retraining(problem: Problem, seed: int) -> tuple[WeightedPoints, WeightedPoints]:
     """A chain run under another prior, and the same chain reweighted to the problem's own.
 
     The priors differ by an exponential in one parameter, which for a Gaussian leaves between 1% and 60% of
@@ -67,7 +67,11 @@ def retraining(problem: Problem, seed: int) -> tuple[Rows, Rows]:
 
     tilted = replace(problem, log_prior=lambda x: problem.log_prior(x) - log_ratio(x))
     rows = draw(tilted, "metropolis", seed).rows()
-    return rows, replace(rows, log_p=rows.log_p + log_ratio(rows.x), log_w=rows.log_w + log_ratio(rows.x))
+    return rows, replace(
+        rows,
+        log_posterior=rows.log_posterior + log_ratio(rows.x),
+        log_weights=rows.log_weights + log_ratio(rows.x),
+    )
 
 
 def run(case: str, seed: int) -> Outcome:
@@ -79,12 +83,12 @@ def run(case: str, seed: int) -> Outcome:
             original, rows = retraining(problem, seed)
             start = fit(original, seed=seed)
             draws = np.random.default_rng(seed).choice(
-                len(rows.x), len(rows.x), p=normalised_weights(rows.log_w)
+                len(rows.x), len(rows.x), p=normalised_weights(rows.log_weights)
             )
         else:
             rows = draw(problem, variant or None, seed).rows()
         began = time.process_time()
-        log_z = fit(rows, seed=seed, start=start, train=draws).log_z
+        log_z = fit(rows, seed=seed, start=start, train=draws).log_z.estimate
         seconds = time.process_time() - began
     error, quoted = (None, None) if log_z is None else (log_z.value - problem.log_z, log_z.error)
     family = "retrained" if variant == "retrain" else problem.family

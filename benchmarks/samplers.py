@@ -14,7 +14,7 @@ from numpy.random import Generator
 
 from benchmarks.problems import Problem
 from evidencesens.arrays import Floats, Ints
-from evidencesens.estimator import Rows
+from evidencesens.estimator import WeightedPoints
 from evidencesens.stats import batches
 from evidencesens.stats.resampling import resample
 
@@ -43,7 +43,7 @@ class Draws:
     sampler_log_z: float | None = None
     sampler_log_z_err: float | None = None
 
-    def rows(self) -> Rows:
+    def rows(self) -> WeightedPoints:
         if self.kind == "markov":
             split = batches.markov(self.x, self.log_w, self.chain)
         elif self.kind == "ensemble":
@@ -53,7 +53,7 @@ class Draws:
         else:
             split = batches.independent(len(self.x))
         log_p = self.log_likelihood + self.log_prior
-        return Rows(self.x, log_p, self.log_w, self.problem.lower, self.problem.upper, split)
+        return WeightedPoints(self.x, log_p, self.log_w, self.problem.lower, self.problem.upper, split)
 
     def equal_chains(self, seed: int = 0) -> tuple[Floats, Floats]:
         """Points (chain, step, d) and ln(L pi) (chain, step), for tools that take no weights.

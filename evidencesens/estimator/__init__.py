@@ -10,16 +10,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
-from evidencesens.estimator.result import Cut, Fit
-from evidencesens.estimator.rows import Rows
+from evidencesens.estimator.interface import EmptyHalfSpace, Fit, WeightedPoints
 
-__all__ = ["Cut", "Fit", "Rows", "conditional", "fit"]
+__all__ = ["EmptyHalfSpace", "Fit", "WeightedPoints", "conditional", "fit"]
 
 
 def fit(
-    rows: Rows, *, seed: int = 0, device: str = "cpu", start: Fit | None = None, train: Ints | None = None
+    points: WeightedPoints,
+    *,
+    seed: int = 0,
+    device: str = "cpu",
+    start: Fit | None = None,
+    train: Ints | None = None,
 ) -> Fit:
-    """ln Z of `rows`, or the reason it cannot be trusted.
+    """ln Z of `points`, or the reason it cannot be trusted.
 
     `start` is a fit to the same columns under another prior. `train` lists resampled draws to train on, with
     repeats; the sum itself always takes the weights.
@@ -27,19 +31,24 @@ def fit(
     from evidencesens.estimator import runtime, search
 
     with runtime.running_on(device) as where:
-        return search.fit(rows, seed, where, start, train)
+        return search.fit(points, seed, where, start, train)
 
 
 def conditional(
-    rows: Rows, leading: Sequence[int], *, seed: int = 0, device: str = "cpu", start: Fit | None = None
+    points: WeightedPoints,
+    leading: Sequence[int],
+    *,
+    seed: int = 0,
+    device: str = "cpu",
+    start: Fit | None = None,
 ) -> Floats | None:
     """Held-out ln q(other columns | `leading` columns) for each row; None if no target fits.
 
     It is normalised over the other columns' box, whatever the values of the leading ones.
     """
-    if len(leading) == rows.x.shape[1]:
-        return np.zeros(len(rows.x))
+    if len(leading) == points.x.shape[1]:
+        return np.zeros(len(points.x))
     from evidencesens.estimator import runtime, search
 
     with runtime.running_on(device) as where:
-        return search.conditional(rows, leading, seed, where, start)
+        return search.conditional(points, leading, seed, where, start)

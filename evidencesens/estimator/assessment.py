@@ -11,7 +11,7 @@ import numpy as np
 from evidencesens.arrays import Bools, Floats, normalised_weights
 from evidencesens.estimator import cuts, guards
 from evidencesens.estimator.cuts import Plane
-from evidencesens.estimator.rows import Rows
+from evidencesens.estimator.interface import WeightedPoints
 from evidencesens.estimator.scoring import Ball, Draws, Scored
 from evidencesens.estimator.training import Trained
 from evidencesens.stats.estimate import Estimate
@@ -42,9 +42,13 @@ class Assessment:
 
 
 def assess(
-    rows: Rows, exact_log_p: Floats, trained: Trained, known: Sequence[Plane], rng: np.random.Generator
+    rows: WeightedPoints,
+    exact_log_p: Floats,
+    trained: Trained,
+    known: Sequence[Plane],
+    rng: np.random.Generator,
 ) -> Assessment | None:
-    """None if the targets miss the rows. Every choice rests on `rows.log_p`, and the sum on `exact_log_p`."""
+    """None if the targets miss the rows. Every choice rests on `rows.log_posterior`, and the sum on `exact_log_p`."""
     scored = Scored.of(rows, trained.mixtures)
     # The widest ball adds less to the variance than the scatter does.
     left_out = float(np.clip(0.3 * trained.scatter**2, 1e-7, 0.02))
@@ -66,7 +70,9 @@ def assess(
         # Taking the least error outright would favour a ball that happens to hold no large term.
         if other.log_z.error < 0.7 * best.log_z.error:
             best = other
-    rounding = math.log(normalised_weights(rows.log_w + best.log_ratio) @ np.exp(rows.log_p - exact_log_p))
+    rounding = math.log(
+        normalised_weights(rows.log_weights + best.log_ratio) @ np.exp(rows.log_posterior - exact_log_p)
+    )
 
     boxed = draws.x[cuts.allowed(draws.x, rows, ())]
     beyond = tuple(cuts.sharp_share(plane, scored, boxed) for plane in planes)
@@ -147,13 +153,15 @@ class _Sum:
         free, tail = float(free_draws.mean()), guards.tail_index(log_ratio, scored.weights, scored.effective)
         if not (free > 0 and math.isfinite(tail)):
             return cls(Estimate(math.nan, systematic=math.inf), math.inf, log_ratio)
-        log_z = -rows.batches.log_mean(rows.log_w, log_ratio) + math.log(ball.mass * free)
+        log_z = -rows.batches.log_mean(rows.log_weights, log_ratio) + math.log(ball.mass * free)
         # With few rows expected outside the ball, often none is, and the batches show none of its variance.
         expected = (1 - ball.mass) * scored.effective
         variance = expected * math.exp(-expected / 3) / scored.effective**2
         variance += (1 - free) / free / len(free_draws)
         # What a power-law tail would add beyond the largest term seen.
         beyond = (
-            float(normalised_weights(rows.log_w + log_ratio).max()) * min(tail, 0.8) / (1 - min(tail, 0.8))
+            float(normalised_weights(rows.log_weights + log_ratio).max())
+            * min(tail, 0.8)
+            / (1 - min(tail, 0.8))
         )
         return cls(log_z.widened(math.sqrt(variance + beyond**2)), tail, log_ratio)

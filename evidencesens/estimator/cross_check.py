@@ -10,7 +10,7 @@ import numpy as np
 
 from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.errors import InputError
-from evidencesens.estimator.rows import Rows
+from evidencesens.estimator.interface import WeightedPoints
 from evidencesens.stats.resampling import resample
 
 TEMPERATURE, EPOCHS = 0.8, 20
@@ -18,7 +18,7 @@ TEMPERATURE, EPOCHS = 0.8, 20
 MOST_TRAINING_DRAWS, MOST_SCORED_DRAWS, ROWS_AT_ONCE = 50_000, 400_000, 50_000
 
 
-def harmonic_log_z(rows: Rows, seed: int = 0) -> tuple[float, float]:
+def harmonic_log_z(rows: WeightedPoints, seed: int = 0) -> tuple[float, float]:
     """ln Z and its error from harmonic's spline flow, trained on one fold and scored on the other.
 
     harmonic takes no weights, so each fold is resampled. Each batch stands for one of its chains.
@@ -26,13 +26,13 @@ def harmonic_log_z(rows: Rows, seed: int = 0) -> tuple[float, float]:
     first, second = (rows.take(rows.batches.fold == fold) for fold in (0, 1))
     if len(first.x) < 2 or len(np.unique(second.batches.index)) < 2:
         raise InputError("too few rows for the cross-check with harmonic: run the chain for longer")
-    train = resample(normalised_weights(first.log_w), min(len(first.x), MOST_TRAINING_DRAWS), seed)
+    train = resample(normalised_weights(first.log_weights), min(len(first.x), MOST_TRAINING_DRAWS), seed)
     # Scoring is cheap, and more draws than rows leave less noise from resampling.
-    scored = resample(normalised_weights(second.log_w), min(4 * len(second.x), MOST_SCORED_DRAWS), seed)
+    scored = resample(normalised_weights(second.log_weights), min(4 * len(second.x), MOST_SCORED_DRAWS), seed)
     batch = second.batches.index[scored]
     chains = [scored[batch == label] for label in np.unique(batch)]
     return run_harmonic(
-        first.x[train], [(second.x[chain], second.log_p[chain]) for chain in chains], seed=seed
+        first.x[train], [(second.x[chain], second.log_posterior[chain]) for chain in chains], seed=seed
     )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from evidencesens.arrays import Bools, Floats
 from evidencesens.estimator import gaps, hull
 from evidencesens.estimator.frame import Frame
-from evidencesens.estimator.rows import Rows
+from evidencesens.estimator.interface import WeightedPoints
 from evidencesens.estimator.scoring import Draws, Scored
 
 MOST_CUTS = 6
@@ -41,7 +41,7 @@ class Plane:
     doubt: float
 
 
-def allowed(x: Floats, rows: Rows, planes: Sequence[Plane]) -> Bools:
+def allowed(x: Floats, rows: WeightedPoints, planes: Sequence[Plane]) -> Bools:
     """Which points are inside the rows' box and short of every plane."""
     inside = np.asarray(((x >= rows.lower) & (x <= rows.upper)).all(axis=1))
     for plane in planes:

@@ -170,7 +170,9 @@ def slope(scored: Scored, drawn_parts: Floats) -> float:
     if not scored.weights @ usable > 0.5:
         return math.nan
     own, weights = own[usable], scored.weights[usable] / scored.weights[usable].sum()
-    (_, shared), (_, variance) = moments(np.column_stack([own, scored.rows.log_p[usable]]), weights)[1]
+    (_, shared), (_, variance) = moments(np.column_stack([own, scored.rows.log_posterior[usable]]), weights)[
+        1
+    ]
     if variance < FLAT:
         return math.nan
     source, count = drawn_parts.argmax(axis=0), len(drawn_parts)

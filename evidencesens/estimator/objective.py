@@ -53,8 +53,9 @@ class Objective:
 
     def __init__(self, lesson: Lesson, frames: Sequence[Frame], device: torch.device) -> None:
         self.points = [Points.of(frame, lesson.x, torch.float32, device) for frame in frames]
-        self.log_p, self.weights, self.emphasis = (
-            self.points[0].y.new_tensor(values) for values in (lesson.log_p, lesson.weights, lesson.emphasis)
+        self.log_posterior, self.weights, self.emphasis = (
+            self.points[0].y.new_tensor(values)
+            for values in (lesson.log_posterior, lesson.weights, lesson.emphasis)
         )
         self.effective = lesson.effective
         self.rows = 1 / float(lesson.emphasis @ lesson.emphasis)
@@ -74,7 +75,7 @@ class Objective:
         ]
         log_parts = torch.stack([done.log_density for done in passes]) + logits.log_softmax(0)[:, None]
         log_density = log_parts.logsumexp(0) if len(passes) > 1 else log_parts[0]
-        raw = log_density - self.log_p
+        raw = log_density - self.log_posterior
         centre = raw.median()
         for _ in range(3):
             knee = torch.full_like(raw, KNEE_BELOW).masked_fill_(raw > centre, KNEE_ABOVE)
@@ -93,7 +94,9 @@ class Objective:
 
     def jacobian(self, state: State, heads: list[Tensor], logits: Tensor) -> Tensor:
         """The gradient (parameters, n) of each row's log density."""
-        jacobian = self.log_p.new_empty(sum(len(p.flow.head) + 1 for p in state.passes), len(self.log_p))
+        jacobian = self.log_posterior.new_empty(
+            sum(len(p.flow.head) + 1 for p in state.passes), len(self.log_posterior)
+        )
         start = 0
         for done, by_head in zip(state.passes, heads, strict=True):
             head, place = (

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from evidencesens.arrays import Bools, Floats, Ints, normalised_weights
+from evidencesens.estimator.interface import WeightedPoints
 from evidencesens.estimator.mixture import Mixture
-from evidencesens.estimator.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Ball:
 class Scored:
     """`log_parts` (k, n) is each flow's part of ln phi, and `latent` (k, d, n) its image of the rows."""
 
-    rows: Rows
+    rows: WeightedPoints
     log_parts: Floats
     latent: Floats
 
     @classmethod
-    def of(cls, rows: Rows, mixtures: Sequence[Mixture]) -> Scored:
+    def of(cls, rows: WeightedPoints, mixtures: Sequence[Mixture]) -> Scored:
         log_parts = np.empty((len(mixtures[0].flows), len(rows.x)))
         latent = np.empty((len(log_parts), *rows.x.T.shape))
         for fold, mixture in enumerate(mixtures):
@@ -49,11 +49,11 @@ class Scored:
 
     @cached_property
     def weights(self) -> Floats:
-        return normalised_weights(self.rows.log_w)
+        return normalised_weights(self.rows.log_weights)
 
     @cached_property
     def effective(self) -> float:
-        return self.rows.batches.effective_rows(self.rows.log_w)
+        return self.rows.batches.effective_rows(self.rows.log_weights)
 
     @cached_property
     def radius_squared(self) -> Floats:
@@ -65,11 +65,11 @@ class Scored:
 
     def log_ratio(self, log_parts: Floats) -> Floats:
         """ln phi - ln(L pi)."""
-        return np.logaddexp.reduce(log_parts) - self.rows.log_p
+        return np.logaddexp.reduce(log_parts) - self.rows.log_posterior
 
     def as_target(self, log_parts: Floats) -> Floats:
         """Weights (k, n), summing to 1, that turn the rows into a sample of each flow where it has support."""
-        return normalised_weights(log_parts + self.rows.log_w - self.rows.log_p)
+        return normalised_weights(log_parts + self.rows.log_weights - self.rows.log_posterior)
 
 
 @dataclass(frozen=True, eq=False)

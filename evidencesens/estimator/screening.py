@@ -8,11 +8,12 @@ import numpy as np
 
 from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.estimator.frame import whiten
-from evidencesens.estimator.result import Fit
-from evidencesens.estimator.rows import Rows
+from evidencesens.estimator.interface import Fit, WeightedPoints, column_name
 from evidencesens.estimator.subsets import thin
+from evidencesens.reasons import Code, Reason
 from evidencesens.stats.batches import kish
 from evidencesens.stats.moments import moments
+from evidencesens.value import Value
 
 MOST_COLUMNS = 100
 FEWEST_EFFECTIVE = 30
@@ -22,41 +23,56 @@ SINGULAR, THIN = 1e-6, 0.05
 CURVED_UP_TO = 40
 
 
-def screen(rows: Rows) -> Fit | None:
+def screen(rows: WeightedPoints) -> Fit | None:
     """The refusal, if there is one."""
-    d, weights = rows.x.shape[1], normalised_weights(rows.log_w)
+    d, weights = rows.x.shape[1], normalised_weights(rows.log_weights)
     if d > MOST_COLUMNS:
-        return Fit(None, f"there are {d} sampled parameters, and ln Z is fitted for at most {MOST_COLUMNS}")
-    effective = rows.batches.effective_rows(rows.log_w)
+        return _no(
+            Code.TOO_MANY_PARAMETERS,
+            f"there are {d} sampled parameters, and ln Z is fitted for at most {MOST_COLUMNS}",
+        )
+    effective = rows.batches.effective_rows(rows.log_weights)
     halves = [weights[rows.batches.fold == fold] for fold in (0, 1)]
     distinct = min(half.sum() ** 2 / (half @ half + 1e-300) for half in halves)
     if effective < FEWEST_EFFECTIVE or distinct < d + 10:
-        return Fit(
-            None,
+        return _no(
+            Code.FEW_EFFECTIVE_ROWS,
             f"the rows are worth only {effective:.0f} independent ones, too few to learn a posterior of "
-            f"{d} parameters: run the sampler for longer",
+            f"{d} parameters",
+            "run the sampler for longer",
         )
     mean, covariance = moments(rows.x, weights)
     scale = np.sqrt(np.diag(covariance))
     if (fixed := scale <= 1e-14 * np.abs(mean)).any():
-        return Fit(None, f"{{{fixed.argmax()}}} never varies, so it is not a sampled parameter: leave it out")
-    if (tied := _tied(rows, weights)) is not None:
-        names = ", ".join(f"{{{j}}}" for j in tied)
-        return Fit(
-            None, f"{names} are tied by an exact relation, so one is derived, not sampled: leave it out"
+        return _no(
+            Code.NOT_SAMPLED,
+            f"{column_name(rows.names, int(fixed.argmax()))} never varies, so it is not a sampled parameter",
+            "leave it out",
         )
-    pair = np.column_stack([-0.5 * np.square(whiten(rows.x, weights)).sum(axis=1), rows.log_p])
+    if (tied := _tied(rows, weights)) is not None:
+        names = ", ".join(column_name(rows.names, j) for j in tied)
+        return _no(
+            Code.NOT_SAMPLED,
+            f"{names} are tied by an exact relation, so one is derived, not sampled",
+            "leave it out",
+        )
+    pair = np.column_stack([-0.5 * np.square(whiten(rows.x, weights)).sum(axis=1), rows.log_posterior])
     (gaussian, shared), (_, stored) = moments(pair, weights)[1]
     if shared < -0.9 * math.sqrt(gaussian * stored) and stored > 0.05:
-        return Fit(
-            None,
-            "the stored ln(L pi) is lowest where the rows are densest: check the sign of that column",
+        return _no(
+            Code.MISREAD_LOG_LIKELIHOOD,
+            "the stored ln(L pi) is lowest where the rows are densest",
+            "check the sign of that column",
             slope=float(shared / stored),
         )
     return None
 
 
-def _tied(rows: Rows, weights: Floats) -> Ints | None:
+def _no(code: Code, text: str, remedy: str | None = None, slope: float = math.nan) -> Fit:
+    return Fit(Value.absent(Reason(code, text, remedy)), slope=slope)
+
+
+def _tied(rows: WeightedPoints, weights: Floats) -> Ints | None:
     """The columns in a relation that holds far more tightly than ln(L pi) demands, as for a derived one."""
     mean, covariance = moments(rows.x, weights)
     scale, d = np.sqrt(np.diag(covariance)), len(mean)
@@ -82,5 +98,7 @@ def _tied(rows: Rows, weights: Floats) -> Ints | None:
     # Across a real ridge, however thin, ln(L pi) falls by half the squared distance in widths.
     fall = unexplained(-0.5 * (across / root / width) ** 2)
     return (
-        columns if fall @ unexplained(rows.log_p[kept] - rows.log_p[kept].max()) < 0.1 * fall @ fall else None
+        columns
+        if fall @ unexplained(rows.log_posterior[kept] - rows.log_posterior[kept].max()) < 0.1 * fall @ fall
+        else None
     )

@@ -12,8 +12,7 @@ from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.estimator import verdict
 from evidencesens.estimator.assessment import Assessment, assess
 from evidencesens.estimator.cuts import Plane
-from evidencesens.estimator.result import Fit
-from evidencesens.estimator.rows import Rows
+from evidencesens.estimator.interface import Fit, WeightedPoints
 from evidencesens.estimator.screening import screen
 from evidencesens.estimator.starts import quadratic_terms
 from evidencesens.estimator.subsets import Lesson, thin
@@ -30,7 +29,7 @@ GRID = 2.0**-14
 FURTHEST = 1e7
 
 
-def fit(rows: Rows, seed: int, device: torch.device, start: Fit | None, draws: Ints | None) -> Fit:
+def fit(rows: WeightedPoints, seed: int, device: torch.device, start: Fit | None, draws: Ints | None) -> Fit:
     rng = np.random.default_rng(seed)
     rounded, scored, exact = _prepare(rows, rng)
     if (refusal := screen(scored)) is not None:
@@ -41,7 +40,7 @@ def fit(rows: Rows, seed: int, device: torch.device, start: Fit | None, draws: I
 
 
 def conditional(
-    rows: Rows, leading: Sequence[int], seed: int, device: torch.device, start: Fit | None
+    rows: WeightedPoints, leading: Sequence[int], seed: int, device: torch.device, start: Fit | None
 ) -> Floats | None:
     rng = np.random.default_rng(seed)
     rounded, scored, exact = _prepare(rows, rng)
@@ -59,20 +58,20 @@ def conditional(
     return log_q
 
 
-def _offset(rows: Rows) -> float:
-    return float(rows.log_p[rows.log_w.argmax()])
+def _offset(rows: WeightedPoints) -> float:
+    return float(rows.log_posterior[rows.log_weights.argmax()])
 
 
-def _prepare(rows: Rows, rng: np.random.Generator) -> tuple[Rows, Rows, Floats]:
+def _prepare(rows: WeightedPoints, rng: np.random.Generator) -> tuple[WeightedPoints, WeightedPoints, Floats]:
     """The rows with centred and rounded values; as many of those as are worth scoring; and their exact values."""
-    exact = (rows.log_p - _offset(rows)).clip(-FURTHEST, FURTHEST)
-    rounded = replace(rows, log_p=np.round(exact / GRID) * GRID)
-    kept, weights = thin(normalised_weights(rows.log_w), MOST_SCORED, rng)
-    return rounded, replace(rounded.take(kept), log_w=np.log(weights)), exact[kept]
+    exact = (rows.log_posterior - _offset(rows)).clip(-FURTHEST, FURTHEST)
+    rounded = replace(rows, log_posterior=np.round(exact / GRID) * GRID)
+    kept, weights = thin(normalised_weights(rows.log_weights), MOST_SCORED, rng)
+    return rounded, replace(rounded.take(kept), log_weights=np.log(weights)), exact[kept]
 
 
-def _lessons(rows: Rows, draws: Ints | None, rng: np.random.Generator) -> list[Lesson]:
-    d, weights = rows.x.shape[1], normalised_weights(rows.log_w)
+def _lessons(rows: WeightedPoints, draws: Ints | None, rng: np.random.Generator) -> list[Lesson]:
+    d, weights = rows.x.shape[1], normalised_weights(rows.log_weights)
     size = int(max(min(1000 + 150 * d, 3000), 1.5 * quadratic_terms(d)))
     # With few distinct draws, the rows that resampling passed over are needed as well.
     if draws is not None and np.bincount(rows.batches.fold[np.unique(draws)], minlength=2).min() > size:
@@ -81,7 +80,11 @@ def _lessons(rows: Rows, draws: Ints | None, rng: np.random.Generator) -> list[L
 
 
 def _search(
-    rows: Rows, exact: Floats, targets: Iterable[Trained], known: Sequence[Plane], rng: np.random.Generator
+    rows: WeightedPoints,
+    exact: Floats,
+    targets: Iterable[Trained],
+    known: Sequence[Plane],
+    rng: np.random.Generator,
 ) -> list[Assessment]:
     assessed: list[Assessment] = []
     waiting: list[Trained] = []

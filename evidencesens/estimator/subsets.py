@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
-from evidencesens.estimator.rows import Rows
+from evidencesens.estimator.interface import WeightedPoints
 
 # Lighter rows than this share of a typical one say nothing about where the posterior has mass.
 NEGLIGIBLE = 1e-3
@@ -38,13 +38,13 @@ class Lesson:
     """
 
     x: Floats
-    log_p: Floats
+    log_posterior: Floats
     weights: Floats
     emphasis: Floats
     effective: float
 
     @classmethod
-    def of(cls, rows: Rows, weights: Floats, most: int, rng: np.random.Generator) -> Lesson:
+    def of(cls, rows: WeightedPoints, weights: Floats, most: int, rng: np.random.Generator) -> Lesson:
         """From the rows whose `weights` are not zero."""
         weights = weights / weights.sum()
         effective = 1 / float(weights @ weights)
@@ -54,4 +54,4 @@ class Lesson:
         weights = emphasis * weights[kept] ** (1 - power)
         weights, emphasis = weights / weights.sum(), emphasis / emphasis.sum()
         effective = min(effective / rows.batches.tau, 1 / float(weights @ weights))
-        return cls(rows.x[kept], rows.log_p[kept], weights, emphasis, effective)
+        return cls(rows.x[kept], rows.log_posterior[kept], weights, emphasis, effective)

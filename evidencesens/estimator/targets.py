@@ -13,7 +13,7 @@ import torch
 from evidencesens.arrays import Floats, Ints
 from evidencesens.estimator import axes, layout
 from evidencesens.estimator.frame import Frame
-from evidencesens.estimator.result import Fit
+from evidencesens.estimator.interface import Fit
 from evidencesens.estimator.starts import quadratic_terms
 from evidencesens.estimator.subsets import Lesson
 from evidencesens.estimator.training import Trained, train
@@ -61,7 +61,7 @@ class Targets:
         if not 2 <= (~fixed).sum() <= axes.MOST_TURNED:
             return None
         frame = self._frame(np.r_[order[fixed], order[~fixed]])
-        log_p = np.concatenate([lesson.log_p for lesson in self.lessons])
+        log_p = np.concatenate([lesson.log_posterior for lesson in self.lessons])
         emphasis = np.concatenate([lesson.emphasis for lesson in self.lessons])
         rotation = axes.bending_axes(frame.white(self._x), int((~fixed).sum()), log_p, emphasis)
         return self._train([frame.turned(rotation)], np.ones((1, len(self._x))))

@@ -68,7 +68,7 @@ def _start(
     record = objective.state(best)
     if len(frames) == 1 and len(lesson.x) > 1.1 * starts.quadratic_terms(d):
         option = Mixture(
-            (starts.from_values(frames[0], lesson.x, lesson.log_p, lesson.emphasis, device),), logits
+            (starts.from_values(frames[0], lesson.x, lesson.log_posterior, lesson.emphasis, device),), logits
         )
         state = objective.state(option)
         # Mass beyond an unstated cut counts against an exact fit, but can be cut away.
@@ -97,7 +97,7 @@ def _climb(start: Mixture, own: Objective, other: Objective) -> Mixture:
             if grown is None:
                 break
             mixture = grown
-        cost = len(own.log_p) * len(mixture.theta) ** 2 / 2
+        cost = len(own.log_posterior) * len(mixture.theta) ** 2 / 2
         steps = int(np.clip(BUDGET / 8 / cost, 2, 8))
         mixture, _ = own.descend(mixture, steps)
         spent += (steps + 2) * cost

@@ -11,7 +11,7 @@ def pull(draws, exact):
     rows = draws.rows()
     ours = np.c_[rows.x, draws.log_likelihood].T
     truth = np.c_[exact, draws.problem.log_likelihood(exact)].mean(axis=0)
-    means = [rows.batches.mean(normalised_weights(rows.log_w), column) for column in ours]
+    means = [rows.batches.mean(normalised_weights(rows.log_weights), column) for column in ours]
     return max(abs(mean.value - true) / mean.error for mean, true in zip(means, truth, strict=True))
 
 
@@ -48,8 +48,8 @@ def test_dynesty_run_is_right_and_comes_back_from_the_cache(tmp_path, monkeypatc
     problem = make("gaussian_1")
     first = samplers.draw(problem, "dynesty")
     assert abs(first.sampler_log_z - problem.log_z) < 4 * first.sampler_log_z_err < 0.8
-    assert first.equal_chains()[1].mean() == pytest.approx(first.rows().log_p.max() - 0.5, abs=0.2)
+    assert first.equal_chains()[1].mean() == pytest.approx(first.rows().log_posterior.max() - 0.5, abs=0.2)
     monkeypatch.delitem(samplers.SAMPLERS, "dynesty")
     again = samplers.draw(problem, "dynesty")
     assert (again.kind, again.sampler_log_z) == ("nested", first.sampler_log_z)
-    assert np.array_equal(again.rows().log_w, first.log_w)
+    assert np.array_equal(again.rows().log_weights, first.log_w)

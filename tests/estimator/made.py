@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evidencesens.estimator import Rows
+from evidencesens.estimator import WeightedPoints
 from evidencesens.stats import batches
 
 
@@ -18,7 +18,9 @@ def rows_of(x, log_p=None, lower=-np.inf, upper=np.inf, log_w=None):
     n, d = x.shape
     log_p = log_normal(x) if log_p is None else log_p
     log_w = np.zeros(n) if log_w is None else log_w
-    return Rows(x, log_p, log_w, np.full(d, lower, float), np.full(d, upper, float), batches.independent(n))
+    return WeightedPoints(
+        x, log_p, log_w, np.full(d, lower, float), np.full(d, upper, float), batches.independent(n)
+    )
 
 
 def excluding(forbidden, d, n=6000, seed=0):
@@ -39,10 +41,10 @@ def two_modes(share, n=4000, seed=0):
 
 def honest(result, truth=0.0, within=np.inf):
     """Answered, within four quoted errors of the truth, and with a quoted error below `within`."""
-    log_z = result.log_z
+    log_z = result.log_z.estimate
     return log_z is not None and abs(log_z.value - truth) < 4 * log_z.error and log_z.error < within
 
 
 def confidently_wrong(result, truth=0.0, by=0.05):
-    log_z = result.log_z
+    log_z = result.log_z.estimate
     return log_z is not None and abs(log_z.value - truth) > max(5 * log_z.error, by)

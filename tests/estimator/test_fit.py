@@ -73,7 +73,7 @@ def test_a_nested_run_is_far_more_precise_than_its_sampler():
 
 def test_an_offset_moves_log_z_by_exactly_that(bkp):
     rows, result = bkp
-    moved = fit(replace(rows, log_p=rows.log_p + 1e5))
+    moved = fit(replace(rows, log_posterior=rows.log_posterior + 1e5))
     assert moved.log_z.value - 1e5 == pytest.approx(result.log_z.value, abs=1e-9)
 
 
@@ -81,8 +81,10 @@ def test_units_and_rounding_do_not_matter(bkp):
     rows, result = bkp
     scale, centre = np.array([1e-9, 1e3, 1.0]), np.array([0.0, -1e5, 50.0])
     x, lower, upper = (values * scale + centre for values in (rows.x, rows.lower, rows.upper))
-    log_p = np.round(rows.log_p - np.log(scale).sum(), 3)
-    assert honest(fit(replace(rows, x=x, log_p=log_p, lower=lower, upper=upper)), result.log_z.value, 2e-3)
+    log_p = np.round(rows.log_posterior - np.log(scale).sum(), 3)
+    assert honest(
+        fit(replace(rows, x=x, log_posterior=log_p, lower=lower, upper=upper)), result.log_z.value, 2e-3
+    )
 
 
 def test_a_seed_fixes_the_result_and_global_state_is_neither_used_nor_changed(bkp):
@@ -103,7 +105,7 @@ def test_a_seed_fixes_the_result_and_global_state_is_neither_used_nor_changed(bk
 
 def test_replicates_are_on_the_rows_batches(bkp):
     rows, result = bkp
-    assert result.log_z.shifts.shape == (rows.batches.count,)
+    assert result.log_z.estimate.shifts.shape == (rows.batches.count,)
 
 
 def test_a_fit_survives_storage_and_its_flow_can_be_sampled():
@@ -116,7 +118,11 @@ def test_a_fit_survives_storage_and_its_flow_can_be_sampled():
         assert all(values.dtype.kind in "fiU" for values in arrays.values())
         again = Fit.from_arrays(arrays)
         np.testing.assert_equal(again.to_arrays(), arrays)
-        assert (again.reason, again.notes, len(again.cuts)) == (result.reason, result.notes, len(result.cuts))
+        assert (again.reason, again.notes, len(again.cuts)) == (
+            result.log_z.reason,
+            result.log_z.reasons,
+            len(result.cuts),
+        )
     stored = Fit.from_arrays(fit(two_modes(0.2)).to_arrays()).parameters
     mixture = Mixture.from_arrays({name[2:]: values for name, values in stored.items() if name[:2] == "0."})
     assert np.mean(mixture.sample(5000, np.random.default_rng(0))[0][:, 0] > 6) == pytest.approx(
@@ -147,7 +153,7 @@ def test_retraining_on_one_row_in_a_hundred():
     x = normal(0, 20_000, 10)
     log_ratio = stats.norm.logpdf(x[:, 3], 2.6, 0.15)
     rows = rows_of(x, log_normal(x) + log_ratio, log_w=log_ratio)
-    assert rows.batches.effective_rows(rows.log_w) < 200
+    assert rows.batches.effective_rows(rows.log_weights) < 200
     draws = np.random.default_rng(0).choice(len(x), len(x), p=np.exp(log_ratio) / np.exp(log_ratio).sum())
     result = fit(rows, start=fit(rows_of(x)), train=draws)
     assert result.log_z.value == pytest.approx(stats.norm.logpdf(2.6, 0, np.hypot(1, 0.15)), abs=1e-4)
@@ -172,7 +178,11 @@ def test_senseless_rows_give_a_number_or_a_reason(n, d, factor, unevenness, dist
     x = normal(n + d, n, d)
     log_p = np.where(failures & (np.arange(n) % 7 == 0), -1e30, factor * log_normal(x))
     result = fit(rows_of(distort(x), log_p, log_w=unevenness * normal(1, n, 1)[:, 0]))
-    assert result.reason if result.log_z is None else np.isfinite(result.log_z.value + result.log_z.error)
+    assert (
+        result.log_z.reason
+        if result.log_z.estimate is None
+        else np.isfinite(result.log_z.value + result.log_z.error)
+    )
 
 
 def test_conditional_follows_a_bend_and_respects_the_box():
@@ -190,7 +200,7 @@ def test_conditional_follows_a_bend_and_respects_the_box():
 def test_conditional_across_separate_modes():
     rows = two_modes(0.2)
     marginal = np.log(0.8 * stats.norm.pdf(rows.x[:, 1]) + 0.2 * stats.norm.pdf(rows.x[:, 1], 5))
-    np.testing.assert_allclose(conditional(rows, [1]), rows.log_p - marginal, atol=0.02)
+    np.testing.assert_allclose(conditional(rows, [1]), rows.log_posterior - marginal, atol=0.02)
 
 
 def test_conditional_is_withheld_only_for_a_cut_in_the_other_columns():

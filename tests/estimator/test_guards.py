@@ -41,14 +41,14 @@ def test_a_plainly_written_cut_is_reported_as_written():
     assert honest(result, truth, 0.005)
     np.testing.assert_allclose(cut.coefficients, [1, -1, 0, 0, 0], atol=1e-9)
     assert cut.bound == pytest.approx(2, abs=0.02)
-    assert cut.share == pytest.approx(1 - np.exp(truth), abs=0.005)
+    assert cut.fraction == pytest.approx(1 - np.exp(truth), abs=0.005)
 
 
 @pytest.mark.parametrize(("d", "n"), [(1, 200), (2, 300), (10, 500), (27, 1500)])
 def test_gaps_left_by_chance_are_not_cuts(d, n):
     for seed in range(5):
         result = fit(rows_of(normal(seed, n, d)))
-        assert not result.cuts and not result.notes
+        assert not result.cuts and not result.log_z.reasons
         assert abs(result.log_z.value) < 1e-4
 
 
@@ -69,7 +69,9 @@ def test_a_gap_large_enough_to_hide_a_cut_is_counted_in_the_error(monkeypatch):
 def test_a_cut_found_under_the_first_prior_is_kept_under_the_next():
     rows, _ = excluding(lambda x: x[:, 0] > 1.5, 2, n=20_000)
     log_ratio = stats.norm.logpdf(rows.x[:, 1], 2.8, 0.1)
-    moved = replace(rows, log_p=rows.log_p + log_ratio, log_w=log_ratio).take(log_ratio > -5)
+    moved = replace(rows, log_posterior=rows.log_posterior + log_ratio, log_weights=log_ratio).take(
+        log_ratio > -5
+    )
     truth = stats.norm.logcdf(1.5) + stats.norm.logpdf(2.8, 0, np.hypot(1, 0.1))
     assert honest(fit(moved, start=fit(rows)), truth, 0.01)
     assert not honest(fit(moved), truth, 0.01)
@@ -104,7 +106,7 @@ def test_latent_radii_see_a_missing_outer_shell(without):
     x = normal(0, 6000, 10)
     rows, truth = rows_of(x[(x * x).sum(axis=1) < stats.chi2.ppf(0.9, 10)]), np.log(0.9)
     result = fit(rows)
-    assert honest(result, truth) and "counted in the error" in result.notes[0]
+    assert honest(result, truth) and "counted in the error" in result.log_z.reason
     without(guards, "latent_leak", 0.0)
     assert confidently_wrong(fit(rows), truth)
 
@@ -126,7 +128,7 @@ def test_neighbours_see_holes_that_leave_the_moments_alone(without):
 
 def test_separate_modes_get_a_flow_each(without):
     result = fit(two_modes(0.2))
-    assert honest(result, within=1e-3) and "2 were fitted" in result.notes[0]
+    assert honest(result, within=1e-3) and "2 were fitted" in result.log_z.reason
     without(targets.Targets, "_groupings", [])
     result = fit(two_modes(0.2))
     assert not honest(result, within=0.01) and not confidently_wrong(result)
@@ -135,14 +137,14 @@ def test_separate_modes_get_a_flow_each(without):
 def test_modes_visited_out_of_proportion_are_still_answered(monkeypatch):
     assert honest(fit(two_modes(0.5)), within=1e-3)
     monkeypatch.setattr(guards, "within_modes", lambda scored, as_target, sources: (as_target, 0.0))
-    assert fit(two_modes(0.5)).log_z is None
+    assert fit(two_modes(0.5)).log_z.estimate is None
 
 
 def test_chains_that_share_no_mode_are_refused():
     rows = two_modes(0.5)
     chain = (rows.x[:, 0] > 6).astype(int)
     result = fit(replace(rows, batches=replace(batches.independent(len(chain)), fold=chain)))
-    assert result.log_z is None and "longer" in result.reason
+    assert result.log_z.estimate is None and "longer" in result.log_z.reason
 
 
 def test_turning_the_axes_follows_an_oblique_bend(without):
@@ -164,13 +166,13 @@ def test_extrapolation_beyond_the_last_row_is_counted_in_the_error(without):
 
 def test_mass_that_only_one_folds_target_claims_is_disputed():
     rows = rows_of(normal(0, 1000, 1))
-    scored = assessment.Scored(rows, rows.log_p[None], rows.x.T[None])
+    scored = assessment.Scored(rows, rows.log_posterior[None], rows.x.T[None])
     second, parts = np.arange(1000) >= 500, np.zeros((2, 1, 1000))
     assert guards.disputed(scored, parts, second) == 0
     parts[1, 0, :40] = -10
     assert guards.disputed(scored, parts, second) == pytest.approx(0.04)
     # The same disagreement is harmless if the rows show that the lower target is the one at fault.
-    short = replace(scored, log_parts=rows.log_p + parts[1])
+    short = replace(scored, log_parts=rows.log_posterior + parts[1])
     assert guards.disputed(short, parts, second) == pytest.approx(0)
 
 
@@ -191,7 +193,7 @@ def test_heavy_terms_reveal_one_missing_column(without):
     x = normal(0, 4000, 6)
     rows = rows_of(x[:, 1:], log_normal(x))
     result = fit(rows)
-    assert result.log_z is None and "every sampled parameter" in result.reason
+    assert result.log_z.estimate is None and "every sampled parameter" in result.log_z.reason
     assert result.scatter == pytest.approx(np.sqrt(0.5), abs=0.12)
     without(guards, "tail_index", 0.0)
     assert confidently_wrong(fit(rows))
@@ -200,7 +202,7 @@ def test_heavy_terms_reveal_one_missing_column(without):
 def test_two_columns_of_eighteen_are_refused():
     x = normal(0, 4000, 18)
     result = fit(rows_of(x[:, :2], log_normal(x)))
-    assert result.log_z is None and "every sampled parameter" in result.reason
+    assert result.log_z.estimate is None and "every sampled parameter" in result.log_z.reason
     assert result.slope == pytest.approx(2 / 18, abs=0.05)
 
 
@@ -209,19 +211,19 @@ def test_two_columns_of_eighteen_are_refused():
 def test_a_misread_posterior_column_is_refused(d, factor, word):
     x = normal(0, 4000, d)
     result = fit(rows_of(x, factor * log_normal(x)))
-    assert result.log_z is None and word in result.reason
+    assert result.log_z.estimate is None and word in result.log_z.reason
     assert result.slope == pytest.approx(1 / factor, rel=0.15)
 
 
 def test_only_the_slope_sees_halved_values_that_planes_would_trim_to_fit(without):
     x = normal(1, 6000, 1)
     without(guards, "slope", 1.0)
-    assert fit(rows_of(x, 0.5 * log_normal(x))).log_z is not None
+    assert fit(rows_of(x, 0.5 * log_normal(x))).log_z.known
 
 
 def test_a_constant_posterior_column_is_refused():
     x = normal(0, 3000, 2)
-    assert fit(rows_of(x, np.zeros(len(x)))).log_z is None
+    assert fit(rows_of(x, np.zeros(len(x)))).log_z.estimate is None
 
 
 @pytest.mark.parametrize(
@@ -232,7 +234,7 @@ def test_a_constant_posterior_column_is_refused():
 def test_a_derived_column_is_named(derive):
     x = normal(0, 3000, 4)
     result = fit(rows_of(np.column_stack([x, derive(x[:, 0], x[:, 2])]), log_normal(x)))
-    assert result.reason.format(*"abcde").startswith("a, c, e are tied")
+    assert result.log_z.reason.format(*"abcde").startswith("a, c, e are tied")
 
 
 def test_a_real_ridge_as_thin_as_a_derived_column_is_answered():
