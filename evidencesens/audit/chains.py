@@ -12,7 +12,8 @@ from evidencesens.audit import burn_in, mixing
 from evidencesens.audit.findings import Audit, Finding
 from evidencesens.audit.rows import log_height, merged, traces
 from evidencesens.errors import InputError
-from evidencesens.messages import counted, listed
+from evidencesens.messages import counted, joined, listed, option
+from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats import batches
 from evidencesens.stats.convergence import members
@@ -84,8 +85,10 @@ def select(samples: Samples, keep: Bools, burn: float | None) -> Audit:
             samples, keep, np.concatenate(choice.chains), certain=search and word == "chain"
         )
     split = _batches(samples, choice, label, whole)
-    hint = "; a longer --burn-in may be enough" if burn is not None else ""
-    findings += [replace(finding, message=finding.message + hint) for finding in choice.mixed.findings]
+    hint = "a longer " + option("burn_in") + " may be enough" if burn is not None else None
+    findings += [
+        replace(finding, remedy=joined("; ", [finding.remedy, hint])) for finding in choice.mixed.findings
+    ]
     return Audit(
         samples, choice.rows, choice.log_weights, split, tuple(findings), notes, burnt, choice.mixed.r_hat
     )
@@ -132,8 +135,15 @@ def _absent(
         "the posterior"
     )
     if len(absent) > len(whole) / 2:
-        return [Finding(f"not converged: {message}; start them all inside the posterior", "everything")]
-    return [Finding(f"{message}, and {'was' if len(absent) == 1 else 'were'} left out")]
+        return [
+            Finding(
+                Code.LOST_CHAINS,
+                f"not converged: {message}",
+                "start them all inside the posterior",
+                "everything",
+            )
+        ]
+    return [Finding(Code.LOST_CHAINS, f"{message}, and {'was' if len(absent) == 1 else 'were'} left out")]
 
 
 def _abandoned(samples: Samples, keep: Bools, kept: Ints, certain: bool) -> list[Finding]:
@@ -148,9 +158,14 @@ def _abandoned(samples: Samples, keep: Bools, kept: Ints, certain: bool) -> list
         return []
     message = (
         f"about {count:,.0f} early rows lie at values of {samples.sampled[which]} that are never visited again, "
-        "although ln P is as high there, so a mode may be missing; use nested sampling, or run for much longer"
+        "although ln P is as high there, so a mode may be missing"
     )
-    return [Finding(f"not converged: {message}", "everything") if certain else Finding(message)]
+    remedy = "use nested sampling, or run for much longer"
+    return [
+        Finding(Code.MISSED_MODE, f"not converged: {message}", remedy, "everything")
+        if certain
+        else Finding(Code.MISSED_MODE, message, remedy)
+    ]
 
 
 def _burn_in_note(samples: Samples, burnt: int, total: int, burn: float | None) -> tuple[str, ...]:

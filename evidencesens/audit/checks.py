@@ -15,7 +15,6 @@ from evidencesens.samples import Samples
 from evidencesens.stats.convergence import even_draws
 
 DRAWS = 2048  # the checks of the columns need no more
-REPAIRS = "repairs"  # the key in `Source.details`: repaired samples no longer show what was done to them
 
 
 def audit(samples: Samples, burn_in: float | None = None) -> Audit:
@@ -25,7 +24,6 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
     (steps, for an ensemble).
     """
     _check_burn_in(burn_in)
-    earlier = samples.source.details.get(REPAIRS, "").splitlines()
     samples, repairs, doubts = roles.repaired(samples)
     chosen = select(samples, burn_in)
     samples, outside, moves = stated_prior.inside(chosen.samples, chosen.rows)
@@ -42,9 +40,9 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
     if not any(finding.spoils in ("everything", "values", "parameters") for finding in findings):
         findings += values.check(samples, draws, chosen.batches.effective_rows(chosen.log_weights))
     if repairs or moves:
-        details = {**samples.source.details, REPAIRS: "\n".join([*earlier, *repairs, *moves])}
-        samples = replace(samples, source=replace(samples.source, details=details))
-    notes = (*earlier, *repairs, *doubts, *chosen.notes, *moves)
+        recorded = tuple(dict.fromkeys([*samples.source.notes, *repairs, *moves]))
+        samples = replace(samples, source=replace(samples.source, notes=recorded))
+    notes = (*doubts, *chosen.notes)
     return replace(chosen, samples=samples, findings=tuple(findings), notes=notes)
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from evidencesens.arrays import Floats, Ints
+from evidencesens.reasons import Reason
 from evidencesens.samples import Samples
 from evidencesens.stats.batches import Batches
 
@@ -16,12 +17,14 @@ Spoils = Literal["nothing", "constant", "values", "parameters", "everything"]
 
 
 @dataclass(frozen=True)
-class Finding:
-    """`message` names the cause and what to do about it."""
+class Finding(Reason):
+    """A fault that the audit found, together with the numbers that it `spoils`."""
 
-    message: str
     spoils: Spoils = "nothing"
     parameters: tuple[str, ...] = ()
+
+    def within(self, context: str) -> Finding:
+        return replace(self, text=context + ": " + self.text)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.audit.findings import Finding
 from evidencesens.messages import counted, listed
+from evidencesens.reasons import Code
 from evidencesens.stats import convergence
 
 # Chains are thinned to this many draws: far more than any threshold here can tell from infinity.
@@ -36,9 +37,11 @@ def of_draws(effective_rows: float, nested: bool) -> tuple[Finding, ...]:
     advice = "let the run finish, or use more live points" if nested else "draw more samples"
     cause = f"the weights leave only about {counted(round(effective_rows), 'effective row')}"
     if effective_rows < TOO_FEW_ROWS:
-        return (Finding(f"{cause}, and {TOO_FEW_ROWS} are needed: {advice}", "everything"),)
+        return (Finding(Code.SHORT_RUN, f"{cause}, and {TOO_FEW_ROWS} are needed", advice, "everything"),)
     return (
-        (Finding(f"{cause}, so the errors may be too small: {advice}"),) if effective_rows < FEW_ROWS else ()
+        (Finding(Code.SHORT_RUN, f"{cause}, so the errors may be too small", advice),)
+        if effective_rows < FEW_ROWS
+        else ()
     )
 
 
@@ -53,10 +56,8 @@ def of_chains(
     chains = convergence.members(chain[draws])
     halves = convergence.halves(chains)
     if not names or not halves or len(rows) < TOO_FEW_ROWS:
-        message = (
-            f"not converged: only {counted(len(rows), 'distinct row')} after burn-in; run for much longer"
-        )
-        return Mixing(None, (Finding(message, "everything"),))
+        message = f"not converged: only {counted(len(rows), 'distinct row')} after burn-in"
+        return Mixing(None, (Finding(Code.SHORT_RUN, message, "run for much longer", "everything"),))
     scores = convergence.bulk_and_tail(np.array([series[name] for name in names]))
     r_hats = convergence.scale_reduction(scores, halves).reshape(2, -1).max(axis=0)
     sizes = convergence.effective_sizes(scores[: len(names)].T, np.ones(len(draws)), chains)
@@ -74,22 +75,26 @@ def of_chains(
         labels = listed([str(chain[draws[chains[i][0]]]) for i in strays])
         verb = "are" if len(strays) > 1 else "is"
         refusal = (
-            f"{counted(len(strays), word)} of {count} (number {labels}) {verb} stuck, or apart from the rest; "
-            f"run again from the others' last positions, {modes}"
+            f"{counted(len(strays), word)} of {count} (number {labels}) {verb} stuck, or apart from the rest",
+            f"run again from the others' last positions, {modes}",
         )
     elif r_hat > limit:
-        refusal = f"{who} disagree ({measure}, and at most {limit:.2f} is accepted); {advice}, {modes}"
+        refusal = f"{who} disagree ({measure}, and at most {limit:.2f} is accepted)", f"{advice}, {modes}"
     elif size < TOO_FEW_ROWS:
-        refusal = f"{shortage}, and {TOO_FEW_ROWS} are needed; {advice}"
+        refusal = f"{shortage}, and {TOO_FEW_ROWS} are needed", advice
     elif (drifting := _drifting(scores, halves)) is not None:
-        refusal = f"{who} are still drifting together in {names[drifting % len(names)]}; {advice}"
+        refusal = f"{who} are still drifting together in {names[drifting % len(names)]}", advice
     findings: tuple[Finding, ...] = ()
     if refusal:
-        findings = (Finding(f"not converged: {refusal}", "everything"),)
+        findings = (Finding(Code.NOT_CONVERGED, f"not converged: {refusal[0]}", refusal[1], "everything"),)
     elif r_hat > R_HAT_WARNS or size < FEW_ROWS:
         cause = measure if r_hat > R_HAT_WARNS else shortage
         findings = (
-            Finding(f"barely converged: {cause}, so the errors may be too small; {advice} to be sure"),
+            Finding(
+                Code.NOT_CONVERGED,
+                f"barely converged: {cause}, so the errors may be too small",
+                f"{advice} to be sure",
+            ),
         )
     return Mixing(r_hat, findings, dict(zip(names, sizes.tolist(), strict=True)))
 

@@ -9,8 +9,9 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding
-from evidencesens.messages import listed
+from evidencesens.messages import listed, option
 from evidencesens.priors.factors import Univariate
+from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 
 MOST_TESTED, FEWEST_TESTED = 4000, 30
@@ -63,10 +64,10 @@ def _insertions(death: Floats, birth: Floats) -> list[Finding]:
     gross = gap > GROSS and p < CERTAIN_AT
     message = (
         f"the nested run fails the insertion-index test (p = {max(p, 1e-300):.1g}, ranks off by {gap:.0%}), so its "
-        f"weights {'are wrong' if gross else 'and its own ln Z may be biased'}: run it again with more steps for "
-        "each new point, or a lower efficiency"
+        f"weights {'are wrong' if gross else 'and its own ln Z may be biased'}"
     )
-    return [Finding(message, "everything" if gross else "nothing")]
+    remedy = "run it again with more steps for each new point, or a lower efficiency"
+    return [Finding(Code.BIASED_NESTED_RUN, message, remedy, "everything" if gross else "nothing")]
 
 
 def _first_points(samples: Samples, birth: Floats) -> list[Finding]:
@@ -85,6 +86,6 @@ def _first_points(samples: Samples, birth: Floats) -> list[Finding]:
         return []
     message = (
         f"the run's first live points do not follow the stated prior of {listed(names)}: either the likelihood "
-        "excludes part of it, or it is not the prior that was sampled; check --prior"
+        "excludes part of it, or it is not the prior that was sampled"
     )
-    return [Finding(message, "nothing", tuple(names))]
+    return [Finding(Code.MISSTATED_PRIOR, message, "check " + option("prior"), "nothing", tuple(names))]

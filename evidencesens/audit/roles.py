@@ -10,8 +10,9 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding
-from evidencesens.messages import listed
+from evidencesens.messages import listed, option
 from evidencesens.priors.prior import Prior
+from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats import dependence
 from evidencesens.stats.convergence import even_draws
@@ -43,7 +44,7 @@ def repaired(samples: Samples) -> tuple[Samples, list[str], list[str]]:
     if unexplained := next((name for name in free if table.inputs_of(name, inputs) is None), None):
         doubt = (
             f"the files do not say which columns were sampled, and {unexplained} is not plainly a function of "
-            "those that have priors: give its prior, or name the sampled columns with --sampled"
+            "those that have priors: give its prior, or name the sampled columns with " + option("sampled")
         )
         return samples, notes, [doubt]
     if free:
@@ -57,9 +58,9 @@ def check(samples: Samples, draws: Ints) -> list[Finding]:
     if samples.missing:
         message = (
             f"the files hold no column for the sampled {listed(samples.missing)}, so ln L cannot be used and "
-            "there is no ln Z: use the full chain"
+            "there is no ln Z"
         )
-        findings.append(Finding(message, "values"))
+        findings.append(Finding(Code.MISSING_PARAMETERS, message, "use the full chain", "values"))
     rows = np.unique(draws)
     if len(rows) < 5 * FEWEST_LEVELS:
         return findings
@@ -67,11 +68,15 @@ def check(samples: Samples, draws: Ints) -> list[Finding]:
     for name in (name for name in samples.sampled if levels[name] < FEWEST_LEVELS):
         cause = "never varies" if levels[name] == 1 else f"takes only {levels[name]} values"
         advice = (
-            f"if it was fixed, give --derived {name}"
+            "if it was fixed, give " + option("derived", name)
             if levels[name] == 1
             else "a discrete parameter needs a run for each value, and a rounded one more digits"
         )
-        findings.append(Finding(f"{name} is taken as sampled, but {cause}: {advice}", "parameters", (name,)))
+        findings.append(
+            Finding(
+                Code.NOT_SAMPLED, f"{name} is taken as sampled, but {cause}", advice, "parameters", (name,)
+            )
+        )
     return findings + _functions(samples, rows, [name for name in levels if levels[name] >= FEWEST_LEVELS])
 
 
@@ -87,12 +92,12 @@ def _functions(samples: Samples, rows: Ints, names: list[str]) -> list[Finding]:
                 break
         else:
             break
-        message = (
-            f"{name} is taken as sampled, but is a function of {listed(inputs)}: name the one that is derived, "
-            f"as in --derived {name}"
-        )
+        message = f"{name} is taken as sampled, but is a function of {listed(inputs)}"
+        remedy = "name the one that is derived, as in " + option("derived", name)
         plain = name not in stated and set(inputs) <= set(stated)
-        findings.append(Finding(message, "parameters", (name,) if plain else (*inputs, name)))
+        findings.append(
+            Finding(Code.NOT_SAMPLED, message, remedy, "parameters", (name,) if plain else (*inputs, name))
+        )
         names = [other for other in names if other != name]
     return findings
 

@@ -11,7 +11,8 @@ from evidencesens.audit import chains, mixing
 from evidencesens.audit.findings import Audit, Finding
 from evidencesens.audit.rows import log_height, merged
 from evidencesens.errors import InputError
-from evidencesens.messages import counted, listed
+from evidencesens.messages import counted, listed, option
+from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats import batches
 
@@ -51,22 +52,26 @@ def _finite(samples: Samples, keep: Bools) -> tuple[Samples, Bools, list[Finding
 
     valued = np.logical_and.reduce([keep, *map(np.isfinite, values)])
     if (share := share_outside(valued)) > MOST_DROPPED:
-        reason = (
-            f"ln L or the prior is not a number on rows that hold {share:.1%} of the weight: mend that column"
-        )
+        reason = f"ln L or the prior is not a number on rows that hold {share:.1%} of the weight"
+        finding = Finding(Code.NOT_FINITE, reason, "mend that column", "values")
         samples = replace(
-            samples, log_likelihood=None, log_prior=None, log_posterior=None, no_likelihood_because=reason
+            samples,
+            log_likelihood=None,
+            log_prior=None,
+            log_posterior=None,
+            no_likelihood_because=finding.message,
         )
-        findings.append(Finding(reason, "values"))
+        findings.append(finding)
         valued = keep
     holed = [name for name in samples.sampled if not _is_bounded(samples.columns[name])]
     placed = np.logical_and.reduce([keep, *(np.abs(samples.columns[name]) < LARGEST for name in holed)])
     if (share := share_outside(placed)) > MOST_DROPPED:
         message = (
             f"{listed(holed)} {'is' if len(holed) == 1 else 'are'} not finite on rows that hold {share:.1%} of "
-            "the weight: mend the file, or name a derived column with --derived"
+            "the weight"
         )
-        findings.append(Finding(message, "everything"))
+        remedy = "mend the file, or name a derived column with " + option("derived")
+        findings.append(Finding(Code.NOT_FINITE, message, remedy, "everything"))
     return samples, valued & placed, findings
 
 

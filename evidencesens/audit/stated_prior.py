@@ -11,9 +11,10 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.audit.findings import Finding
 from evidencesens.audit.rows import log_height
-from evidencesens.messages import counted, listed
+from evidencesens.messages import counted, listed, option
 from evidencesens.priors.compound import Mixture, Tabulated, Truncated
 from evidencesens.priors.factors import Factor, Formula, Univariate
+from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats.rounding import rounding_step
 
@@ -110,12 +111,10 @@ def _outside(samples: Samples, factor: Factor, rows: Ints, total: int) -> Findin
     reach = ""
     if len(factor.names) == 1 and np.isfinite(values := samples.columns[factor.names[0]][rows]).all():
         reach = f", as far as {values[np.abs(values - np.mean(_finite_ends(samples, factor))).argmax()]:.6g}"
-    message = (
-        f"{len(rows):,} of {total:,} rows lie outside the stated prior {factor.text[:120]}{reach}: "
-        "state the prior that the sampler used, in the chain's own units, with --prior"
-    )
+    message = f"{len(rows):,} of {total:,} rows lie outside the stated prior {factor.text[:120]}{reach}"
+    advice = "state the prior that the sampler used, in the chain's own units, with " + option("prior")
     depends = factor.depends if isinstance(factor, Formula) else None
-    return Finding(message, "parameters", depends or factor.names)
+    return Finding(Code.MISSTATED_PRIOR, message, advice, "parameters", depends or factor.names)
 
 
 def _finite_ends(samples: Samples, factor: Factor) -> list[float]:
@@ -133,14 +132,14 @@ def against_column(samples: Samples, draws: Ints) -> list[Finding]:
     stored = [v[draws] for v in (samples.log_prior, samples.log_posterior) if v is not None]
     tolerance = TOLERANCE + sum(2e-6 * float(np.median(np.abs(values))) for values in stored)
     offset, spread = float(np.median(gap)), float(np.ptp(np.quantile(gap, [0.01, 0.99]))) / 4
-    advice = "state the prior that the sampler used with --prior"
+    advice = "state the prior that the sampler used with " + option("prior")
     if spread > tolerance:
         names = _blamed(samples, draws, gap)
         message = (
             f"the stated prior of {listed(names)} has another shape than the prior stored with the rows (their "
-            f"logarithms differ by about {spread:.2g} from row to row): {advice}"
+            f"logarithms differ by about {spread:.2g} from row to row)"
         )
-        return [Finding(message, "parameters", tuple(names))]
+        return [Finding(Code.MISSTATED_PRIOR, message, advice, "parameters", tuple(names))]
     if not samples.log_prior_normalised or abs(offset) <= tolerance:
         return []
     if not all(density.proper for density in samples.prior.densities):
@@ -150,9 +149,9 @@ def against_column(samples: Samples, draws: Ints) -> list[Finding]:
         return []
     message = (
         f"ln of the stated prior is {abs(offset):.3f} {'below' if offset > 0 else 'above'} the normalised one "
-        f"stored with the rows, so a range or a unit differs: {advice}"
+        f"stored with the rows, so a range or a unit differs"
     )
-    return [Finding(message, "constant")]
+    return [Finding(Code.MISSTATED_PRIOR, message, advice, "constant")]
 
 
 def _blamed(samples: Samples, draws: Ints, gap: Floats) -> list[str]:

@@ -14,7 +14,8 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.audit import crowding, stated_prior
 from evidencesens.audit.findings import Finding
-from evidencesens.messages import counted
+from evidencesens.messages import counted, option
+from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats.convergence import normal_scores
 from evidencesens.stats.rounding import rounding_step
@@ -22,7 +23,12 @@ from evidencesens.stats.rounding import rounding_step
 SIGMAS = 4
 STEP_WARNS, STEP_REFUSES = 0.1, 0.5  # rounding ln L to steps of q moves ln Z by q^2 / 24
 NEIGHBOUR_ROWS = 800
-_NAME_IT = "check what the column holds, and name it with --log-likelihood or --log-posterior"
+_NAME_IT = (
+    "check what the column holds, and name it with "
+    + option("log_likelihood")
+    + " or "
+    + option("log_posterior")
+)
 
 
 def check(samples: Samples, draws: Ints, effective_rows: float) -> list[Finding]:
@@ -35,7 +41,7 @@ def check(samples: Samples, draws: Ints, effective_rows: float) -> list[Finding]
     x = np.column_stack([samples.columns[name][draws] for name in samples.sampled])
     log_l = height if samples.log_likelihood is None else samples.log_likelihood[draws]
     fault = _against_positions(x, height - np.median(height), log_l, min(effective_rows, len(draws)))
-    return [*findings, Finding(fault, "values")] if fault else findings
+    return [*findings, fault] if fault else findings
 
 
 def _rounding(samples: Samples, draws: Ints) -> list[Finding]:
@@ -52,9 +58,16 @@ def _rounding(samples: Samples, draws: Ints) -> list[Finding]:
         if step > 0.99 * STEP_WARNS:
             message = (
                 f"ln L is rounded to steps of {step:.2g}, which can move ln Z by {step**2 / 24:.1g} and blurs "
-                "the fit: save the chain with more digits"
+                "the fit"
             )
-            return [Finding(message, "values" if step > 0.99 * STEP_REFUSES else "nothing")]
+            return [
+                Finding(
+                    Code.ROUNDED_LOG_LIKELIHOOD,
+                    message,
+                    "save the chain with more digits",
+                    "values" if step > 0.99 * STEP_REFUSES else "nothing",
+                )
+            ]
     return []
 
 
@@ -66,10 +79,9 @@ def _sum_of_columns(samples: Samples, draws: Ints) -> list[Finding]:
     if not len(gap) or gap.std() < 0.05 + 1e-5 * np.median(np.abs(samples.log_posterior[draws])):
         return []
     message = (
-        f"the stored ln posterior is not ln L + ln prior (they differ by {gap.std():.2g} from row to row): "
-        f"{_NAME_IT}"
+        f"the stored ln posterior is not ln L + ln prior (they differ by {gap.std():.2g} from row to row)"
     )
-    return [Finding(message, "values")]
+    return [_misread(message)]
 
 
 @dataclass(frozen=True)
@@ -92,7 +104,7 @@ class _Cloud:
         return cls(z, log_gaussian, 2 * float(log_gaussian.var()) / x.shape[1], float(bells.mean()))
 
 
-def _against_positions(x: Floats, height: Floats, log_l: Floats, effective_rows: float) -> str | None:
+def _against_positions(x: Floats, height: Floats, log_l: Floats, effective_rows: float) -> Finding | None:
     """The fault, if one is plain. `log_l` is the part of the height that may have been misread."""
     d = x.shape[1]
     if effective_rows < max(100, 5 * d) or not x.std(axis=0).all():
@@ -108,28 +120,39 @@ def _against_positions(x: Floats, height: Floats, log_l: Floats, effective_rows:
     other_fits = correlation < 0.2 and _correlation(height - 2 * log_l, cloud.log_gaussian) > 0.85
     upside_down = _rises_outwards(height, cloud.log_gaussian) or (other_fits and cloud.bell_share >= 0.5)
     if cloud.tails > 0.6 and height.std() > 0.25 and upside_down:
-        return f"ln L is highest where the rows are fewest, so its sign is wrong: {_NAME_IT}"
+        return _misread("ln L is highest where the rows are fewest, so its sign is wrong")
     if 0.6 < cloud.tails < 1.6 and correlation > 0.7 and slope - margin > 1.45:
-        return (
+        return _misread(
             f"ln L falls {slope:.1f} times as fast as the rows thin out, as if it were -chi2 or the chain were "
-            f"tempered: {_NAME_IT}, or give --temperature"
+            "tempered",
+            _NAME_IT + ", or give " + option("temperature"),
         )
     if gaussian and slope + margin < (0.65 if correlation > 0.9 else 0.35):
-        return (
+        return _misread(
             f"ln L + ln prior falls only {max(slope, 0):.1f} times as fast as the rows thin out, so one of them "
-            f"is not what was sampled: check the prior; {_NAME_IT}"
+            "is not what was sampled",
+            "check the prior; " + _NAME_IT,
         )
     # Each parameter adds about 1/2 to the variance of the height, whether or not it has a column.
     parameters = 2 * float(np.clip(height, *np.quantile(height, [0.002, 0.998])).var())
     excess = parameters / d / (1 + SIGMAS * math.sqrt((2 + 12 / d) / effective_rows))
     if excess > 1.4 and ((gaussian and correlation < 0.85) or _is_scattered(x, cloud, height)):
-        return (
+        return Finding(
+            Code.MISSING_PARAMETERS,
             f"ln L varies as it would with about {parameters:.0f} parameters, and {counted(d, 'sampled column')} "
-            "cannot account for that: some are missing, or ln L is noisy; for ln Z, use the full chain"
+            "cannot account for that: some are missing, or ln L is noisy",
+            "for ln Z, use the full chain",
+            "values",
         )
     if steep := crowding.steep_slope(x, cloud.z, log_l, height - log_l, effective_rows):
-        return f"ln L falls only {1 / steep:.1f} times as fast as the rows thin out, as if it were halved: {_NAME_IT}"
+        return _misread(
+            f"ln L falls only {1 / steep:.1f} times as fast as the rows thin out, as if it were halved"
+        )
     return None
+
+
+def _misread(text: str, remedy: str = _NAME_IT) -> Finding:
+    return Finding(Code.MISREAD_LOG_LIKELIHOOD, text, remedy, "values")
 
 
 def _correlation(a: Floats, b: Floats) -> float:

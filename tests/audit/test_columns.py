@@ -54,7 +54,7 @@ def test_unmarked_columns_are_derived_only_where_they_follow_from_those_with_pri
     prior = "a ~ uniform(-9, 9); b ~ uniform(-9, 9)"
     result = audit(made(*with_function("ratio", 2), prior, roles_known=False))
     assert result.samples.sampled == ("a", "b")
-    assert "took c as derived" in result.notes[0]
+    assert "took c as derived" in result.samples.source.notes[0]
     assert not result.findings
     result = audit(made(*with_function("ratio", 3), prior, roles_known=False))
     assert result.samples.sampled == ("a", "b", "c", "d")
