@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 import numpy as np
+from evidencesens.analyses.scoring import Model
+from evidencesens.weights.gates import LARGEST_K_HAT, weigh
 
 import evidencesens as es
 from benchmarks.problems import bkp, make
 from benchmarks.problems.stars import Star
 from benchmarks.runs import run_of
 from benchmarks.samplers import draw
-from evidencesens.analyses.scoring import Model
 from evidencesens.weights.change import Change
-from evidencesens.weights.gates import LARGEST_K_HAT, weigh
 
 Record = dict[str, Any]
 DIMENSIONS = (1, 2, 3, 3, 5, 5, 10, 30)

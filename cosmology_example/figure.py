@@ -13,8 +13,8 @@ EDGES = np.linspace(0, 0.2, 41)
 
 
 def density(row: UnderPrior) -> Any:
-    assert row.cloud is not None
-    return np.histogram(row.cloud.values("r"), EDGES, weights=row.cloud.weights)[0] / np.diff(EDGES)
+    assert row.posterior is not None
+    return np.histogram(row.posterior.values("r"), EDGES, weights=row.posterior.weights)[0] / np.diff(EDGES)
 
 
 def draw(

@@ -111,6 +111,10 @@ class Posterior:
         """The same points as a sample under `prior`, for summaries and draws. Some may have no weight."""
         return replace(self, prior=prior, log_weights=log_weights, log_posterior=None)
 
+    def with_ratios(self, prior: Prior, log_ratios: Floats) -> Posterior:
+        """As `with_weights`, where `log_ratios` multiply the present weights."""
+        return self.with_weights(prior, self.log_weights + log_ratios)
+
     def reweighted(self, prior: Prior, log_ratios: Floats) -> Posterior:
         """The posterior under `prior`, for further fits. It leaves out the rows that `prior` gives no weight.
 

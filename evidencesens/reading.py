@@ -78,7 +78,9 @@ def read(
         if len(source) > 1:
             runs = [read(part, burn_in=burn_in, seed=seed, device=device, **options) for part in source]
             return pool_of(runs, prior, define)
-        return read(source[0], prior=prior, define=define, burn_in=burn_in, seed=seed, device=device, **options)
+        return read(
+            source[0], prior=prior, define=define, burn_in=burn_in, seed=seed, device=device, **options
+        )
 
     if isinstance(source, Run):
         if options:
@@ -95,7 +97,12 @@ def read(
 
 
 def import_(
-    source: Chain, output: str | os.PathLike[str], *, fit: bool = False, overwrite: bool = False, **options: Any
+    source: Chain,
+    output: str | os.PathLike[str],
+    *,
+    fit: bool = False,
+    overwrite: bool = False,
+    **options: Any,
 ) -> Run:
     """Write a chain to one HDF5 store, which every analysis can read.
 

@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from evidencesens.answering import Verdict
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
-from evidencesens.weights.cloud import Cloud
+from evidencesens.posterior import Posterior
+from evidencesens.reasons import Reason, explained
 from evidencesens.summaries import Summary
 
-Verdict = Literal["reuse", "retrain", "reweight", "marginal", "refit"]
 _Row = TypeVar("_Row")
 _LEADING = ("name", "verdict", "log_z", "log_bf", "log_bf_vs_null", "k_hat", "ess_fraction", "sampler_log_z")
 
@@ -97,25 +98,31 @@ class UnderPrior(Result):
     log_z: float | None = None
     log_z_err: float | None = None
     convention: str
-    reason: str | None = None
+    reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    reason: str | None = field(init=False)
     log_bf_vs_null: float | None = None
     log_bf_vs_null_err: float | None = None
     log_bf_vs_null_lower: float | None = None
     log_bf_vs_null_upper: float | None = None
-    null_reason: str | None = None
-    make_cloud: Callable[[], Cloud] | None = field(default=None, repr=False, compare=False)
+    null_reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    null_reason: str | None = field(init=False)
+    make_posterior: Callable[[], Posterior] | None = field(default=None, repr=False, compare=False)
     quantities: tuple[str, ...] = field(default=(), repr=False)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", explained(self.reasons))
+        object.__setattr__(self, "null_reason", explained(self.null_reasons))
+
     @cached_property
-    def cloud(self) -> Cloud | None:
+    def posterior(self) -> Posterior | None:
         """The posterior as weighted points."""
-        return self.make_cloud() if self.make_cloud else None
+        return self.make_posterior() if self.make_posterior else None
 
     @cached_property
     def summaries(self) -> Mapping[str, Summary]:
         """Each sampled parameter, defined name and changed column."""
-        cloud = self.cloud
-        return {name: cloud.summary(name) for name in self.quantities} if cloud else {}
+        posterior = self.posterior
+        return {name: posterior.summary(name) for name in self.quantities} if posterior else {}
 
     def summary(self, quantity: str) -> Summary:
         """Any column, or an expression of columns."""
@@ -125,10 +132,12 @@ class UnderPrior(Result):
         """Equally weighted draws of every column; by default as many as there are effective rows."""
         return self._posterior().draws(count, seed)
 
-    def _posterior(self) -> Cloud:
-        if self.cloud is None:
-            raise InputError(f"there is no posterior for {self.name!r}: {self.reason}")
-        return self.cloud
+    def _posterior(self) -> Posterior:
+        if self.posterior is None:
+            raise InputError(
+                f"there is no posterior for {self.name!r}: " + (self.reason or "it was withheld")
+            )
+        return self.posterior
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | ({"summaries": plain(self.summaries)} if self.quantities else {})

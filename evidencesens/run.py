@@ -174,7 +174,9 @@ class Run:
             remedy = self.ask_for_prior(unknown)
             if not samples.roles_known:
                 remedy += ", and name any derived columns with " + option("derived")
-            found.append(Reason(Code.UNKNOWN_PRIOR, f"the files do not state the prior of {_few(unknown)}", remedy))
+            found.append(
+                Reason(Code.UNKNOWN_PRIOR, f"the files do not state the prior of {_few(unknown)}", remedy)
+            )
         if improper := (prior or self.prior).proposal.improper:
             text = f"the prior of {_few(improper)} is improper, so no ln Z exists"
             found.append(Reason(Code.IMPROPER_PRIOR, text, self.ask_for_prior(improper)))

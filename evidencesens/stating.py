@@ -48,13 +48,17 @@ def audited(
         warning = option("prior") + (
             f" overrides what the chain itself says ({'; '.join(replaced)}), and every number rests on that"
         )
-        samples = replace(samples, source=replace(samples.source, warnings=(*samples.source.warnings, warning)))
+        samples = replace(
+            samples, source=replace(samples.source, warnings=(*samples.source.warnings, warning))
+        )
     stated = Prior.of([factor for factor in samples.prior.factors if factor not in from_files.factors])
     checked = audit(samples, burn_in)
     return Run(checked, checked.samples.prior, seed, device, burn_in, stated, stored_fit)
 
 
-def restated(run: Run, prior: StatedPrior = None, define: Definitions = None, burn_in: float | None = None) -> Run:
+def restated(
+    run: Run, prior: StatedPrior = None, define: Definitions = None, burn_in: float | None = None
+) -> Run:
     """`run` with more stated about it, and audited again."""
     if not _listed(prior) and not define and burn_in is None:
         return run
@@ -62,7 +66,13 @@ def restated(run: Run, prior: StatedPrior = None, define: Definitions = None, bu
         return pool_of([restated(member, burn_in=burn_in) for member in run.pool.runs], prior, define)
     burn_in = run.burn_in if burn_in is None else burn_in
     new = audited(
-        run.samples, prior, define, burn_in=burn_in, seed=run.seed, device=run.device, stored_fit=run.stored_fit
+        run.samples,
+        prior,
+        define,
+        burn_in=burn_in,
+        seed=run.seed,
+        device=run.device,
+        stored_fit=run.stored_fit,
     )
     by_the_user = (*run.stated.factors, *new.stated.factors)
     return replace(new, stated=Prior.of([factor for factor in new.prior.factors if factor in by_the_user]))
@@ -141,7 +151,8 @@ def _offer(drafts: list[_Draft], keyword: str, statement: Spec | os.PathLike[str
     if len(errors) == len(drafts):
         raise errors[0]
     raise InputError(
-        option("prior", str(statement).strip()) + ": every chain states its own; '2: SPEC' replaces the second's"
+        option("prior", str(statement).strip())
+        + ": every chain states its own; '2: SPEC' replaces the second's"
     )
 
 
@@ -201,7 +212,9 @@ def _with_spec(samples: Samples, spec: Spec) -> Samples:
     for density in samples.prior.densities:
         if density.has_point:
             raise SpecError(
-                f"{density.text}: " + option("prior") + " states what the chain was sampled under; to fix a value "
+                f"{density.text}: "
+                + option("prior")
+                + " states what the chain was sampled under; to fix a value "
                 "use " + option("alternatives", flag="--alt")
             )
     return samples

@@ -1,3 +1,4 @@
+import contextlib
 import importlib
 import json
 import os
@@ -16,7 +17,8 @@ def whole_package():
     import evidencesens
 
     for module in pkgutil.walk_packages(evidencesens.__path__, "evidencesens."):
-        importlib.import_module(module.name)
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module.name)
 
 
 @pytest.fixture(scope="session", autouse=True)

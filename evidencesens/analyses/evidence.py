@@ -3,109 +3,173 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any
 
-from evidencesens.analyses.conventions import unstated_cuts
-from evidencesens.analyses.scoring import Model, Score, numbers, score
+import numpy as np
+
+from evidencesens.answering import Answer, Model, answer
+from evidencesens.answering.comparable import unstated_cuts
+from evidencesens.answering.nulls import Null
 from evidencesens.errors import InputError
-from evidencesens.estimator import Cut
+from evidencesens.estimator import EmptyHalfSpace
 from evidencesens.flows import coordinates
-from evidencesens.messages import percent
-from evidencesens.reading import read
+from evidencesens.messages import option, percent
+from evidencesens.reading import Chain, read
+from evidencesens.reasons import Code, Reason
 from evidencesens.results import Evidence
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
+from evidencesens.value import Value
+from evidencesens.weights.change import Change
+
+# The user is warned where another code's ln Z lies more than this many joint errors from ours.
+SECOND_OPINION_ERRORS = 3
 
 
-def evidence(source: Any, *, cross_check: str | None = None, **options: Any) -> Evidence:
-    """ln Z of `source`, which is a Run or anything that `read` takes with `options`.
+def evidence(source: Chain, *, cross_check: str | None = None, **options: Any) -> Evidence:
+    """The log evidence of a chain under the prior that it was sampled with.
 
-    With `cross_check="harmonic"`, the user's own installation of harmonic gives a second opinion on the same rows.
+    Parameters
+    ----------
+    source
+        A Run, or anything that `read` takes.
+    cross_check
+        With "harmonic", your own installation of harmonic gives a second opinion on the same rows.
+    **options
+        As for `read`.
+
+    Returns
+    -------
+    Evidence
+        `log_z` and `log_z_err`, the sampler's own value where the files hold one, and each parameter's
+        `summaries`. If `log_z` cannot be trusted it is None, and `reason` says why.
+
+    Examples
+    --------
+    >>> result = es.evidence(es.example_chain())
+    >>> round(result.log_z, 2)
+    -24.35
     """
     if cross_check not in (None, "harmonic"):
         raise InputError(f"the only cross-check is 'harmonic', not {cross_check!r}")
     run = read(source, **options)
-    result = described(score(run, Model(run.prior)))
-    return _with_harmonic(run, result) if cross_check and run.evidence_obstacle is None else result
+    harmonic = _harmonic_log_z(run) if cross_check and not run.evidence_faults() else None
+    return evidence_row(answer(run), quantities=summarised_quantities(run), harmonic=harmonic)
 
 
-def described(original: Score, name: str = "original") -> Evidence:
+def evidence_row(
+    original: Answer,
+    null: Null | None = None,
+    *,
+    name: str = "original",
+    quantities: tuple[str, ...] = (),
+    harmonic: Estimate | None = None,
+) -> Evidence:
+    """The row of a run's answer under its original prior."""
     run, log_z = original.run, original.log_z
     samples, sampler = run.samples, _sampler_log_z(run)
-    warnings, notes = list(run.warnings), [*samples.source.notes, *run.audit.notes]
-    if log_z is not None:
-        notes += [note.format(*samples.sampled) for note in run.fit.notes]
-        warnings += [_cut_warning(run, cut) for cut in unstated_cuts(run)]
-        if left := original.model.prior.unnormalised:
-            warnings.append(
-                f"{' and '.join(extra.text for extra in left)} cannot be normalised from the files, "
-                "so it counts as part of the likelihood: compare this ln Z only with one that has the same factor"
-            )
-        if sampler and sampler.error:
-            warnings += _disagreement("the sampler's", log_z, sampler)
+    vs_null = null.against(original) if null else Value()
+    cautions = [*evidence_cautions(original), *_disagreement("harmonic's", log_z, harmonic)]
+    cautions += null.cautions if null else ()
+    notes = [*samples.source.notes, *run.audit.notes]
+    if log_z.known:
+        notes += [reason.message for reason in run.fit.log_z.reasons]
     noise = samples.noise_log_z
     return Evidence(
         name=name,
         prior=run.prior.statements,
-        **numbers("log_z", log_z),
-        sampler_log_z=sampler.value if sampler else None,
-        sampler_log_z_err=(sampler.error or None) if sampler else None,
-        log_bf_vs_noise=None if log_z is None or noise is None else log_z.value - noise,
         convention=original.model.convention,
-        reason=original.no_log_z_because,
-        warnings=tuple(warning for warning in warnings if warning not in (original.no_log_z_because or "")),
+        log_z=log_z.value,
+        log_z_err=log_z.error,
+        reasons=log_z.reasons,
+        log_bf_vs_null=vs_null.value,
+        log_bf_vs_null_err=vs_null.error,
+        log_bf_vs_null_lower=vs_null.lower,
+        log_bf_vs_null_upper=vs_null.upper,
+        null_reasons=vs_null.reasons,
+        sampler_log_z=sampler.value if sampler else None,
+        sampler_log_z_err=sampler.error if sampler and sampler.error else None,
+        harmonic_log_z=harmonic.value if harmonic else None,
+        harmonic_log_z_err=harmonic.error if harmonic else None,
+        log_bf_vs_noise=None if noise is None else (log_z - noise).value,
+        warnings=tuple(caution.message for caution in cautions),
         notes=tuple(notes),
-        make_cloud=original.make_cloud,
+        make_posterior=original.make_posterior,
+        quantities=quantities,
     )
+
+
+def evidence_cautions(original: Answer) -> list[Reason]:
+    """What to know before quoting a run's ln Z, less what its own reasons already say."""
+    run, log_z = original.run, original.log_z
+    said = {reason.message for reason in log_z.reasons}
+    cautions = [caution for caution in run.cautions if caution.message not in said]
+    if not log_z.known:
+        return cautions
+    cautions += [_unstated_cut(run, cut) for cut in unstated_cuts(run)]
+    if unnormalised := " and ".join(extra.text for extra in original.model.prior.unnormalised):
+        text = f"{unnormalised} cannot be normalised from the files, so it counts as part of the likelihood"
+        cautions.append(
+            Reason(Code.COUNTS_AS_DATA, text, "compare this ln Z only with one that has the same factor")
+        )
+    return cautions + _disagreement("the sampler's", log_z, _sampler_log_z(run))
+
+
+def summarised_quantities(run: Run, models: Iterable[Model] = ()) -> tuple[str, ...]:
+    """What gets a summary: the sampled parameters, and those defined names and changed columns that are finite."""
+    touched = [name for model in models for name in Change(run.prior, model.product).touched]
+    others = [*run.samples.definitions, *touched]
+    finite = [name for name in others if np.isfinite(run.posterior.values(name)).all()]
+    return tuple(dict.fromkeys([*run.samples.sampled, *finite]))
 
 
 def _sampler_log_z(run: Run) -> Estimate | None:
-    """The sampler's ln Z on our convention: the nominal prior, renormalised for the extras that are stated."""
-    own = run.samples.sampler_evidence
-    if own is None:
+    """The sampler's ln Z on our convention: the nominal prior, renormalised for the extra factors that are stated."""
+    reported = run.samples.sampler_evidence
+    if reported is None:
         return None
-    value = Estimate(own.log_z, systematic=own.error or 0.0)
-    if own.convention == "zero prior" and own.log_usable is None:
-        return value
-    nominal = value + (own.log_usable or 0.0 if own.convention == "zero prior" else 0.0)
-    return nominal - run.prior.log_normalisation.value
+    log_z = Estimate(reported.log_z, systematic=reported.error or 0.0)
+    if reported.convention == "zero prior":
+        if reported.log_usable is None:
+            return log_z
+        log_z += reported.log_usable
+    return log_z - run.prior.log_normalisation.value
 
 
-def _disagreement(whose: str, ours: Estimate, theirs: Estimate) -> list[str]:
-    gap, error = ours.value - theirs.value, math.hypot(ours.error, theirs.error)
-    if abs(gap) <= 3 * error:
-        return []
-    return [
-        f"our ln Z differs from {whose} by {gap:+.2f}, which is {abs(gap) / error:.1f} joint errors: one of the two is "
-        "wrong, or the stated prior is not the one that was sampled. Do not quote either until a rerun settles it"
-    ]
-
-
-def _cut_warning(run: Run, cut: Cut) -> str:
-    axes = coordinates(run.posterior.prior, run.samples.sampled)
-    side = ""
-    for coefficient, expr in zip(cut.coefficients, axes, strict=True):
-        if coefficient:
-            size = "" if f"{abs(coefficient):.2g}" == "1" else f"{abs(coefficient):.2g}*"
-            term = expr.text if expr.op in ("name", "log") else f"({expr.text})"
-            side += f" {'+' if coefficient > 0 else '-'} {size}{term}"
-    return (
-        f"the rows stop at a cut that the prior does not state, "
-        f"near {side.removeprefix(' + ').strip()} < {cut.bound:.2g} "
-        f"(it removes about {percent(cut.share)} of the fitted density). It counts as zero likelihood; "
-        "state it exactly with --prior to renormalise the prior instead"
-    )
-
-
-def _with_harmonic(run: Run, result: Evidence) -> Evidence:
+def _harmonic_log_z(run: Run) -> Estimate:
     from evidencesens.estimator.cross_check import harmonic_log_z
 
-    value, error = harmonic_log_z(run.rows, run.seed)
-    theirs = Estimate(value, systematic=error) - run.posterior.prior.log_normalisation
-    warnings = result.warnings
-    if result.log_z is not None:
-        warnings += tuple(
-            _disagreement("harmonic's", Estimate(result.log_z, systematic=result.log_z_err or 0), theirs)
-        )
-    return replace(result, **numbers("harmonic_log_z", theirs), warnings=warnings)
+    value, error = harmonic_log_z(run.flow_points, run.seed)
+    return Estimate(value, systematic=error) - run.sampled_under.log_normalisation
+
+
+def _disagreement(whose: str, ours: Value, theirs: Estimate | None) -> list[Reason]:
+    if ours.estimate is None or theirs is None or not theirs.error:
+        return []
+    gap, error = ours.estimate.value - theirs.value, math.hypot(ours.estimate.error, theirs.error)
+    if abs(gap) <= SECOND_OPINION_ERRORS * error:
+        return []
+    text = (
+        f"our ln Z differs from {whose} by {gap:+.2f}, which is {abs(gap) / error:.1f} joint errors, so one of the "
+        "two is wrong, or the stated prior is not the one that was sampled"
+    )
+    return [Reason(Code.ESTIMATES_DISAGREE, text, "do not quote either until a rerun settles it")]
+
+
+def _unstated_cut(run: Run, cut: EmptyHalfSpace) -> Reason:
+    left_side = ""
+    for coefficient, expr in zip(
+        cut.coefficients, coordinates(run.sampled_under, run.samples.sampled), strict=True
+    ):
+        if coefficient:
+            size = f"{abs(coefficient):.2g}"
+            term = expr.text if expr.op in ("name", "log") else f"({expr.text})"
+            left_side += f" {'+' if coefficient > 0 else '-'} {term if size == '1' else f'{size}*{term}'}"
+    text = (
+        f"the rows stop at a cut that the prior does not state, near {left_side.removeprefix(' + ').strip()} < "
+        f"{cut.bound:.2g} (it removes about {percent(cut.fraction)} of the fitted density). "
+        "It counts as zero likelihood"
+    )
+    remedy = "state it exactly with " + option("prior") + " to renormalise the prior instead"
+    return Reason(Code.UNSTATED_CUT, text, remedy)

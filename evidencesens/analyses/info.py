@@ -11,6 +11,7 @@ from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.audit import Finding
 from evidencesens.priors.factors import Univariate
 from evidencesens.reading import read
+from evidencesens.reasons import explained
 from evidencesens.results import Result
 from evidencesens.run import Run
 
@@ -72,7 +73,7 @@ def info(source: Any, **options: Any) -> Info:
     """Describe `source`, which is a Run or anything that `read` takes with `options`."""
     run = read(source, **options)
     samples, audit, own = run.samples, run.audit, run.samples.sampler_evidence
-    weights = None if run.spoilt("everything") else normalised_weights(audit.log_weights)
+    weights = None if run.faults() else normalised_weights(audit.log_weights)
     log_l = None if samples.log_likelihood is None else samples.log_likelihood[audit.rows]
     joint = [density for density in run.prior.densities if not isinstance(density, Univariate)]
     return Info(
@@ -102,7 +103,7 @@ def info(source: Any, **options: Any) -> Info:
         notes=(*samples.source.notes, *audit.notes),
         warnings=run.warnings,
         findings=audit.findings,
-        evidence_obstacle=run.evidence_obstacle,
+        evidence_obstacle=explained(run.evidence_faults()),
     )
 
 

@@ -6,17 +6,16 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from evidencesens.analyses.advice import nearest
-from evidencesens.analyses.scoring import Model, Score, score
+from evidencesens.answering import Answer, Effort, Model, answer
+from evidencesens.answering.nearest_prior import nearest
 from evidencesens.errors import InputError
 from evidencesens.io import rerun
 from evidencesens.io.atomic import check_target, writing
-from evidencesens.pooling import Pool
 from evidencesens.priors.grammar import split_label
 from evidencesens.priors.spec import Spec
-from evidencesens.reading import read
+from evidencesens.reading import Chain, read
 from evidencesens.run import Run
 from evidencesens.stats.resampling import resample
 from evidencesens.weights.change import Change
@@ -25,19 +24,48 @@ DRAWS = 4000
 Folder = str | os.PathLike[str]
 
 
-def write_rerun(
-    source: Any, spec: Spec, folder: Folder, *, overwrite: bool = False, **options: Any
-) -> tuple[str, ...]:
-    """Write what the sampler needs to run `source` again under `spec`, answerable or not. Returns the files' paths.
+class Rerun(NamedTuple):
+    """The `model` to sample, and an answer `near` it whose posterior gives the sampler its start."""
 
-    They go into `folder`, named after the spec's "label:" if it has one.
+    model: Model
+    near: Answer
+
+
+def write_rerun(
+    source: Chain, spec: Spec, folder: Folder, *, overwrite: bool = False, **options: Any
+) -> tuple[str, ...]:
+    """Write what the sampler needs to run a chain again under another prior, whether or not it can be answered.
+
+    Parameters
+    ----------
+    source
+        A Run, or anything that `read` takes.
+    spec
+        The new prior. The files are named after its "label:", if it has one.
+    folder
+        Where the files go. It is made if it does not exist.
+    overwrite
+        Replace files that exist, unless they are part of the chain.
+    **options
+        As for `read`.
+
+    Returns
+    -------
+    tuple of str
+        The paths of the files.
+
+    Examples
+    --------
+    >>> files = es.write_rerun(es.example_chain(), "wide: r ~ uniform(0, 3)", "reruns")
+    >>> "reruns/wide.yaml" in files
+    True
     """
     run = read(source, **options)
     check_folder(folder)
     name, spec = split_label(spec) if isinstance(spec, str) else ("rerun", spec)
-    scored = score(run, Model.stated(run, spec), retrain=False)
-    near = None if scored.answer.cloud else nearest(scored)
-    return written({name: (scored.model, near.scored if near else scored)}, folder, overwrite)[name]
+    found = answer(run, Model.stated(run, spec), Effort.NO_RETRAINING)
+    near = None if found.log_ratio.known else nearest(found)
+    return write_reruns({name: Rerun(found.model, near.answer if near else found)}, folder, overwrite)[name]
 
 
 def check_folder(folder: Folder) -> None:
@@ -49,10 +77,8 @@ def check_folder(folder: Folder) -> None:
         check_target(path)
 
 
-def written(
-    wanted: Mapping[str, tuple[Model, Score]], folder: Folder, overwrite: bool
-) -> dict[str, tuple[str, ...]]:
-    """For each name, the model to run and an answered one near it. Nothing is written unless all may be."""
+def write_reruns(wanted: Mapping[str, Rerun], folder: Folder, overwrite: bool) -> dict[str, tuple[str, ...]]:
+    """The paths of each rerun's files, by name. Nothing is written unless all of them may be."""
     place, texts, stems = Path(folder).expanduser(), dict[str, dict[Path, str]](), set[str]()
     for name, (model, near) in wanted.items():
         stem = re.sub(r"[^A-Za-z0-9.+-]+", "_", name).strip("_.-+")[:60] or "rerun"
@@ -79,14 +105,14 @@ def written(
     return {name: tuple(map(str, files)) for name, files in texts.items()}
 
 
-def _job(model: Model, near: Score, root: Path) -> rerun.Job:
+def _job(model: Model, near: Answer, root: Path) -> rerun.Job:
     run = near.run
-    if near.make_cloud:
-        draws = near.make_cloud().draws(DRAWS, run.seed)
+    if near.make_posterior:
+        draws = near.make_posterior().draws(DRAWS, run.seed)
     else:
         rows = resample(run.posterior.weights, DRAWS, run.seed)
         draws = {name: run.posterior.columns[name][rows] for name in run.samples.sampled}
-    first = run.runs[0] if isinstance(run, Pool) else run
+    first = run.pool.runs[0] if run.pool else run
     return rerun.Job(
         first.samples, model.prior, Change(run.prior, model.prior).added, model.data, draws, str(root)
     )

@@ -13,8 +13,8 @@ from evidencesens.analyses.sweep_summary import Crossing, Span
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.results import Alternative, Result, plain
-from evidencesens.weights.cloud import Cloud
 from evidencesens.summaries import Summary
+from evidencesens.weights.cloud import Cloud
 
 STATISTICS = ("mean", "sd", "median", "lower_95", "upper_95")
 _DIAGNOSTICS = ("k_hat", "ess_fraction", "effective_rows")

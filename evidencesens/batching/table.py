@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evidencesens.analyses.compare import Progress
 from evidencesens.batching import executors
 from evidencesens.batching.jobs import NUMBERS, Job, Outcome, Row, answer
 from evidencesens.batching.journal import Journal
 from evidencesens.batching.plan import plan
 from evidencesens.errors import InputError
+from evidencesens.progress import Progress
 from evidencesens.reporting.csv_table import csv_text
 from evidencesens.results import Result
 

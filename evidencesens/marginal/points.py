@@ -9,10 +9,10 @@ import numpy as np
 from evidencesens.arrays import Bools, Floats, Ints, log
 from evidencesens.marginal.nodes import Nodes
 from evidencesens.marginal.space import Space
+from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.moments import moments
 from evidencesens.stats.resampling import resample
-from evidencesens.posterior import LazyColumns, Posterior
 
 MOVED = 8192
 DONORS = 400  # effective rows

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from evidencesens.arrays import Floats, log
+from evidencesens.cache import cached
 from evidencesens.marginal import points
 from evidencesens.marginal.local import Integral, Target
 from evidencesens.marginal.nodes import Nodes, nodes
@@ -17,15 +18,14 @@ from evidencesens.marginal.positions import from_positions
 from evidencesens.marginal.space import Neighbourhood, Space
 from evidencesens.marginal.values import QUADRATURE, from_values
 from evidencesens.messages import percent
+from evidencesens.posterior import Posterior
+from evidencesens.priors.expressions import Expr
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
-from evidencesens.stats.estimate import Estimate
-from evidencesens.weights.change import Change
-from evidencesens.cache import cached
-from evidencesens.priors.expressions import Expr
 from evidencesens.reasons import Code, Reason
+from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
-from evidencesens.posterior import Posterior
+from evidencesens.weights.change import Change
 
 MOST_PARAMETERS = 3
 LARGEST_ERROR = 0.4
@@ -59,7 +59,9 @@ def applies(posterior: Posterior, change: Change) -> bool:
 def marginalise(posterior: Posterior, change: Change, readings: Readings | None = None) -> Marginalised:
     split = _split(posterior, change)
     if split is None:
-        return Marginalised(Value.absent(Reason(Code.NO_ROWS, "the new prior lies wholly where the model is not defined")))
+        return Marginalised(
+            Value.absent(Reason(Code.NO_ROWS, "the new prior lies wholly where the model is not defined"))
+        )
     if not split.doubts[0] < LARGEST_ERROR * split.rough:
         return _declined(split, _TOO_FAR)
     given = readings(split.space.names) if readings else None
@@ -227,4 +229,6 @@ def _cached_space(posterior: Posterior, names: tuple[str, ...], coordinates: _Co
 
 def _declined(split: _Split, why: str) -> Marginalised:
     ceiling = split.space.ceiling(split.whole)
-    return Marginalised(Value(None, (Reason(Code.NO_MARGINAL, why),), upper=math.log(ceiling) if ceiling else None))
+    return Marginalised(
+        Value(None, (Reason(Code.NO_MARGINAL, why),), upper=math.log(ceiling) if ceiling else None)
+    )

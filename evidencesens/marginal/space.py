@@ -11,12 +11,12 @@ import numpy as np
 
 from evidencesens.arrays import Bools, Floats, Ints, log
 from evidencesens.marginal.nodes import Nodes
+from evidencesens.posterior import Posterior
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.moments import moments
 from evidencesens.stats.resampling import resample
 from evidencesens.weights.edges import edge
-from evidencesens.posterior import Posterior
 
 # A point is among the rows if this many independent ones lie within RADIUS, in posterior standard deviations.
 NEIGHBOURS = 5

@@ -10,16 +10,16 @@ import numpy as np
 
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import InputError
+from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.blend import differences
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Cut, Factor, Formula, Term, Univariate
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.inverse import inverse
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.priors.transformed import Transformed
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
-from evidencesens.posterior import LazyColumns, Posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,5 +143,7 @@ def _restated(factor: Factor, meanings: Mapping[str, Expr], scope: Scope, label:
     elif factor.univariate:
         exprs = tuple(expr.substituted(meanings) for expr, _ in factor.univariate)
         names = tuple(dict.fromkeys(name for expr in exprs for name in expr.names))
-        return Transformed(names, exprs, tuple(family for _, family in factor.univariate), scope.anchors(names))
+        return Transformed(
+            names, exprs, tuple(family for _, family in factor.univariate), scope.anchors(names)
+        )
     raise InputError(f"{label}: cannot restate {factor.text} for the first chain's parameters")

@@ -7,7 +7,7 @@ the priors in the proportions s_k / Z_k, and every route treats that blend as th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -17,18 +17,18 @@ from evidencesens.arrays import Floats, Ints, log, log_sum, normalised_weights
 from evidencesens.audit import Audit, Finding
 from evidencesens.errors import InputError
 from evidencesens.estimator import Fit
-from evidencesens.reasons import Code
-from evidencesens.value import Value
 from evidencesens.pooling.agreement import agreement
 from evidencesens.pooling.members import Member, members
 from evidencesens.pooling.proportions import log_integrals
+from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.blend import blended
 from evidencesens.priors.prior import connected
+from evidencesens.reasons import Code
 from evidencesens.run import Pool, Run
 from evidencesens.samples import Samples
 from evidencesens.stats.batches import Batches
 from evidencesens.stats.estimate import Estimate
-from evidencesens.posterior import LazyColumns, Posterior
+from evidencesens.value import Value
 
 MOST_RUNS = 32
 
@@ -93,8 +93,14 @@ def _checked(parts: Sequence[Member]) -> list[Finding]:
     alone = [(part.name,) for part in parts]
     with_flows = tuple(part.name for part in parts if part.log_integral)
     if _groups([*alone, *bridges, with_flows]) > 1:
-        text = "the runs have too few rows in common to be weighed against each other, and not all have a ln Z"
-        return [Finding(Code.RUNS_DO_NOT_OVERLAP, text, "add a run whose prior overlaps theirs", spoils="everything")]
+        text = (
+            "the runs have too few rows in common to be weighed against each other, and not all have a ln Z"
+        )
+        return [
+            Finding(
+                Code.RUNS_DO_NOT_OVERLAP, text, "add a run whose prior overlaps theirs", spoils="everything"
+            )
+        ]
     if _groups([*alone, *bridges]) > 1:
         text = (
             "the runs have too few rows in common to show that they share one likelihood: "

@@ -15,6 +15,7 @@ from evidencesens.priors.expressions import Expr, column, name_text
 from evidencesens.priors.factors import Density, Factor, Joint
 from evidencesens.priors.families import Family, LogNormal, Normal
 from evidencesens.priors.prior import Prior
+from evidencesens.stats.batches import Batches
 from evidencesens.stats.lattice import lattice
 
 SPARE_DRAWS = 65536
@@ -52,6 +53,16 @@ class NamedFamily(Family):
 
     def _cdf(self, x: Floats) -> Floats:
         return self.whole.cdf(x)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedRows:
+    """The rows of the chain called `name` that a density was fitted to."""
+
+    name: str
+    x: Floats
+    log_weights: Floats
+    batches: Batches
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import numpy as np
 from evidencesens.arrays import Columns, Floats
 from evidencesens.cache import cached
 from evidencesens.errors import SpecError
+from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.prior import Prior, connected
 from evidencesens.priors.stack import members
-from evidencesens.posterior import Posterior
 
 CHUNK = 2**16  # ratios at a time, so that the temporary arrays stay in the processor's cache
 

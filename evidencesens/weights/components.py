@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from evidencesens.arrays import Floats, log_sum
+from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Factor, Gaussian
 from evidencesens.stats.moments import moments
 from evidencesens.weights.change import Change
 from evidencesens.weights.coverage import Gap
-from evidencesens.posterior import Posterior
 
 FEWEST_ROWS = 20
 

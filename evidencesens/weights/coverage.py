@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.cache import cached
 from evidencesens.messages import percent
+from evidencesens.posterior import Posterior
 from evidencesens.priors.families import Family
 from evidencesens.priors.stack import members
 from evidencesens.weights.change import Change
 from evidencesens.weights.edges import Edge, edge
-from evidencesens.posterior import Posterior
 
 BINS = 200
 # No chain shows that two tails are exactly alike, so an error is never quite zero.

@@ -9,8 +9,8 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.cache import cached
-from evidencesens.priors.families import Family
 from evidencesens.posterior import Posterior
+from evidencesens.priors.families import Family
 
 # Windows of 8, 32, 128, ... effective rows, up to this share of the posterior.
 FEWEST_ROWS, WIDEST_SHARE = 8, 0.25

@@ -45,10 +45,16 @@ class Gate:
 
     def _weights(self, found: Diagnostics) -> Reason | None:
         if found.k_hat is not None and found.k_hat > self.max_k_hat:
-            return Reason(Code.HEAVY_TAIL, f"a few rows carry the weight (k-hat {found.k_hat:.2f} > {self.max_k_hat})")
+            return Reason(
+                Code.HEAVY_TAIL, f"a few rows carry the weight (k-hat {found.k_hat:.2f} > {self.max_k_hat})"
+            )
         # Weights that hardly change leave the rows that the audit has already accepted.
         unchanged = found.ess_fraction is not None and found.ess_fraction >= limits.REUSE_ESS_FRACTION
-        if found.effective_rows is not None and found.effective_rows < self.min_effective_rows and not unchanged:
+        if (
+            found.effective_rows is not None
+            and found.effective_rows < self.min_effective_rows
+            and not unchanged
+        ):
             text = f"only {found.effective_rows:.0f} effective rows are left, of the {self.min_effective_rows} needed"
             return Reason(Code.FEW_EFFECTIVE_ROWS, text)
         if found.largest_share is not None and found.largest_share >= self.max_largest_share:

@@ -6,17 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evidencesens.priors.blend import Blend, BlendedExtras
-from evidencesens.priors.compound import Mixture, Tabulated
+from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
-from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.lattice import lattice
 from evidencesens.stats.moments import moments
 from evidencesens.stats.resampling import resample
 from evidencesens.weights.change import Change
 from evidencesens.weights.coverage import Gap
-from evidencesens.posterior import Posterior
 
 DRAWS = 8192
 STEP = 0.6  # in posterior standard deviations

@@ -29,7 +29,9 @@ MAX_REPEATS = 1e4
 class Reweighting(NamedTuple):
     """What the importance weights say about one change of prior."""
 
-    log_mean: Value  # ln of the average weight, with what lies past the rows; withheld if the gate refuses it.
+    log_mean: (
+        Value  # ln of the average weight, with what lies past the rows; withheld if the gate refuses it.
+    )
     diagnostics: Diagnostics
     log_ratios: Floats  # ln(new prior / old prior) on each row, Pareto-smoothed where that helps.
     on_rows: Estimate | None  # ln of the average weight alone, whether or not it can be trusted.
@@ -68,7 +70,8 @@ def _gated(posterior: Posterior, log_ratios: Floats, gaps: Sequence[Sequence[Gap
     sums = _summed(posterior, log_ratios)
     tails, on_ratios = _tails(posterior, log_ratios, sums)
     return [
-        _judged(posterior, log_ratios[i], sums[i], tails[i], on_ratios, gaps[i]) for i in range(len(log_ratios))
+        _judged(posterior, log_ratios[i], sums[i], tails[i], on_ratios, gaps[i])
+        for i in range(len(log_ratios))
     ]
 
 
@@ -206,7 +209,8 @@ def lower_bound(posterior: Posterior, reweighting: Reweighting) -> float | None:
     if reweighting.log_mean.has(Code.HEAVY_TAIL, Code.FEW_EFFECTIVE_ROWS):
         by_ratio = np.argsort(-reweighting.log_ratios)
         enough = np.searchsorted(
-            np.cumsum(posterior.weights[by_ratio]), limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS / posterior.effective_rows
+            np.cumsum(posterior.weights[by_ratio]),
+            limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS / posterior.effective_rows,
         )
         cap = reweighting.log_ratios[by_ratio[min(int(enough), len(by_ratio) - 1)]]
         if not math.isfinite(cap):

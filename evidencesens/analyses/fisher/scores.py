@@ -10,11 +10,11 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
+from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import name_text
 from evidencesens.priors.factors import Cut, Factor, Term
 from evidencesens.run import Run
 from evidencesens.weights.change import Change
-from evidencesens.posterior import Posterior
 
 _NEED = "the Fisher divergence needs equal supports"
 

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from evidencesens.analyses import sweep_summary as summary
-from evidencesens.analyses.compare import Progress
 from evidencesens.analyses.hyper import models
 from evidencesens.analyses.hyper.anchors import log_bf_at, log_z_at
 from evidencesens.analyses.hyper.curves import NO_PRIOR, REFUSE, WARN, Curve
@@ -28,6 +27,7 @@ from evidencesens.analyses.scoring import Ratio
 from evidencesens.analyses.sweep_grid import Grid, GridSpec, Point, as_text, point_text
 from evidencesens.errors import InputError, SpecError
 from evidencesens.priors.scope import Scope
+from evidencesens.progress import Progress
 from evidencesens.reading import names_a_file, read
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate

@@ -15,12 +15,12 @@ from evidencesens.analyses.hyper.spec import Conditional, Part
 from evidencesens.arrays import Bools
 from evidencesens.errors import SpecError
 from evidencesens.marginal.iwmde import Node
+from evidencesens.posterior import Posterior
 from evidencesens.priors.compound import Tabulated
 from evidencesens.priors.factors import Univariate
 from evidencesens.priors.prior import Prior
 from evidencesens.weights.change import Change
 from evidencesens.weights.coverage import Gap, gaps
-from evidencesens.posterior import Posterior
 
 _RANKS = (1 - np.cos(np.linspace(0, np.pi, 40))) / 2
 _BEYOND = np.geomspace(0.01, 1, 6)  # in units of the rows' range

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.analyses.compare import Progress
 from evidencesens.analyses.conventions import across_conventions
 from evidencesens.analyses.evidence import described
 from evidencesens.analyses.jeffreys import GRADES, grade
@@ -24,6 +23,7 @@ from evidencesens.arrays import normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.pooling import contradictions
 from evidencesens.priors.spec import Spec
+from evidencesens.progress import Progress
 
 
 def models(

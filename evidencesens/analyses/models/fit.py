@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from evidencesens.analyses.compare import Progress
 from evidencesens.analyses.models.runs import Choice
 from evidencesens.analyses.scoring import Model, Score, numbers, score
+from evidencesens.progress import Progress
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
 from evidencesens.weights.change import Change

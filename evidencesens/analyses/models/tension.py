@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from evidencesens.analyses.compare import Progress
 from evidencesens.analyses.models.analysis import run_warnings
 from evidencesens.analyses.models.fit import Fitted, fits
 from evidencesens.analyses.models.results import RunFit, Tension, TensionRow
@@ -18,6 +17,7 @@ from evidencesens.errors import InputError
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import Spec
+from evidencesens.progress import Progress
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
 

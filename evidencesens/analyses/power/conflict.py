@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
+from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.factors import Factor, Term, Univariate
 from evidencesens.priors.families import Family
 from evidencesens.priors.transformed import Transformed
-from evidencesens.posterior import Posterior
 
 CONFLICT_SIGMA = 2.0
 # Under this, the contraction is mostly noise, and dividing by it would make a conflict of any shift.

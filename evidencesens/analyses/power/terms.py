@@ -13,11 +13,11 @@ import numpy as np
 from evidencesens.analyses.power.results import Component
 from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.errors import InputError
+from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Factor, Formula
 from evidencesens.run import Run
 from evidencesens.weights.change import Change
 from evidencesens.weights.gates import Weighing, weigh
-from evidencesens.posterior import Posterior
 
 Blocks = Mapping[str, str | Sequence[str]] | Sequence[str] | str
 # A log density that varies by less than this over the posterior is flat, but for rounding.

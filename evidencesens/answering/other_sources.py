@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from evidencesens.analyses.other_chain import as_posterior
+from evidencesens.answering.other_chain import as_posterior
+from evidencesens.cache import cached
 from evidencesens.errors import SpecError
 from evidencesens.io.density_files import with_files
+from evidencesens.messages import option
 from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import JointTerm
@@ -15,6 +19,9 @@ from evidencesens.priors.grammar import Statement, parse, parse_expression
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import read
 from evidencesens.run import Run
+
+# When each of a run's files was last changed.
+Stamps = tuple[int | None, ...]
 
 
 def resolved(run: Run, spec: Spec) -> Spec:
@@ -46,9 +53,23 @@ def named_chain(run: Run, call: Expr) -> tuple[Run, tuple[str, ...]]:
     return chain_at(run, path), tuple(theirs)
 
 
-def chain_at(run: Run, path: Any) -> Run:
-    """Read once, however many priors name it."""
-    return run.posterior.remember(("chain", str(path)), lambda: read(path, seed=run.seed, device=run.device))
+def chain_at(run: Run, path: str | os.PathLike[str]) -> Run:
+    """The chain at `path`. It is read once, however many priors name it, and again if its files have changed."""
+    other, stamps = _read_chain(run, os.fspath(path), Path.cwd(), None)
+    current = _stamps(path, other)
+    return other if current == stamps else _read_chain(run, os.fspath(path), Path.cwd(), current)[0]
+
+
+@cached()
+def _read_chain(run: Run, path: str, folder: Path, version: Stamps | None) -> tuple[Run, Stamps]:
+    """A relative path means another chain in another working `folder`, or once its files are in another `version`."""
+    other = read(path, seed=run.seed, device=run.device)
+    return other, _stamps(path, other)
+
+
+def _stamps(path: str | os.PathLike[str], run: Run) -> Stamps:
+    files = [Path(file).expanduser() for file in (path, *run.samples.source.files)]
+    return tuple(file.stat().st_mtime_ns if file.is_file() else None for file in files)
 
 
 def _entry(run: Run, key: str | tuple[str, ...], value: Any) -> Spec:
@@ -62,7 +83,7 @@ def _entry(run: Run, key: str | tuple[str, ...], value: Any) -> Spec:
 def _statement(run: Run, statement: Statement) -> Spec:
     right = statement.right
     if right.op == "likelihood":
-        raise SpecError(f"{right.text} is data, not a prior: give it to --add")
+        raise SpecError(f"{right.text} is data, not a prior: give it to " + option("add"))
     if right.op == "posterior" and right.leaf is None and statement.relation in ("~", "*="):
         return from_chain(run, statement.relation, statement.targets, *named_chain(run, right))
     return with_files(statement)

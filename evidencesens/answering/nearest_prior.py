@@ -9,41 +9,46 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evidencesens.analyses.scoring import Model, Score, score
-from evidencesens.arrays import Floats
+from evidencesens.answering.answers import Answer, Effort
+from evidencesens.answering.model import Model
+from evidencesens.answering.router import answer
+from evidencesens.arrays import Floats, Ints
+from evidencesens.cache import cached
 from evidencesens.errors import InputError, SpecError
-from evidencesens.priors.borrowed import ChainPosterior
 from evidencesens.priors.compound import truncated
 from evidencesens.priors.expressions import Expr, column, number
-from evidencesens.priors.factors import Cut, Factor, Joint, JointTerm, Term, Univariate
+from evidencesens.priors.factors import Cut, Factor
 from evidencesens.priors.families import Cauchy, Family, Fixed, LogNormal, Normal, PowerLaw, Uniform
-from evidencesens.priors.transformed import Transformed
 from evidencesens.run import Run
 from evidencesens.stats.resampling import resample
 from evidencesens.weights.change import Change
 
+DRAWS = 20_000
 STEPS = 16  # from the prior asked for to one centred on the posterior
 TAILS = (1e-3, 0.01, 0.05)  # shares of the posterior that a clipped prior may leave out
-LEAST_KEPT = 0.02  # of a peaked prior, for its clipped form still to resemble it
+MIN_KEPT = 0.02  # of a peaked prior, for its clipped form still to resemble it
 
 
 @dataclass(frozen=True, eq=False)
 class Nearest:
     spec: str
-    scored: Score
+    answer: Answer
 
 
-def nearest(refused: Score) -> Nearest | None:
+def nearest(refused: Answer) -> Nearest | None:
     """Each statement that fails alone is clipped to where the chain has rows, or else moved towards them.
 
     Every candidate is text, read and routed as the user's would be, so what is returned is known to be answered.
     """
     run, model = refused.run, refused.model
     change = Change(run.prior, model.prior)
-    if run.spoilt("everything") or change.unknown or not change.added:
+    if run.faults() or change.unknown or not change.added:
         return None
 
-    stated = [*map(column, change.touched), *(expr for factor in change.added for expr, _ in _parts(factor))]
+    stated = [
+        *map(column, change.touched),
+        *(expr for factor in change.added for expr, _ in factor.univariate),
+    ]
     if not all(_draws(run, expr).std() > 0 for expr in stated):
         return None  # there is no scale on which to move towards a quantity that never varies
 
@@ -52,8 +57,8 @@ def nearest(refused: Score) -> Nearest | None:
             return None
         spec = "; ".join(run.scope.shown(factor) for factor in factors)
         with suppress(InputError):  # such as a Python function, which has no text
-            scored = score(run, replace(Model.stated(run, spec), data=model.data), retrain=False)
-            return Nearest(spec, scored) if scored.answer.log_ratio else None
+            found = answer(run, replace(Model.stated(run, spec), data=model.data), Effort.NO_RETRAINING)
+            return Nearest(spec, found) if found.log_ratio.known else None
         return None
 
     factors = [*change.added, *(cut for factor in change.added for cut in _old_edges(run, factor))]
@@ -79,11 +84,15 @@ def nearest(refused: Score) -> Nearest | None:
 def _old_edges(run: Run, factor: Factor) -> list[Factor]:
     """Cuts that keep a correlated prior within the old one's range."""
     cuts: list[Factor] = []
-    for name in factor.names if isinstance(factor, Joint | ChainPosterior) else ():
-        ends = run.posterior.prior.bounds(name)
-        below = factor.marginal(name).cdf(np.array(ends))  # type: ignore[attr-defined]
+    joint = factor.multivariate
+    if joint is None or not factor.is_density:
+        return cuts
+    for name in joint.names:
+        ends = run.sampled_under.bounds(name)
+        below = joint.marginal(name).cdf(np.array(ends))
         for sign, end, beyond in zip("><", ends, (below[0], 1 - below[1]), strict=True):
-            cuts += [Cut(Expr(sign, (column(name), number(end))))] if 1e-3 < beyond < 1 - LEAST_KEPT else []
+            if 1e-3 < beyond < 1 - MIN_KEPT:
+                cuts.append(Cut(Expr(sign, (column(name), number(end)))))
     return cuts
 
 
@@ -99,26 +108,13 @@ def _first(attempt: Callable[[int], Nearest | None]) -> Nearest | None:
     return found
 
 
-def _parts(factor: Factor) -> list[tuple[Expr, Family]]:
-    match factor:
-        case Univariate(name, family):
-            return [(column(name), family)]
-        case Term(expr, family):
-            return [(expr, family)]
-        case Transformed():
-            return list(zip(factor.exprs, factor.families, strict=True))
-    return []
-
-
-def _with(factor: Factor, families: list[Family]) -> Factor:
-    if isinstance(factor, Univariate | Term):
-        return replace(factor, family=families[0])
-    return replace(factor, families=tuple(families)) if isinstance(factor, Transformed) else factor
-
-
 def _draws(run: Run, expr: Expr) -> Floats:
-    rows = run.posterior.remember("even rows", lambda: resample(run.posterior.weights, 20_000))
-    return expr(run.posterior.columns)[rows]
+    return expr(run.posterior.columns)[_equally_weighted_rows(run)]
+
+
+@cached()
+def _equally_weighted_rows(run: Run) -> Ints:
+    return resample(run.posterior.weights, DRAWS)
 
 
 def _rounded(value: float, scale: float, direction: Callable[[float], int] = round) -> float:
@@ -131,7 +127,7 @@ def _rounded(value: float, scale: float, direction: Callable[[float], int] = rou
 
 def _clipped(run: Run, factor: Factor) -> Iterator[Factor]:
     """Cut back to the old prior's range, then ever further into the posterior; one end before both."""
-    if len(parts := _parts(factor)) != 1 or isinstance(parts[0][1], Fixed):
+    if len(parts := factor.univariate) != 1 or isinstance(parts[0][1], Fixed):
         return
     (expr, family), seen = parts[0], set()
     values = _draws(run, expr)
@@ -145,28 +141,25 @@ def _clipped(run: Run, factor: Factor) -> Iterator[Factor]:
         lo, hi = _rounded(lo, scale, math.ceil), _rounded(hi, scale, math.floor)
         for limits in ((lo, math.inf), (-math.inf, hi), (lo, hi), (old[0], hi), (lo, old[1])):
             kept = np.diff(family.cdf(np.array(limits)))[0]
-            if kept > (0 if isinstance(family, Uniform | PowerLaw) else LEAST_KEPT):
+            if kept > (0 if isinstance(family, Uniform | PowerLaw) else MIN_KEPT):
                 with suppress(SpecError):
                     near = truncated(family, float(limits[0]), float(limits[1]))
                     if near != family and near not in seen:
                         seen.add(near)
-                        yield _with(factor, [near])
+                        yield factor.with_families([near])
 
 
 def _moved(run: Run, factor: Factor, share: float) -> Factor:
     """That `share` of the way to the posterior."""
-    joint = factor.joint if isinstance(factor, JointTerm) else factor
-    if isinstance(joint, Joint):
-        draws = [_draws(run, column(name)) for name in joint.names]
-        parts = tuple(
-            replace(
-                part,
-                mean=tuple(_towards(mean, x, 0.5, share) for mean, x in zip(part.mean, draws, strict=True)),
-            )
-            for part in joint.parts
+    if not factor.gaussians:
+        return factor.with_families(
+            [_moved_family(family, _draws(run, expr), share) for expr, family in factor.univariate]
         )
-        return JointTerm(replace(joint, parts=parts)) if joint is not factor else replace(joint, parts=parts)
-    return _with(factor, [_moved_family(family, _draws(run, expr), share) for expr, family in _parts(factor)])
+    draws, gaussians = [_draws(run, column(name)) for name in factor.names], []
+    for gaussian in factor.gaussians:
+        mean = tuple(_towards(old, x, 0.5, share) for old, x in zip(gaussian.mean, draws, strict=True))
+        gaussians.append(replace(gaussian, mean=mean))
+    return factor.with_gaussians(gaussians)
 
 
 def _towards(value: float, draws: Floats, level: float, share: float) -> float:

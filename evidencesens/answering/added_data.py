@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from evidencesens.analyses.borrowed import chain_at, named_chain, resolved, targets_of
-from evidencesens.analyses.other_chain import as_likelihood
+from evidencesens.answering.model import named
+from evidencesens.answering.other_chain import as_likelihood
+from evidencesens.answering.other_sources import chain_at, named_chain, resolved, targets_of
 from evidencesens.errors import InputError, SpecError
+from evidencesens.io import names_a_run
 from evidencesens.priors import spec as specs
 from evidencesens.priors.borrowed import ChainLikelihood
 from evidencesens.priors.catalogue import scipy_gaussian
@@ -19,53 +21,49 @@ from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.factors import Factor, Formula, Joint, JointTerm, PythonFunction, Term
 from evidencesens.priors.families import Family
 from evidencesens.priors.from_scipy import scipy_object
-from evidencesens.priors.grammar import Statement, parse, parse_expression, split_label
+from evidencesens.priors.grammar import Statement, parse, parse_expression
+from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
-from evidencesens.posterior import LazyColumns
+from evidencesens.spec_or_path import spec_or_path
+
+# A spec, an expression or array of ln L, a function of the columns, or another chain; or a list or mapping of those.
+AddedData = Any
 
 
-@dataclass(frozen=True)
-class Data:
-    factors: tuple[Factor, ...]
-    notes: tuple[str, ...] = ()
-
-
-def data_sets(run: Run, add: Any) -> tuple[Run, dict[str, Data]]:
-    """The data by name, and `run` with a column for any that were given row by row."""
+def data_sets(run: Run, add: AddedData) -> tuple[Run, dict[str, tuple[Factor, ...]]]:
+    """`run` with a column for any data that were given row by row, and each data set's factors by name."""
     sets = {}
-    for name, given in _named(add).items():
+    for name, given in named([] if add is None else [add] if _is_array(add) else add, "data").items():
         if _is_array(given):
             run, given = _with_column(run, name, given)
-        factors = tuple(_factors(run, given))
-        if not factors:
+        sets[name] = tuple(_factors(run, given))
+        if not sets[name]:
             raise SpecError(f"the added data {name!r} are empty")
-        for factor in factors:
+        for factor in sets[name]:
             if factor in run.prior.extras:
                 raise SpecError(
                     f"the chain was sampled with {factor.text}, so adding it would count it twice"
                 )
-        sets[name] = Data(factors, tuple(note for factor in factors for note in _notes(run, factor)))
     return run, sets
 
 
-def data_text(run: Run, factor: Factor) -> str:
-    """As data are written: with "~", or as their ln L."""
-    return run.scope.shown(factor, as_data=True)
+def meaning(data: Sequence[Factor]) -> list[Reason]:
+    """What ln Z and ln B mean once these data are added, and what they assume."""
+    if not data:
+        return []
+    texts = [
+        "ln Z is for both data sets together; ln B is its gain over the original's, so not a Bayes factor between "
+        "models"
+    ]
+    for factor in data:
+        if isinstance(factor, ChainLikelihood):
+            texts += _assumed_of(factor)
+    return [Reason(Code.ASSUMPTION, text) for text in texts]
 
 
 def _is_array(given: Any) -> bool:
     numbers = isinstance(given, list | tuple) and bool(given) and isinstance(given[0], float | int)
     return numbers or hasattr(given, "__array__")
-
-
-def _named(add: Any) -> dict[str, Any]:
-    if add is None or isinstance(add, Mapping):
-        return {str(name): given for name, given in (add or {}).items()}
-    found: dict[str, Any] = {}
-    for i, given in enumerate(add if isinstance(add, list | tuple) and not _is_array(add) else [add], 1):
-        name, given = split_label(given) if isinstance(given, str) else (f"data {i}", given)
-        found[f"{name} ({i})" if name in found else name] = given
-    return found
 
 
 def _with_column(run: Run, name: str, given: Any) -> tuple[Run, Factor]:
@@ -82,10 +80,7 @@ def _with_column(run: Run, name: str, given: Any) -> tuple[Run, Factor]:
     key = f"<{name}>".replace("`", "")
     while key in samples.columns:
         key += "'"
-    columns = LazyColumns([*samples.columns, key], lambda n: values if n == key else samples.columns[n])
-    fit = run.fit_arrays() if "fit" in vars(run) else run.stored_fit
-    audit = replace(run.audit, samples=replace(samples, columns=columns))
-    return replace(run, audit=audit, stored_fit=fit), Formula(column(key))
+    return run.with_column(key, values), Formula(column(key))
 
 
 def _factors(run: Run, given: Any) -> list[Factor]:
@@ -108,19 +103,25 @@ def _factors(run: Run, given: Any) -> list[Factor]:
 
 
 def _from_text(run: Run, text: str) -> list[Factor]:
-    """Statements; or else ln L as an expression, or a chain."""
+    """Statements, an expression for ln L, or the path of a chain."""
     if not text.strip():
         return []
-    if "~" in text.removeprefix("~/") or set(text) & set("=<>\u223c\u02dc"):
+    return spec_or_path(
+        "add",
+        text,
+        as_spec=lambda: _from_spec(run, text),
+        as_path=lambda: [_whole_chain(run, chain_at(run, text))],
+        exists=names_a_run,
+        bare_names=True,
+    )
+
+
+def _from_spec(run: Run, text: str) -> list[Factor]:
+    if not set(text).isdisjoint("~=<>\u223c\u02dc"):
         return _factors(run, parse(text, run.scope.names))
-    try:
-        expr = parse_expression(text, run.scope.names)
-        if expr.op != "likelihood":
-            return [_formula(run, expr)]
-    except SpecError:
-        if ("/" in text or os.path.exists(text)) and not set(text) & set("(*"):  # noqa: PTH110
-            return [_whole_chain(run, chain_at(run, text))]
-        raise
+    expr = parse_expression(text.rstrip(" ;"), run.scope.names)
+    if expr.op != "likelihood":
+        return [_formula(run, expr)]
     other, theirs = named_chain(run, expr)
     if theirs:
         raise SpecError(f"{text}: say which parameters those are here, as in (x, y) ~ {text}")
@@ -159,7 +160,9 @@ def _from_entry(run: Run, key: str | tuple[str, ...], value: Any) -> list[Factor
         if any(expr.op != "name" for expr in exprs):
             raise SpecError(f"data on {key} in this form take only the chain's own columns")
         names = tuple(expr.leaf for expr in exprs)
-        return [JointTerm(Joint(names, (correlated,))) if correlated else PythonFunction(names, value)]
+        if correlated:
+            return [JointTerm(Joint(names, (correlated,)))]
+        return [PythonFunction.stated(names, value, run.posterior.columns)]
     if len(exprs) > 1:
         raise SpecError(
             f"data on {key} must be scipy's multivariate_normal, mvnormal(...), a function or a Run"
@@ -190,9 +193,7 @@ def _whole_chain(run: Run, other: Run) -> Factor:
     return as_likelihood(run, tuple(map(column, shared)), other, ())
 
 
-def _notes(run: Run, factor: Factor) -> list[str]:
-    if not isinstance(factor, ChainLikelihood):
-        return []
+def _assumed_of(factor: ChainLikelihood) -> list[str]:
     name = factor.posterior.origin.name
     notes = [
         f"takes the data of {name} to be independent, and to share no parameter but {', '.join(factor.names)}"
@@ -200,6 +201,6 @@ def _notes(run: Run, factor: Factor) -> list[str]:
     if factor.log_z is None:
         notes.append(
             f"{name} has no ln Z, so ln Z and ln B here are both relative to its evidence under its own prior"
-            + ("" if all(d.proper for d in factor.prior.densities) else ", taken as a density of 1")
+            + ("" if not factor.prior.improper else ", taken as a density of 1")
         )
     return notes

@@ -1,0 +1,71 @@
+"""The flow under a new prior (Hu & McEwen 2026): reused while the ESS stays high, and otherwise retrained."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from evidencesens import estimator, limits
+from evidencesens.answering.answers import Answer, Effort, Question
+from evidencesens.flows import coordinates, flow_points
+from evidencesens.reasons import Code, Reason
+from evidencesens.stats.resampling import resample
+from evidencesens.value import Value
+
+MAX_TRAINING_DRAWS = 50_000
+
+
+def with_flow(question: Question, weighed: Answer) -> Answer:
+    """An answer from weights, checked against a flow and made more precise by it where that can be done."""
+    run, reweighting, mean = question.run, question.reweighting, weighed.log_ratio.estimate
+    if (
+        weighed.verdict != "reweight"
+        or question.effort is not Effort.FULL
+        or run.evidence_faults(question.change.new)
+    ):
+        return weighed
+    original = run.fit.log_z.estimate
+    if original is None or reweighting is None or mean is None:
+        return weighed
+    if (reweighting.diagnostics.ess_fraction or 0.0) >= limits.REUSE_ESS_FRACTION:
+        return replace(weighed, verdict="reuse")
+
+    retrained = _retrained(question).log_z.estimate
+    if retrained is None:
+        note = Reason(Code.METHOD, "a retrained flow failed its checks, so this is the average weight")
+        return replace(weighed, log_ratio=weighed.log_ratio.noting(note))
+    log_integral = retrained + reweighting.past_old_prior
+    log_ratio = log_integral - original
+    gap = abs(log_ratio.value - mean.value)
+    if gap > limits.DISAGREEMENT_ERRORS * math.hypot(log_ratio.error, mean.error):
+        return _in_disagreement(weighed, gap)
+    # On a hard posterior both flows can be less precise than the average weight of a mild change.
+    if mean.error < log_ratio.error:
+        log_ratio, log_integral = mean, min(log_integral, original + mean, key=lambda total: total.error)
+    value = Value(log_ratio, weighed.log_ratio.reasons)
+    return replace(weighed, verdict="retrain", log_ratio=value, log_integral=log_integral)
+
+
+def _retrained(question: Question) -> estimator.Fit:
+    """A new flow, trained on draws resampled under the new prior. The evidence sum takes the weights themselves."""
+    run, change = question.run, question.change
+    # The flow is fitted to exact values of the log posterior, so it takes the ratios unsmoothed.
+    points = flow_points(
+        run.posterior.reweighted(change.new, change.log_ratio(run.posterior)), run.sampled_under
+    )
+    weights = np.exp(points.log_weights - points.log_weights.max())
+    draws = resample(weights, min(len(points.x), MAX_TRAINING_DRAWS), run.seed)
+    same_coordinates = coordinates(change.old, points.names) == coordinates(change.new, points.names)
+    start = run.fit if same_coordinates else None
+    return estimator.fit(points, seed=run.seed, device=run.device, start=start, train=draws)
+
+
+def _in_disagreement(weighed: Answer, gap: float) -> Answer:
+    text = f"the retrained flow and the average weight differ by {gap:.2g}"
+    if gap > limits.MAX_FLOW_WEIGHTS_GAP:
+        unfair = Reason(Code.ESTIMATES_DISAGREE, f"{text}, so the rows may not be a fair sample")
+        return weighed.withheld(Value.absent(unfair))
+    note = Reason(Code.METHOD, f"{text}, which is in the error")
+    return replace(weighed, log_ratio=weighed.log_ratio.widened(gap).noting(note))
