@@ -87,3 +87,17 @@ MAX_DENSITY_RATIO_ERROR: Annotated[
     "Density ratios (`hyper`)",
     "A density's largest relative error.",
 ] = 0.25
+POOLED_CONTRADICTION_ERRORS: Annotated[
+    int,
+    "Pooling",
+    "Two runs contradict each other if they differ by this many errors, and by more than the next two limits. It is "
+    "high because there are dozens of comparisons, with errors from as few as 20 batches.",
+] = 5
+MAX_POOLED_SHIFT: Annotated[
+    float,
+    "Pooling",
+    "The difference in a parameter's mean or spread that is too small to matter, in posterior standard deviations.",
+] = 0.15
+MAX_POOLED_LOG_DIFFERENCE: Annotated[
+    float, "Pooling", "The difference in ln Z or in the mean ln L that is too small to matter."
+] = 0.05

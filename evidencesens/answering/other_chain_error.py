@@ -77,7 +77,7 @@ def _local_check(fitted: ChainPosterior, x: Floats, weights: Floats) -> Diagnost
         z = (y - centre) @ whiten @ axes
         return z @ (precisions * (mean @ axes)) - 0.5 * z**2 @ (precisions - 1)
 
-    on_rows, on_draws = log_stand_in(theirs), log_stand_in(fitted.mapped(fitted.spare))
+    on_rows, on_draws = log_stand_in(theirs), log_stand_in(fitted.mapped(fitted.even_draws))
     measured: Estimate = rows.batches.log_mean(rows.log_weights, on_rows)
     local = rows.batches.effective_rows(rows.log_weights + on_rows)
     error = math.hypot(measured.error, measured.value - log_sum(on_draws) + math.log(len(on_draws)))

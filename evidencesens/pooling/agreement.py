@@ -7,18 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evidencesens.arrays import Floats, normalised_weights
+from evidencesens import limits
+from evidencesens.arrays import Floats
 from evidencesens.errors import InputError
 from evidencesens.pooling.members import Member, members
+from evidencesens.posterior import Posterior
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
 from evidencesens.weights.edges import edge
 
-# A difference counts when it is over this many errors. There are dozens of tests, with errors from 20 batches.
-ERRORS = 5
-# It must also be large enough to matter: in posterior standard deviations, and in ln Z or ln L.
-SMALLEST_SHIFT, SMALLEST_LOG = 0.15, 0.05
-FEWEST_ROWS = 25  # effective, in each run, on the common support
+# Two runs are compared only if each has this many effective rows where both priors have mass.
+MIN_COMMON_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -42,55 +41,68 @@ def contradictions(first: Run, second: Run) -> list[str]:
 
 
 def agreement(a: Member, b: Member) -> Agreement:
-    """Both runs are reweighted to the harmonic mean of their posteriors' priors, which no weight can exceed."""
-    odds = [b.own.log_density(m.posterior.columns) - a.own.log_density(m.posterior.columns) for m in (a, b)]
-    offset = _balance(odds, [a.posterior.weights, b.posterior.weights])
-    ratios = -np.logaddexp(0, offset - odds[0]), -np.logaddexp(0, odds[1] - offset)
-    pairs = list(zip((a, b), ratios, strict=True))
-    if min(m.posterior.batches.effective_rows(m.posterior.log_weights + r) for m, r in pairs) < FEWEST_ROWS:
-        return Agreement(tuple(_apart(a, b, odds)), bridged=False)
-    weights = [normalised_weights(m.posterior.log_weights + r) for m, r in pairs]
+    """Compare two runs under the harmonic mean of their normalised priors, to which both have bounded weights."""
+    log_odds = [
+        b.own.log_density(m.posterior.columns) - a.own.log_density(m.posterior.columns) for m in (a, b)
+    ]
+    log_z_ratio = _log_z_ratio(log_odds, [a.posterior.weights, b.posterior.weights])
+    log_ratios = -np.logaddexp(0, log_z_ratio - log_odds[0]), -np.logaddexp(0, log_odds[1] - log_z_ratio)
+    first, second = (
+        m.posterior.with_ratios(m.posterior.prior, r) for m, r in zip((a, b), log_ratios, strict=True)
+    )
+    if min(first.effective_rows, second.effective_rows) < MIN_COMMON_ROWS:
+        return Agreement(tuple(_without_common_rows(a, b, log_odds)), bridged=False)
 
-    def gap(values: list[Floats]) -> tuple[Estimate, float, float]:
-        ours, theirs = (
-            m.posterior.batches.mean(w, v).detached() for m, w, v in zip((a, b), weights, values, strict=True)
-        )
-        return ours - theirs, ours.value, theirs.value
-
-    shifted, spread = [], []
-    for name in a.posterior.sampled:
-        values = [m.posterior.columns[name] for m in (a, b)]
-        difference, ours, theirs = gap(values)
-        distance, near, far = gap([np.abs(v - (ours + theirs) / 2) for v in values])
-        sd = 1.25 * (near + far) / 2
-        if _differs(difference, SMALLEST_SHIFT * sd):
-            shifted.append(
-                (abs(difference.value) / sd, f"the mean of {name} is {ours:.4g} against {theirs:.4g}")
-            )
-        elif _differs(distance, SMALLEST_SHIFT * sd):
-            spread.append(f"the spread of {name} differs by a factor {max(near, far) / min(near, far):.2g}")
-    found = [*(text for _, text in sorted(shifted, reverse=True)), *spread][:2]
-    valued = a.log_likelihood is not None and b.log_likelihood is not None
+    found = _parameter_differences(first, second)[:2]
+    has_values = False
     if a.log_likelihood is not None and b.log_likelihood is not None:
-        difference = gap([a.log_likelihood, b.log_likelihood])[0]
-        if _differs(difference, SMALLEST_LOG):
+        has_values = True
+        difference = _mean(first, a.log_likelihood) - _mean(second, b.log_likelihood)
+        if _differs(difference, limits.MAX_POOLED_LOG_DIFFERENCE):
             found.append(f"the mean ln L differs by {abs(difference.value):.3g}")
     if a.log_integral and b.log_integral:
-        ours_z, theirs_z = (
-            m.posterior.batches.log_mean(m.posterior.log_weights, r).detached() for m, r in pairs
+        ours = (
+            a.log_integral + a.posterior.batches.log_mean(a.posterior.log_weights, log_ratios[0]).detached()
         )
-        difference = a.log_integral + ours_z + offset - b.log_integral - theirs_z
-        if _differs(difference, SMALLEST_LOG):
+        theirs = (
+            b.log_integral + b.posterior.batches.log_mean(b.posterior.log_weights, log_ratios[1]).detached()
+        )
+        difference = ours + log_z_ratio - theirs
+        if _differs(difference, limits.MAX_POOLED_LOG_DIFFERENCE):
             found.append(f"ln Z differs by {abs(difference.value):.3g} ± {difference.error:.1g}")
     faults = (f"where both priors have mass, {', and '.join(found)}",) if found else ()
-    return Agreement(faults, bridged=True, values_agree=valued and not found)
+    return Agreement(faults, bridged=True, values_agree=has_values and not found)
 
 
-def _differs(difference: Estimate, smallest: float) -> bool:
-    return abs(difference.value) > max(ERRORS * difference.error, smallest)
+def _parameter_differences(first: Posterior, second: Posterior) -> list[str]:
+    """The parameters whose means differ, the largest shift first, and then those whose spreads differ."""
+    shifts, spreads = [], []
+    for name in first.sampled:
+        ours, theirs = (_mean(each, each.columns[name]) for each in (first, second))
+        centre = (ours.value + theirs.value) / 2
+        our_spread, their_spread = (
+            _mean(each, np.abs(each.columns[name] - centre)) for each in (first, second)
+        )
+        # A Gaussian's standard deviation is 1.25 times its mean absolute deviation.
+        sd = 1.25 * (our_spread.value + their_spread.value) / 2
+        if _differs(ours - theirs, limits.MAX_POOLED_SHIFT * sd):
+            text = f"the mean of {name} is {ours.value:.4g} against {theirs.value:.4g}"
+            shifts.append((abs(ours.value - theirs.value) / sd, text))
+        elif _differs(our_spread - their_spread, limits.MAX_POOLED_SHIFT * sd):
+            narrow, wide = sorted((our_spread.value, their_spread.value))
+            spreads.append(f"the spread of {name} differs by a factor {wide / narrow:.2g}")
+    return [text for _, text in sorted(shifts, reverse=True)] + spreads
 
 
-def _balance(odds: list[Floats], weights: list[Floats]) -> float:
+def _mean(posterior: Posterior, values: Floats) -> Estimate:
+    return posterior.batches.mean(posterior.weights, values).detached()
+
+
+def _differs(difference: Estimate, tolerated: float) -> bool:
+    return abs(difference.value) > max(limits.POOLED_CONTRADICTION_ERRORS * difference.error, tolerated)
+
+
+def _log_z_ratio(odds: list[Floats], weights: list[Floats]) -> float:
     """ln(Z_b / Z_a) by Bennett's condition, found by bisection. Any value is valid; this one is the most precise."""
     finite = np.concatenate([values[np.isfinite(values)] for values in odds])
     lo, hi = (finite.min() - 30, finite.max() + 30) if len(finite) else (0.0, 0.0)
@@ -102,7 +114,7 @@ def _balance(odds: list[Floats], weights: list[Floats]) -> float:
     return float(lo + hi) / 2
 
 
-def _apart(a: Member, b: Member, odds: list[Floats]) -> list[str]:
+def _without_common_rows(a: Member, b: Member, odds: list[Floats]) -> list[str]:
     """For runs with no common rows: each must show no trace of the other, and L must be continuous where they meet."""
     if not (a.log_integral and b.log_integral):
         return []
@@ -110,27 +122,25 @@ def _apart(a: Member, b: Member, odds: list[Floats]) -> list[str]:
     for one, other, log_odds in ((a, b, odds[0] - log_ratio), (b, a, log_ratio - odds[1])):
         # The share of the other's posterior that these rows imply, with no row counting for more than its own.
         implied = float(one.posterior.weights @ np.exp(np.minimum(log_odds, 0)))
-        if implied * min(one.posterior.effective_rows, other.posterior.effective_rows) > 4 * FEWEST_ROWS:
+        if implied * min(one.posterior.effective_rows, other.posterior.effective_rows) > 4 * MIN_COMMON_ROWS:
             return [f"{other.name} has next to no rows where {one.name} shows that it should"]
-    for name in a.own.parameters:
-        for side in (-1, 1):
-            if (
-                a.posterior.prior.without_extras.bounds(name)[side > 0] * side
-                > b.posterior.prior.without_extras.bounds(name)[side > 0] * side
-            ):
-                continue
-            if len(a.own.parameters) == 1 and (step := _step(a, b, name, side)):
-                return [step]
+    if len(a.own.parameters) != 1:
+        return []
+    (name,) = a.own.parameters
+    ours, theirs = (member.posterior.prior.without_extras.bounds(name) for member in (a, b))
+    for side, our_end, their_end in zip((-1, 1), ours, theirs, strict=True):
+        if side * our_end <= side * their_end and (jump := _jump_at_seam(a, b, name, side)):
+            return [jump]
     return []
 
 
-def _step(a: Member, b: Member, name: str, side: int) -> str | None:
+def _jump_at_seam(a: Member, b: Member, name: str, side: int) -> str | None:
     """The marginal likelihood on the two sides of the place where the rows of `a` end and those of `b` begin."""
     ends = edge(a.posterior, name, side), edge(b.posterior, name, -side)
     at = ends[0].limit
     if not math.isfinite(at) or any(abs(at - e.last) > 0.2 * abs(e.last - e.likely.start) for e in ends):
         return None
-    levels, margin = [], SMALLEST_LOG
+    levels, margin = [], limits.MAX_POOLED_LOG_DIFFERENCE
     for member, end in zip((a, b), ends, strict=True):
         assert member.log_integral is not None
         likely, highest = (c.log_level - c.slope * abs(at - c.start) for c in (end.likely, end.highest))

@@ -10,6 +10,7 @@ import numpy as np
 
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import InputError
+from evidencesens.messages import option
 from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.blend import differences
 from evidencesens.priors.expressions import Expr, column
@@ -30,7 +31,9 @@ class Member:
     run: Run
     posterior: Posterior
     own: Prior
-    its_names: Mapping[str, str]  # for those of the pool's parameters that it sampled in another form
+    its_names: Mapping[
+        str, str
+    ]  # Its own name for each of the pool's parameters that it sampled in another form.
 
     @property
     def log_likelihood(self) -> Floats | None:
@@ -40,10 +43,10 @@ class Member:
 
     @cached_property
     def log_integral(self) -> Estimate | None:
-        """ln of the integral of L x the bare prior, from the run's flow."""
-        fits = self.log_likelihood is not None and self.run.posterior.log_posterior is not None
-        found = self.run.fit.log_z.estimate if fits else None
-        return found and found.detached()
+        """ln of the integral of L x the unnormalised prior, from the run's flow."""
+        if self.log_likelihood is None or self.run.posterior.log_posterior is None:
+            return None
+        return self.run.fit.log_z.detached().estimate
 
 
 def members(runs: Sequence[Run]) -> tuple[list[Member], dict[str, Expr]]:
@@ -71,10 +74,10 @@ def members(runs: Sequence[Run]) -> tuple[list[Member], dict[str, Expr]]:
                 f"{label}: to be pooled it needs limits on {improper[0]}: " + run.ask_for_prior(improper)
             )
         for extra in own.extras:
-            by_values = extra.is_opaque and not set(extra.names) <= set(posteriors[0].sampled)
-            if any(name not in other.columns for other in posteriors for name in extra.names) or (
-                by_values and any(name.startswith("minuslogprior") for name in extra.names)
-            ):
+            absent = any(name not in other.columns for other in posteriors for name in extra.names)
+            # Cobaya's column of that name holds each run's own external prior, and not this one.
+            own_column = extra.is_opaque and any(name.startswith("minuslogprior") for name in extra.names)
+            if absent or own_column:
                 raise InputError(
                     f"{label}: its factor {extra.text} cannot be worked out on the other runs' rows"
                 )
@@ -97,7 +100,10 @@ def _converted(run: Run, first: Run, label: str) -> tuple[Posterior, dict[str, E
     if unmatched:
         raise InputError(
             f"{label} and the first chain do not sample the same parameters ({', '.join(sorted(unmatched))}): "
-            "say with --define how one follows from the other, or compare two models with --null"
+            "say with "
+            + option("define")
+            + " how one follows from the other, or compare two models with "
+            + option("null")
         )
     columns = LazyColumns.of(posterior.columns, **made)
     scope = Scope(columns, wanted)

@@ -30,14 +30,14 @@ from evidencesens.stats.batches import Batches
 from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
 
-MOST_RUNS = 32
+MAX_POOLED_RUNS = 32
 
 
 def pooled(runs: Sequence[Run]) -> Run:
     """`runs` as one. If they cannot be, the result holds a finding that says why and withholds every number."""
     runs = tuple(run for given in runs for run in (given.pool.runs if given.pool else (given,)))
-    if len(runs) > MOST_RUNS:
-        raise InputError(f"at most {MOST_RUNS} runs can be pooled, not {len(runs)}")
+    if len(runs) > MAX_POOLED_RUNS:
+        raise InputError(f"at most {MAX_POOLED_RUNS} runs can be pooled, not {len(runs)}")
     parts, definitions = members(runs)
     _refuse_copies(parts)
     findings = [finding.within(part.name) for part in parts for finding in part.run.audit.findings]
@@ -66,16 +66,17 @@ def pooled(runs: Sequence[Run]) -> Run:
 
 def _refuse_copies(parts: Sequence[Member]) -> None:
     """Rows that are counted twice would make the errors too small."""
-    name = parts[0].posterior.sampled
+    names = parts[0].posterior.sampled
+    # A sum with irrational coefficients is one number that tells the rows apart.
+    coefficients = np.sqrt(np.arange(2, len(names) + 2))
     for a, b in combinations(parts, 2):
-        ours, theirs = (
-            member.posterior.matrix(name) @ np.sqrt(np.arange(2, len(name) + 2)) for member in (a, b)
-        )
+        ours, theirs = (member.posterior.matrix(names) @ coefficients for member in (a, b))
         if len(np.unique(theirs)) > 0.9 * len(theirs) and np.isin(theirs, ours).mean() > 0.5:
             raise InputError(f"{a.name} and {b.name} hold the same rows, so they are not separate runs")
 
 
 def _checked(parts: Sequence[Member]) -> list[Finding]:
+    """The runs must agree where they overlap, and each must be tied to the rest by common rows or by its ln Z."""
     bridges = []
     for a, b in combinations(parts, 2):
         found = agreement(a, b)
@@ -116,6 +117,7 @@ def _groups(links: list[tuple[str, ...]]) -> int:
 
 
 def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, Fit]:
+    """All the rows as one sample, each run weighted by its effective rows, and the evidence of their blended prior."""
     posteriors = [part.posterior for part in parts]
     columns = _columns(posteriors)
     origin = np.repeat(np.arange(len(parts)), [len(posterior.rows) for posterior in posteriors])
@@ -132,6 +134,11 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
     fit = _fit(parts, Estimate(-log_sum(log(sizes) - log_z[0]), log(moves @ sizes)))
     values = [part.log_likelihood for part in parts]
     lacking = [part.name for part, column in zip(parts, values, strict=True) if column is None]
+    log_likelihood, why_none = None, ""
+    if lacking:
+        why_none = f"{lacking[0]} holds no ln L that can be used, so the pool has no ln Z"
+    else:
+        log_likelihood = np.concatenate([column for column in values if column is not None])
     samples = Samples(
         columns=columns,
         sampled=first.sampled,
@@ -141,9 +148,7 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
         kind="independent",
         source=first.source,
         chain=origin,
-        log_likelihood=None
-        if lacking
-        else np.concatenate([column for column in values if column is not None]),
+        log_likelihood=log_likelihood,
         prior=blended(
             [posterior.prior for posterior in posteriors], normalised_weights(log(sizes) - log_z[0])
         ),
@@ -157,9 +162,7 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
         },
         roles_known=first.roles_known,
         burn_in_removed=True,
-        no_likelihood_because=f"{lacking[0]} holds no ln L that can be used, so the pool has no ln Z"
-        if lacking
-        else "",
+        no_likelihood_because=why_none,
     )
     notes = tuple(
         f"pooled {part.name} ({part.own.text or 'the same prior'}) with {size:.0%} of the weight, "

@@ -80,8 +80,8 @@ class BlendedExtras(Factor):
 
     def log_density(self, columns: Columns) -> Floats:
         whole = _log_sum(self.weights, self.parts, columns)
-        bare = _log_sum(self.weights, [Prior(part.densities) for part in self.parts], columns)
-        return whole - np.where(np.isfinite(bare), bare, 0.0)
+        densities = _log_sum(self.weights, [Prior(part.densities) for part in self.parts], columns)
+        return whole - np.where(np.isfinite(densities), densities, 0.0)
 
 
 def differences(priors: Sequence[Prior]) -> tuple[Prior, list[Prior]]:
@@ -92,7 +92,7 @@ def differences(priors: Sequence[Prior]) -> tuple[Prior, list[Prior]]:
 
 
 def blended(priors: Sequence[Prior], weights: Floats) -> Prior:
-    """The sum of the bare products of `priors`, with `weights` that sum to one."""
+    """The sum of the unnormalised products of `priors`, with `weights` that sum to one."""
     shared, parts = differences(priors)
     given = tuple(map(float, np.maximum(weights, 1e-300)))
     densities = (Blend(given, tuple(Prior(part.densities) for part in parts)),) if parts[0].densities else ()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from evidencesens.priors.prior import Prior
 from evidencesens.stats.batches import Batches
 from evidencesens.stats.lattice import lattice
 
-SPARE_DRAWS = 65536
+LATTICE_DRAWS = 65536
 
 
 @dataclass(frozen=True)
@@ -76,8 +75,8 @@ class ChainPosterior(Density):
     mixture: Joint
     logs: tuple[bool, ...]
     limits: tuple[tuple[float, float], ...]
-    cuts: tuple[Expr, ...] = ()
-    origin: Any = field(default=None, compare=False, repr=False)
+    cuts: tuple[Expr, ...]
+    origin: FittedRows = field(compare=False, repr=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -103,20 +102,22 @@ class ChainPosterior(Density):
         return np.where(self.logs, np.exp(np.minimum(y, 700)), y)
 
     def allows(self, x: Floats) -> Bools:
+        """Which points lie within the other chain's prior."""
         lo, hi = np.array(self.limits).T
         inside = ((x >= lo) & (x <= hi) & ((x > 0) | ~np.array(self.logs))).all(axis=1)
         columns = dict(zip(self.names, x.T, strict=True))
         return np.logical_and.reduce([inside, *(cut(columns) > 0 for cut in self.cuts)])
 
     @cached_property
-    def spare(self) -> Floats:
-        """Evenly spread draws."""
-        x = self.unmapped(self.mixture.draw(lattice(SPARE_DRAWS, len(self.names))))
+    def even_draws(self) -> Floats:
+        """Evenly spread draws of the mixture, less those that the limits and cuts exclude."""
+        x = self.unmapped(self.mixture.draw(lattice(LATTICE_DRAWS, len(self.names))))
         return x[self.allows(x)]
 
     @property
     def log_mass(self) -> float:
-        return math.log(len(self.spare) / SPARE_DRAWS)
+        """ln of the mixture's mass within the limits and cuts."""
+        return math.log(len(self.even_draws) / LATTICE_DRAWS)
 
     def log_density(self, columns: Columns) -> Floats:
         x = np.column_stack([columns[name] for name in self.names])
@@ -128,13 +129,14 @@ class ChainPosterior(Density):
     def draw(self, unit: Floats) -> Floats:
         x = self.unmapped(self.mixture.draw(unit))
         outside = ~self.allows(x)
-        x[outside] = self.spare[
-            (lattice(max(outside.sum(), 1), 1)[: outside.sum(), 0] * len(self.spare)).astype(int)
-        ]
+        # A draw that is excluded gives way to one of the even draws, which keeps the density right.
+        count = int(outside.sum())
+        picks = lattice(max(count, 1), 1)[:count, 0] * len(self.even_draws)
+        x[outside] = self.even_draws[picks.astype(int)]
         return x
 
     def marginal(self, name: str) -> Family:
-        """Exact for one parameter. With more, the limits of the others are left out."""
+        """This is exact for one parameter. With more, the limits of the others are left out."""
         i, parts = self.names.index(name), self.mixture.parts
         shape = LogNormal if self.logs[i] else Normal
         families = tuple(shape(part.mean[i], math.sqrt(part.covariance[i][i])) for part in parts)
@@ -152,7 +154,7 @@ class ChainLikelihood(Factor):
     description: str
     exprs: tuple[Expr, ...]
     posterior: ChainPosterior
-    prior: Prior  # over the names of `posterior`, like `log_normalisation`
+    prior: Prior  # The other chain's prior on the names of `posterior`, which `log_normalisation` normalises.
     log_normalisation: float
     log_z: float | None
     log_z_err: float = 0.0

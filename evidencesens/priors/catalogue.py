@@ -81,7 +81,7 @@ def plain(expr: Expr) -> tuple[Callable[..., Family], list[Expr]] | None:
 
 def family(expr: Expr) -> Family:
     """The family that "normal(0, 1)", "scipy.t(3)" or a weighted sum of such calls stands for."""
-    if isinstance(expr.leaf, Family):  # read from the file or the chain that the call names
+    if isinstance(expr.leaf, Family):  # It was read from the file or the chain that the call names.
         return expr.leaf
     if expr.op in ("posterior", "likelihood"):
         raise SpecError(f"{expr.text[:60]} must stand alone, as an alternative prior or as added data")

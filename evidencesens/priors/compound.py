@@ -34,6 +34,7 @@ class Tabulated(Family):
 
     @cached_property
     def _table(self) -> tuple[Floats, Floats, Floats]:
+        """The knots, the normalised density at each, and the mass below each."""
         x, density = np.array(self.x), np.array(self.density)
         below = np.append(0, np.cumsum(np.diff(x) * (density[1:] + density[:-1]) / 2))
         return x, density / below[-1], below / below[-1]
@@ -89,7 +90,8 @@ class Mixture(Family):
     def ppf(self, unit: Floats) -> Floats:
         quantiles = np.array([part.ppf(unit) for part in self.parts])
         lo, hi = np.nan_to_num(quantiles.min(axis=0)) / 2, np.nan_to_num(quantiles.max(axis=0)) / 2
-        for _ in range(64):  # on halves, so that a sum cannot overflow
+        # The quantile lies between those of the parts. Bisection works on halves, so that a sum cannot overflow.
+        for _ in range(64):
             middle = (lo + hi) / 2
             below = self.cdf(2 * middle) < unit
             lo, hi = np.where(below, middle, lo), np.where(below, hi, middle)
@@ -116,6 +118,7 @@ class Truncated(Family):
 
     @cached_property
     def _mass(self) -> tuple[float, float]:
+        """The mass of `whole` below the lower limit, and between the two limits."""
         below, above = self.whole.cdf(np.array(self.support))
         return below, above - below
 

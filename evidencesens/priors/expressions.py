@@ -13,7 +13,7 @@ import numpy as np
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import SpecError, suggestion
 
-MOST_DEPTH = 150
+MAX_DEPTH = 150
 PLAIN_NAME = r"\d*[^\W\d]\w*(?:(?:--|\.)\w+)*(?:\[[\d,]+\])?"
 
 
@@ -21,7 +21,7 @@ def _normal_log_pdf(x: Floats, mean: Floats, sd: Floats) -> Floats:
     return -0.5 * ((x - mean) / sd) ** 2 - np.log(sd) - 0.5 * math.log(2 * math.pi)
 
 
-# name: (function, its partial derivatives given the value and then the arguments)
+# Each operation's function, and its partial derivatives as a function of its value and then of its arguments.
 OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., tuple[Any, ...]] | None]] = {
     "+": (np.add, lambda y, a, b: (1.0, 1.0)),
     "-": (np.subtract, lambda y, a, b: (1.0, -1.0)),
@@ -54,6 +54,7 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., tuple[Any, ...]] |
     "normal_log_pdf": (_normal_log_pdf, None),
 }
 TESTS = ("<", "<=", ">", ">=", "and", "or")
+# How tightly each operator binds, which decides where its text needs brackets.
 _BINDING = {
     "or": 0,
     "and": 1,
@@ -91,8 +92,8 @@ class Expr:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "depth", 1 + max((arg.depth for arg in self.args), default=0))
-        if self.depth > MOST_DEPTH:
-            raise SpecError(f"an expression is nested more than {MOST_DEPTH} deep")
+        if self.depth > MAX_DEPTH:
+            raise SpecError(f"an expression is nested more than {MAX_DEPTH} deep")
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -123,6 +124,7 @@ class Expr:
         return np.zeros_like(columns[name]) + (0.0 if slope is None else slope)
 
     def _value_and_slope(self, columns: Columns, name: str | None) -> tuple[Any, Any]:
+        """The value, and its derivative by the chain rule. The derivative is None where it is plainly zero."""
         if self.op == "number":
             return np.float64(self.leaf), None
         if self.op == "name":
@@ -153,18 +155,21 @@ class Expr:
             return f'"{self.leaf}"'
         if self.op not in _BINDING:
             inner = ", ".join(arg.text for arg in self.args)
-            return {"list": f"[{inner}]", "keyword": f"{self.leaf}={inner}"}.get(
-                self.op, f"{self.op}({inner})"
-            )
+            if self.op == "list":
+                return f"[{inner}]"
+            return f"{self.leaf}={inner}" if self.op == "keyword" else f"{self.op}({inner})"
         binding = _BINDING[self.op]
         if self.op == "neg":
-            return "-" + self.args[0]._bound(binding + 1)
+            return "-" + self.args[0]._bracketed(binding + 1)
         left, right = self.args
         if self.op == "**":
-            return f"{left._bound(binding + 1)}**{right._bound(binding)}"
-        return f"{left._bound(binding + (binding == 2))} {self.op} {right._bound(binding + 1)}"
+            return f"{left._bracketed(binding + 1)}**{right._bracketed(binding)}"
+        # Comparisons do not associate, so one on the left of another needs brackets too.
+        left_binding = binding + 1 if binding == _BINDING["<"] else binding
+        return f"{left._bracketed(left_binding)} {self.op} {right._bracketed(binding + 1)}"
 
-    def _bound(self, binding: int) -> str:
+    def _bracketed(self, binding: int) -> str:
+        """The text, in brackets if it binds less tightly than `binding`."""
         own = _BINDING["neg"] if self.op == "number" and self.text[0] == "-" else _BINDING.get(self.op, 9)
         return f"({self.text})" if own < binding else self.text
 

@@ -1,4 +1,4 @@
-"""One parameter's prior, with the extras that act on it alone folded in."""
+"""One parameter's prior, with the extra factors that read it alone folded in."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def folded(newest: Factor, earlier: tuple[Factor, ...], owner: Density, name: st
             else:
                 rest.append(extra)
         return _tabulated(family, rest, name) if rest and family.proper else family
-    except SpecError:  # next to nothing is left, which the weights will show
+    except SpecError:  # Next to nothing is left, which the weights will show.
         return family
 
 
@@ -51,6 +51,7 @@ def _limits(test: Expr) -> tuple[float, float] | None:
 
 
 def _tabulated(family: Family, extras: list[Factor], name: str) -> Family:
+    """The product on a grid of the quantiles of every family in it, so that a narrow factor is resolved too."""
     ends = np.geomspace(1e-12, 0.01, 400)
     unit = np.concatenate([ends, np.linspace(0.01, 0.99, 4000), 1 - ends])
     terms = [extra.family for extra in extras if isinstance(extra, Term) and extra.expr.op == "name"]

@@ -18,7 +18,8 @@ def _loguniform(a: float, b: float, loc: float = 0, scale: float = 1) -> Family 
     return None if loc else PowerLaw(-1, a * scale, b * scale)
 
 
-# Those that we have ourselves: they compare equal to the same prior typed as text, and need no scipy.stats.
+# We have these ourselves, so they equal the same prior typed as text. They also spare the import of scipy.stats,
+# which takes longer than most commands do.
 _OWN: dict[str, Callable[..., Family | None]] = {
     "uniform": lambda loc=0, scale=1: Uniform(loc, loc + scale),
     "norm": lambda loc=0, scale=1: Normal(loc, scale),

@@ -21,7 +21,7 @@ from evidencesens.priors.expressions import (
     number,
 )
 
-MOST_CHARACTERS = 1_000_000
+MAX_SPEC_CHARACTERS = 1_000_000
 _FORMS = "write 'x ~ family(...)', 'x = number', 'x *= family(...)' or a cut such as 'x + y < 0'"
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _CONSTANTS = {"inf": math.inf, "Inf": math.inf, "np.inf": math.inf}
@@ -113,9 +113,10 @@ def parse(spec: str, names: Iterable[str] = ()) -> list[Statement]:
     """The statements of `spec`. Any of `names` may stand in it as it is, however odd its characters."""
     from lark import UnexpectedInput
 
-    if len(spec) > MOST_CHARACTERS:
-        raise SpecError(f"a spec may hold at most {MOST_CHARACTERS:,} characters")
+    if len(spec) > MAX_SPEC_CHARACTERS:
+        raise SpecError(f"a spec may hold at most {MAX_SPEC_CHARACTERS:,} characters")
     text = spec.translate(_TYPESET)
+    # A name such as `100*theta_s` is put in backticks, the longest first so that none is split by a shorter one.
     odd = sorted((name for name in names if name_text(name) != name and name in text), key=len, reverse=True)
     if odd:
         pattern = rf"({_QUOTED})|(?<![\w.])({'|'.join(map(re.escape, odd))})(?![\w.])"

@@ -17,15 +17,12 @@ def inverse(expr: Expr, value: Expr) -> Expr | None:
     varying = [i for i, arg in enumerate(expr.args) if arg.names]
     if len(varying) != 1:
         return None
+    inner, undone = varying[0], None
     if len(expr.args) == 1:
         undone = _unary(expr.op, value)
-    else:
-        undone = (
-            _binary(expr.op, value, expr.args[1 - varying[0]], varying[0] == 0)
-            if expr.args[2:] == ()
-            else None
-        )
-    return undone and inverse(expr.args[varying[0]], undone)
+    elif len(expr.args) == 2:
+        undone = _binary(expr.op, value, expr.args[1 - inner], on_left=inner == 0)
+    return inverse(expr.args[inner], undone) if undone else None
 
 
 def _unary(op: str, value: Expr) -> Expr | None:
@@ -37,6 +34,7 @@ def _unary(op: str, value: Expr) -> Expr | None:
 
 
 def _binary(op: str, value: Expr, constant: Expr, on_left: bool) -> Expr | None:
+    """The other operand of `op`, given one that is `constant`. `on_left` says which side the other stands on."""
     if op in ("+", "*"):
         return Expr("-" if op == "+" else "/", (value, constant))
     if op in ("-", "/"):

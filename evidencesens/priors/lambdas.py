@@ -7,7 +7,7 @@ from functools import reduce
 from evidencesens.errors import SpecError
 from evidencesens.priors.expressions import OPERATIONS, Expr, chained, column, negated, number
 
-MOST_CHARACTERS = 2000
+MAX_LAMBDA_CHARACTERS = 2000
 _SIGNS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.And: "and", ast.Or: "or"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
@@ -18,7 +18,7 @@ _SYNONYMS = {"power": "**", "minimum": "min", "maximum": "max", "fabs": "abs"}
 
 def read_lambda(source: str) -> tuple[tuple[str, ...] | None, Expr | None]:
     """The lambda's arguments (None if it is no lambda) and its body (None if that is not plain arithmetic)."""
-    if len(source) > MOST_CHARACTERS:
+    if len(source) > MAX_LAMBDA_CHARACTERS:
         return None, None
     try:
         tree = ast.parse(source.strip(), mode="eval").body
@@ -29,7 +29,8 @@ def read_lambda(source: str) -> tuple[tuple[str, ...] | None, Expr | None]:
     arguments = tuple(argument.arg for argument in tree.args.args)
     try:
         body = _convert(tree.body)
-        body(dict.fromkeys(arguments, number(1)({})))  # refuses unknown names and wrong counts of arguments
+        # A trial evaluation refuses unknown names and wrong counts of arguments.
+        body(dict.fromkeys(arguments, number(1)({})))
     except (KeyError, SpecError, RecursionError, OverflowError):
         return arguments, None
     return arguments, body

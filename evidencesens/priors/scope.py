@@ -55,7 +55,8 @@ class Scope:
                 name = self.full_name(word)
                 meanings[word] = self.definitions.get(name) or column(name)
         resolved = expr.substituted(meanings)
-        resolved({name: self.columns[name][:1] for name in resolved.names})  # refuses what is not arithmetic
+        # A trial evaluation refuses whatever is not arithmetic.
+        resolved({name: self.columns[name][:1] for name in resolved.names})
         return resolved
 
     def quantity(self, text: str) -> Expr:

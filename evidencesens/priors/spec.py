@@ -47,7 +47,7 @@ def apply(prior: Prior, spec: Spec, scope: Scope) -> Prior:
             )
     kept = [density for density in prior.densities if not replaced & set(density.names)]
     densities = sorted([*kept, *stated.densities], key=lambda density: scope.sampled.index(density.names[0]))
-    fixed = {name for density in densities if density.has_point for name in density.names}
+    fixed = Prior(tuple(densities)).fixed
     # A point on the edge of a cut, such as r = 0 under r > 0, is the limit from inside it.
     extras = [
         Cut(extra.test.closed) if isinstance(extra, Cut) and set(extra.names) <= fixed else extra
@@ -58,9 +58,9 @@ def apply(prior: Prior, spec: Spec, scope: Scope) -> Prior:
 
 def read(spec: Spec, scope: Scope, old: Prior | None = None) -> Prior:
     """The factors that `spec` states, and no others. A function takes its range from the `old` prior."""
-    reading = _Reading(scope, old or Prior())
-    reading.add(spec)
-    densities = [*reading.densities, *reading.univariate_densities()]
+    collector = _Collector(scope, old or Prior())
+    collector.add(spec)
+    densities = [*collector.densities, *collector.univariate_densities()]
     names = [name for density in densities for name in density.names]
     for name in names:
         if name not in scope.sampled:
@@ -70,11 +70,13 @@ def read(spec: Spec, scope: Scope, old: Prior | None = None) -> Prior:
             )
         if names.count(name) > 1:
             raise SpecError(f"{name!r} is given two priors in one spec")
-    return Prior(tuple(densities), tuple(reading.extras))
+    return Prior(tuple(densities), tuple(collector.extras))
 
 
 @dataclass
-class _Reading:
+class _Collector:
+    """Gathers the factors of a spec. Priors on single quantities wait, since several may make one density."""
+
     scope: Scope
     old: Prior
     univariate: list[tuple[Expr, Family]] = field(default_factory=list)

@@ -79,11 +79,13 @@ class Transformed(Density):
 
     def inverse(self, target: Floats) -> Floats:
         """The parameters at which the expressions take the values `target`; NaN where there are none."""
+        # Every point takes damped Newton steps of its own, from the nearest anchor. scipy's root finders take either
+        # one system at a time or single equations, and there are thousands of systems here.
         known = self.forward(self.anchors)
         scale, side = known.std(axis=0), np.sign(self.determinant(self.anchors[:1]))
         distances = sum(((target[:, i, None] - known[:, i]) / scale[i]) ** 2 for i in range(len(scale)))
         x = self.anchors[np.argmin(distances, axis=1)]
-        # Relative to the target, so that 10**logr = 1e-20 is met; a target of zero takes the chain's scale.
+        # The tolerance is relative, so that 10**logr = 1e-20 is met. A target of zero takes the chain's scale.
         tolerance = 1e-11 * np.where(target == 0, scale, np.abs(target))
         damping, active = np.ones(len(x)), np.flatnonzero(np.isfinite(target).all(axis=1))
         with np.errstate(all="ignore"):
@@ -95,9 +97,9 @@ class Transformed(Density):
                     break
                 step = np.linalg.solve(self._jacobian(x[active]), miss[:, :, None])[:, :, 0]
                 trial = x[active] - damping[active, None] * step
-                closer = np.abs((self.forward(trial) - target[active]) / scale).sum(1) < np.abs(
-                    miss / scale
-                ).sum(1)
+                new_miss = self.forward(trial) - target[active]
+                closer = np.abs(new_miss / scale).sum(axis=1) < np.abs(miss / scale).sum(axis=1)
+                # A step may not cross to another branch of the inverse, where the Jacobian has the other sign.
                 better = closer & (np.sign(self.determinant(trial)) == side)
                 x[active[better]] = trial[better]
                 damping[active] = np.where(better, np.minimum(4 * damping[active], 1), damping[active] / 16)
@@ -118,15 +120,15 @@ class Transformed(Density):
     @cached_property
     def _marginals(self) -> list[Family]:
         if len(self.parameters) == 1:
-            return [_Pulled(self)]
+            return [_PulledBack(self)]
         draws = self.draw(lattice(8192, len(self.parameters)))
         draws = draws[np.isfinite(draws).all(axis=1)]
         require(len(draws) > 100, self.text, f"no values of {', '.join(self.parameters)} give these")
-        return [_Drawn(np.sort(values)) for values in draws.T]
+        return [_FromDraws(np.sort(values)) for values in draws.T]
 
 
 @dataclass(frozen=True)
-class _Pulled(Family):
+class _PulledBack(Family):
     """The density that a one-parameter `Transformed` gives to its sampled parameter."""
 
     density: Transformed
@@ -165,7 +167,7 @@ class _Pulled(Family):
 
 
 @dataclass(frozen=True, eq=False)
-class _Drawn(Family):
+class _FromDraws(Family):
     """A marginal known only through sorted draws. Its ends are not limits that can be relied on."""
 
     draws: Floats

@@ -8,6 +8,7 @@ import evidencesens as es
 from benchmarks.problems import make
 from benchmarks.runs import run_of
 from benchmarks.samplers import draw
+from evidencesens.answering import retraining
 from tests.toys import assert_within, gaussian, log_z_box, log_z_normal
 
 
@@ -160,7 +161,7 @@ def test_a_missing_or_improper_prior_cancels(prior):
     result = es.compare(gaussian(2, prior=prior), ["x0 ~ normal(0, 1)"], null="x0 = 0")
     row = result[0]
     assert (result.original.log_z, row.log_z, row.verdict) == (None, None, "reweight")
-    assert '--prior "x1 ~ uniform(' in result.original.reason
+    assert 'prior="x1 ~ uniform(' in result.original.reason
     assert_within(row.log_bf, row.log_bf_err, log_z_normal(0, 1) - log_z_box(-10, 10))
     assert_within(row.log_bf_vs_null, row.log_bf_vs_null_err, -np.log(2) / 2)
 
@@ -176,7 +177,7 @@ def test_replacing_an_improper_prior_gives_ln_z_but_no_ratio_to_it():
 def test_replacing_an_unknown_prior_asks_for_it():
     row = es.compare(gaussian(prior=None), ["x0 ~ normal(0, 2)"])[0]
     assert (row.verdict, row.log_bf) == ("refit", None)
-    assert '--prior "x0 ~ uniform(LO, HI)"' in row.reason
+    assert 'prior="x0 ~ uniform(LO, HI)"' in row.reason
 
 
 COVARIANCE = np.array([[1, 0.7], [0.7, 2]])
@@ -320,14 +321,14 @@ def test_chains_that_disagree_give_no_numbers():
 
 
 def test_a_flow_that_disagrees_with_the_weights_is_not_believed(one, monkeypatch):
-    retrain = type(one.flows).retrain
+    retrained = retraining._retrained
 
     def leaking(by):
-        def fit(*args):
-            good = retrain(*args)
+        def fit(question):
+            good = retrained(question)
             return dataclasses.replace(good, log_z=good.log_z + by)
 
-        monkeypatch.setattr(type(one.flows), "retrain", fit)
+        monkeypatch.setattr(retraining, "_retrained", fit)
         return es.compare(one, ["x0 ~ normal(1, 1)"])[0]
 
     row = leaking(0.2)
@@ -338,7 +339,7 @@ def test_a_flow_that_disagrees_with_the_weights_is_not_believed(one, monkeypatch
 
 
 def test_the_flow_is_retrained_only_when_the_gate_says_so(one, monkeypatch):
-    monkeypatch.setattr(type(one.flows), "retrain", None)
+    monkeypatch.setattr(retraining, "_retrained", None)
     assert es.compare(one, ["x0 ~ normal(0, 3)"])[0].verdict == "reuse"
     with pytest.raises(TypeError):
         es.compare(one, ["x0 ~ normal(0, 1)"])

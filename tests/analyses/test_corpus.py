@@ -5,6 +5,7 @@ import math
 import pytest
 
 import evidencesens as es
+from evidencesens.reasons import Code
 
 BAO_PRIOR = (
     "p0 ~ uniform(0.0211, 0.0235); p1 ~ uniform(0.108, 0.131); p2 ~ uniform(1.038, 1.044);"
@@ -83,7 +84,7 @@ def test_missing_columns_lose_ln_z_and_keep_bayes_factors(corpus):
 )
 def test_unconverged_runs_are_withheld(corpus, name):
     run = es.read(corpus / name)
-    assert run.spoilt("everything")
+    assert run.faults()
     assert es.evidence(run).log_z is None
 
 
@@ -94,17 +95,25 @@ def test_an_improper_prior_asks_for_limits(corpus):
         null="mnu ~ uniform(0.06, 0.6)",
         define="mnu = 3*m_ncdm",
     )
-    assert '--prior "' in result.original.reason
+    assert 'prior="' in result.original.reason
     assert result[0].log_bf_vs_null < 0
 
 
-@pytest.mark.parametrize("name", ["des3x2pt-cosmosis-multinest", "pdf-ultranest"])
-def test_hard_nested_runs_agree_or_the_user_is_told(corpus, name):
-    result = es.evidence(corpus / name)
-    if result.log_z is None:
-        assert "run the sampler" in result.reason or "nested sampling" in result.reason
-    else:
-        apart = abs(result.log_z - result.sampler_log_z) > 3 * math.hypot(
-            result.log_z_err, result.sampler_log_z_err
-        )
-        assert apart == any("differs from the sampler's" in warning for warning in result.warnings)
+def test_des_ln_z_lies_between_its_samplers_two_values_and_the_user_is_told(corpus):
+    """MultiNest's importance sum gives 3682.01 and its own weights 3685.40, so the run contradicts itself.
+
+    An independent flow fitted to the same ln L gave 3683.55. No truth is known, so this holds us to that second
+    opinion, and to saying that the sampler's value differs.
+    """
+    result = es.evidence(corpus / "des3x2pt-cosmosis-multinest")
+    assert 0.1 < result.log_z_err < 0.4
+    assert result.log_z == pytest.approx(3683.55, abs=2 * result.log_z_err)
+    assert result.sampler_log_z == pytest.approx(3682.006, abs=1e-3)
+    assert any("differs from the sampler's" in warning for warning in result.warnings)
+
+
+def test_a_posterior_that_no_flow_fits_gets_no_ln_z(corpus):
+    result = es.evidence(corpus / "pdf-ultranest")
+    assert result.log_z is None
+    assert [reason.code for reason in result.reasons] == [Code.POOR_FLOW]
+    assert result.sampler_log_z == pytest.approx(-18.905, abs=1e-3)

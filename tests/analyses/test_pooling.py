@@ -124,7 +124,7 @@ def test_what_cannot_be_pooled_is_one_clear_error(left, tmp_path):
 def test_a_stated_prior_fills_in_and_a_numbered_one_is_for_that_chain(left):
     bare = es.read(LIKELIHOOD.rvs(2000, random_state=0), names=["x", "y"])
     pool = es.read([left, bare], prior=["x ~ uniform(-9, 9)", "2: y ~ uniform(-10, 10)"])
-    assert [run.prior.without_extras.bounds("x") for run in pool.runs] == [(-3, 0.5), (-9, 9)]
+    assert [run.prior.without_extras.bounds("x") for run in pool.pool.runs] == [(-3, 0.5), (-9, 9)]
     with pytest.raises(es.InputError, match="only 2 chains"):
         es.read([left, bare], prior="3: x ~ uniform(0, 1)")
 

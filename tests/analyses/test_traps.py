@@ -122,7 +122,7 @@ def test_models_are_not_compared_across_conventions():
     )
     crossed = es.compare(extended, null=null).original
     assert crossed.log_bf_vs_null is None
-    assert "--prior" in crossed.null_reason
+    assert "prior=" in crossed.null_reason
     alike = es.compare(extended, null=null, prior="x + y < 0").original
     assert_within(alike.log_bf_vs_null, alike.log_bf_vs_null_err, BOX - NORMAL.logpdf(0))
 
