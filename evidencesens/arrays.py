@@ -18,9 +18,11 @@ def log(values: Floats | float) -> Floats:
 
 
 def log_sum(log_values: Floats) -> float:
-    """ln of the sum of exp(log_values); -inf for an empty sum."""
-    top = float(np.max(log_values, initial=-np.inf))
-    return top + float(np.log(np.exp(log_values - top).sum())) if np.isfinite(top) else top
+    """ln of the sum of exp(log_values). An empty sum gives -inf."""
+    log_max = float(np.max(log_values, initial=-np.inf))
+    if not np.isfinite(log_max):
+        return log_max
+    return log_max + float(np.log(np.exp(log_values - log_max).sum()))
 
 
 def normalised_weights(log_weights: Floats) -> Floats:

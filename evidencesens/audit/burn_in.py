@@ -1,4 +1,4 @@
-"""Where each chain forgets its starting point.
+"""The rows of Markov chains that come after the burn-in, and the chains that never got that far.
 
 A trace that starts outside the range that it later keeps to is cut where it first crosses its later median.
 Only ranks enter, so neither units nor a constant in ln L matter, and a chain that starts well loses nothing.
@@ -6,103 +6,224 @@ Only ranks enter, so neither units nor a constant in ln L matter, and a chain th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints
-from evidencesens.stats.convergence import even_draws
+from evidencesens.arrays import Bools, Floats, Ints
+from evidencesens.audit import limits
+from evidencesens.audit.findings import Audit, Finding, any_spoils
+from evidencesens.audit.sampler_checks import Mixing, chain_noun, check_mixing
+from evidencesens.audit.usable_rows import merge_repeats, stored_log_posterior, traces_of
+from evidencesens.errors import InputError
+from evidencesens.messages import counted, joined, listed, option
+from evidencesens.reasons import Code
+from evidencesens.samples import Samples
+from evidencesens.stats import batches
+from evidencesens.stats.convergence import even_draws, members
 
+# The later range of a trace is measured on this many draws, and leaves out this fraction of them at each end.
 REFERENCE_DRAWS = 2048
-UNUSUAL = 0.002  # the share of the later draws, at each end, beyond which a start counts as unusual
-ROUNDS = 4  # the later half may itself hold burn-in, so the search is repeated on what is left
-MOST = 0.8  # of a chain: a trace that takes longer has not settled, which is for R-hat to report
-PLUNGE, SHORTEST_CHAIN = 20, 200
-ENSEMBLE_STEPS, ENSEMBLE_WALKERS, SIGMAS = 256, 128, 4
+UNUSUAL_QUANTILE = 0.002
+# The later half may itself hold burn-in, so the search is repeated on what is left, up to this many times.
+SEARCH_ROUNDS = 4
+# A trace that takes more than this fraction of its chain has not settled, which is for R-hat to report.
+MAX_BURN_IN_FRACTION = 0.8
+# A slow transient can stay within the later range, where only R-hat sees it. These fractions are then cut as well.
+FURTHER_BURN_INS = (0.15, 0.3, 0.5)
+
+# An ensemble is followed on at most this many steps and walkers, which bounds the cost.
+ENSEMBLE_STEPS, ENSEMBLE_WALKERS = 256, 128
+
+# A Metropolis step lowers ln P by x with a chance of exp(-x), so a fall of this much, plus this many interquartile
+# ranges to allow for thinning, is the start of another chain.
+RESTART_FALL, RESTART_QUARTILE_RANGES = 20, 10
+# Falls that come more often than once in this many rows are not the joins of chains.
+MIN_JOINED_CHAIN_ROWS = 200
+
+# A chain is stuck if its ln P stays this far below the others', in all and for each parameter. Its region has
+# negligible mass even if it is e^10 times as wide in every parameter.
+STUCK_DEPTH, STUCK_DEPTH_PER_PARAMETER = 20, 10
+# The others' ln P is taken at this quantile of the chains, so up to this fraction of them can be found stuck.
+STUCK_FRACTION = 0.25
+# A chain has only just begun if it is shorter than this fraction of the longest, and is still climbing.
+JUST_BEGUN_FRACTION = 0.1
+
+# If a run has more values than this, its autocorrelation time is taken from some of its columns.
+MAX_AUTOCORRELATION_VALUES = 4_000_000
 
 
-def of_chains(traces: Sequence[Floats], log_weights: Floats, chains: Sequence[Ints]) -> list[int]:
+@dataclass(frozen=True, eq=False)
+class _KeptRows:
+    """The rows of each chain after some burn-in, the distinct ones among them, and how well those have mixed."""
+
+    chains: Sequence[Ints]
+    rows: Ints
+    log_weights: Floats
+    mixing: Mixing
+
+    @classmethod
+    def of(cls, samples: Samples, chains: Sequence[Ints], labels: Ints) -> _KeptRows:
+        rows, log_weights = merge_repeats(samples, np.concatenate(chains), in_time_order=True)
+        return cls(chains, rows, log_weights, check_mixing(samples, rows, log_weights, labels[rows]))
+
+
+def select_from_chains(samples: Samples, usable: Bools, burn_in: float | None) -> Audit:
+    """The `usable` rows that follow the burn-in, with the findings on their convergence."""
+    labels = np.zeros(samples.n_rows, np.int64) if samples.chain is None else samples.chain
+    whole_chains = members(labels)
+    search = burn_in is None and not samples.burn_in_removed
+    notes = []
+
+    chains = _usable_chains(samples, whole_chains, usable, burn_in, search)
+    chains, findings = _without_lost_chains(samples, chains, whole_chains, labels)
+    if search and samples.kind == "mcmc":
+        pieces = _split_at_restarts(samples, chains)
+        if len(pieces) > len(chains):
+            notes.append(
+                f"split {counted(len(chains), 'chain')} into {len(pieces)}, where ln P plunges as at a fresh start"
+            )
+            chains, labels = pieces, np.zeros_like(labels)
+            for number, rows in enumerate(chains):
+                labels[rows] = number
+    kept = _after_burn_in(samples, chains, labels) if search else _KeptRows.of(samples, chains, labels)
+
+    usable_rows = int(usable.sum())
+    burn_in_rows = usable_rows - sum(len(rows) for rows in kept.chains)
+    notes.append(_burn_in_note(samples, burn_in, burn_in_rows, usable_rows))
+    if burn_in_rows and not any_spoils(kept.mixing.findings, "everything"):
+        # Walkers can rightly leave a mode of little mass, and a burn-in that the user gives is the user's decision.
+        refuse = search and samples.kind == "mcmc"
+        findings += _check_abandoned_region(samples, usable, np.concatenate(kept.chains), refuse)
+    hint = None if burn_in is None else "a longer " + option("burn_in") + " may be enough"
+    for finding in kept.mixing.findings:
+        findings.append(replace(finding, remedy=joined("; ", [finding.remedy, hint])))
+
+    return Audit(
+        samples,
+        kept.rows,
+        kept.log_weights,
+        _batches(samples, kept, labels, whole_chains),
+        findings=tuple(findings),
+        notes=tuple(notes),
+        burn_in_rows=burn_in_rows,
+        r_hat=kept.mixing.r_hat,
+    )
+
+
+def _usable_chains(
+    samples: Samples, chains: Sequence[Ints], usable: Bools, burn_in: float | None, search: bool
+) -> list[Ints]:
+    """Each chain's usable rows, after the burn-in that the user gave or that an ensemble needs as a whole."""
+    if search and samples.kind == "ensemble":
+        burn_in = _ensemble_burn_in(list(traces_of(samples).values()), chains)
+    remaining = []
+    for rows in chains:
+        if burn_in:
+            start = burn_in * len(rows) if burn_in < 1 else min(burn_in, len(rows))
+            rows = rows[int(start) :]
+        rows = rows[usable[rows]]
+        if len(rows):
+            remaining.append(rows)
+    if not remaining:
+        longest = counted(max(len(rows) for rows in chains), "row")
+        raise InputError(f"the burn-in leaves nothing: the longest {chain_noun(samples)} has {longest}")
+    return remaining
+
+
+def _burn_in_note(samples: Samples, burn_in: float | None, burn_in_rows: int, usable_rows: int) -> str:
+    if burn_in_rows:
+        how = "found from the traces" if burn_in is None else "as asked"
+        return f"removed {counted(burn_in_rows, 'row')} ({burn_in_rows / usable_rows:.1%}) as burn-in, {how}"
+    if burn_in is not None:
+        return "removed no burn-in, as asked"
+    if samples.burn_in_removed:
+        return "the files say that burn-in is already removed"
+    return "found no burn-in"
+
+
+# The search for the burn-in.
+
+
+def _after_burn_in(samples: Samples, chains: Sequence[Ints], labels: Ints) -> _KeptRows:
+    """Cut each chain where its traces settle, and cut more if that is what R-hat needs."""
+    cuts = _chain_burn_ins(list(traces_of(samples).values()), samples.log_weights, chains)
+    chains = [rows[cut:] for rows, cut in zip(chains, cuts, strict=True)]
+    kept = _KeptRows.of(samples, chains, labels)
+    if not kept.mixing.findings:
+        return kept
+    for fraction in FURTHER_BURN_INS:
+        shorter = _KeptRows.of(samples, [rows[int(fraction * len(rows)) :] for rows in chains], labels)
+        # Several cuts give luck several chances, so a cut is taken only if it leaves not even a warning.
+        if not shorter.mixing.findings:
+            return shorter
+    return kept
+
+
+def _chain_burn_ins(traces: Sequence[Floats], log_weights: Floats, chains: Sequence[Ints]) -> list[int]:
     """The number of rows to drop from the start of each chain."""
     cuts = [0] * len(chains)
-    for _ in range(ROUNDS):
+    for _ in range(SEARCH_ROUNDS):
         later = np.concatenate(
             [rows[(len(rows) + cut) // 2 :] for rows, cut in zip(chains, cuts, strict=True)]
         )
         weights = np.exp(log_weights[later] - log_weights[later].max())
         reference = later[even_draws(weights, REFERENCE_DRAWS)]
-        low, median, high = np.quantile([t[reference] for t in traces], [UNUSUAL, 0.5, 1 - UNUSUAL], axis=1)
-        before = list(cuts)
+        low, median, high = np.quantile(
+            [trace[reference] for trace in traces], [UNUSUAL_QUANTILE, 0.5, 1 - UNUSUAL_QUANTILE], axis=1
+        )
+        previous_cuts = list(cuts)
         for i, rows in enumerate(chains):
             start = np.array([trace[rows[cuts[i]]] for trace in traces])
-            ahead = rows[cuts[i] : int(MOST * len(rows))]
-            unusual = np.flatnonzero((start < low) | (start > high))
-            cuts[i] += max((_crossing(traces[j], ahead, median[j]) for j in unusual.tolist()), default=0)
-        if cuts == before:
+            ahead = rows[cuts[i] : int(MAX_BURN_IN_FRACTION * len(rows))]
+            unusual = np.flatnonzero((start < low) | (start > high)).tolist()
+            cuts[i] += max((_first_crossing(traces[j], ahead, median[j]) for j in unusual), default=0)
+        if cuts == previous_cuts:
             break
     return cuts
 
 
-def restarts(height: Floats, rows: Ints) -> Ints:
-    """The positions in `rows` where ln P plunges as no accepted step could, so that another chain begins."""
-    values = height[rows]
-    falls = values[:-1] - values[1:]
-    if not (falls > PLUNGE).any():
-        return np.arange(0)
-    quartiles = np.quantile(values, [0.25, 0.75])
-    found = np.flatnonzero(falls > PLUNGE + 10 * np.ptp(quartiles)) + 1
-    # Rows that plunge all the time are not chains laid end to end.
-    return found if len(found) * SHORTEST_CHAIN <= len(rows) else found[:0]
-
-
-def of_ensemble(traces: Sequence[Floats], walkers: Sequence[Ints]) -> int:
+def _ensemble_burn_in(traces: Sequence[Floats], walkers: Sequence[Ints]) -> int:
     """The number of steps before the ensemble as a whole has settled, in its centre and in its spread.
 
-    In a settled ensemble the walkers' ranks among the later draws are independent and uniform, which gives
-    their mean a known scatter. This sees a start in a small ball, of which no single walker looks unusual.
+    This sees a start in a small ball, in which no single walker looks unusual.
     """
-    steps = min(map(len, walkers))
-    stride = -(-steps // ENSEMBLE_STEPS)
+    steps = min(len(rows) for rows in walkers)
+    stride = math.ceil(steps / ENSEMBLE_STEPS)
     grid = np.stack([rows[:steps:stride] for rows in walkers[:ENSEMBLE_WALKERS]], axis=1)
-    values, cut = [trace[grid] for trace in traces], 0
-    for _ in range(ROUNDS):
-        ahead = np.arange(cut, int(MOST * len(grid)))
-        crossings = [0]
-        for trace in values:
+    traces = [trace[grid] for trace in traces]
+    cut = 0
+    for _ in range(SEARCH_ROUNDS):
+        ahead = np.arange(cut, int(MAX_BURN_IN_FRACTION * len(grid)))
+        latest_crossing = 0
+        for trace in traces:
             later = np.sort(trace[(len(grid) + cut) // 2 :], axis=None)
             later = later[:: 1 + len(later) // REFERENCE_DRAWS]
-            if (unusual := np.abs(_offsets(trace[cut : cut + 1], later)[:, 0]) > SIGMAS).any():
-                crossings += [_crossing(offsets, ahead, 0.0) for offsets in _offsets(trace, later)[unusual]]
-        if not max(crossings):
+            unusual = np.abs(_ensemble_offsets(trace[cut : cut + 1], later)[:, 0]) > limits.AUDIT_SIGMAS
+            if unusual.any():
+                for offsets in _ensemble_offsets(trace, later)[unusual]:
+                    latest_crossing = max(latest_crossing, _first_crossing(offsets, ahead, 0.0))
+        if not latest_crossing:
             break
-        cut += max(crossings)
+        cut += latest_crossing
     return stride * cut
 
 
-def _offsets(trace: Floats, later: Floats) -> Floats:
-    """For each step of `trace` (step x walker), how many sigma the centre and the spread are from `later`."""
-    rank = (np.searchsorted(later, trace) + np.searchsorted(later, trace, side="right")) / (2 * len(later))
-    return np.array([rank - 0.5, np.abs(2 * rank - 1) - 0.5]).mean(axis=2) * np.sqrt(12 * trace.shape[1])
+def _ensemble_offsets(trace: Floats, later: Floats) -> Floats:
+    """For each step of `trace` (steps x walkers), how many sigma its centre and its spread are from those of `later`.
 
-
-def abandoned(traces: Sequence[Floats], height: Floats, dropped: Ints, kept: Ints) -> tuple[int, float]:
-    """A trace, and the number of dropped rows that lie well outside its kept range although ln P is as high.
-
-    Such rows are not burn-in: they are a part of the posterior to which the chain never returned.
+    In a settled ensemble the walkers' ranks among the later draws are independent and uniform, with variance 1/12.
     """
-    stride = 1 + len(dropped) // REFERENCE_DRAWS
-    kept, dropped = kept[:: 1 + len(kept) // (4 * REFERENCE_DRAWS)], dropped[::stride]
-    high = dropped[height[dropped] >= np.quantile(height[kept], 0.25)]
-    counts = []
-    for trace in traces:
-        usual, values = trace[kept], trace[high]
-        counts.append(
-            np.count_nonzero((values < usual.min() - usual.std()) | (values > usual.max() + usual.std()))
-        )
-    return int(np.argmax(counts)), float(stride * max(counts))
+    rank = (np.searchsorted(later, trace) + np.searchsorted(later, trace, side="right")) / (2 * len(later))
+    centre, spread = rank - 0.5, np.abs(2 * rank - 1) - 0.5
+    return np.array([centre, spread]).mean(axis=2) * np.sqrt(12 * trace.shape[1])
 
 
-def _crossing(trace: Floats, rows: Ints, level: float) -> int:
-    """How many of `rows` pass before `trace` first reaches `level`; 0 if it never does."""
+def _first_crossing(trace: Floats, rows: Ints, level: float) -> int:
+    """How many of `rows` pass before `trace` first reaches `level`. It is 0 if that never happens."""
+    # The crossing usually comes early, so the rows are read in growing windows.
     start, window = 0, 256
     while start < len(rows):
         values = trace[rows[start : start + window]]
@@ -111,3 +232,128 @@ def _crossing(trace: Floats, rows: Ints, level: float) -> int:
             return start + int(reached.argmax())
         start, window = start + window, 4 * window
     return 0
+
+
+def _split_at_restarts(samples: Samples, chains: Sequence[Ints]) -> list[Ints]:
+    """Take apart chains that were laid end to end in one file, so that each can lose its own burn-in."""
+    log_posterior = stored_log_posterior(samples)
+    if log_posterior is None:
+        return list(chains)
+    pieces = []
+    for rows in chains:
+        pieces += np.split(rows, _restarts(log_posterior[rows]))
+    return pieces
+
+
+def _restarts(log_posterior: Floats) -> list[int]:
+    """The positions at which ln P falls further than an accepted step could take it."""
+    falls = log_posterior[:-1] - log_posterior[1:]
+    if not (falls > RESTART_FALL).any():
+        return []
+    quartile_range = np.ptp(np.quantile(log_posterior, [0.25, 0.75]))
+    restarts = np.flatnonzero(falls > RESTART_FALL + RESTART_QUARTILE_RANGES * quartile_range) + 1
+    if len(restarts) * MIN_JOINED_CHAIN_ROWS > len(log_posterior):
+        return []
+    return restarts.tolist()
+
+
+# Chains and regions that are left out.
+
+
+def _without_lost_chains(
+    samples: Samples, chains: Sequence[Ints], whole_chains: Sequence[Ints], labels: Ints
+) -> tuple[list[Ints], list[Finding]]:
+    """The chains that reached the posterior, and a finding if some of the `whole_chains` did not."""
+    log_posterior = stored_log_posterior(samples)
+    if log_posterior is None:
+        return list(chains), []
+    lost = _lost_chains(log_posterior, chains, len(samples.sampled))
+    chains = [rows for i, rows in enumerate(chains) if i not in lost]
+    present = {int(labels[rows[0]]) for rows in chains}
+    absent = [rows for rows in whole_chains if int(labels[rows[0]]) not in present]
+    # A chain that ends at a finite ln P may simply be shorter than the burn-in, which is no fault.
+    if not lost and all(np.isfinite(log_posterior[rows[-1]]) for rows in absent):
+        return chains, []
+
+    numbers = listed([str(labels[rows[0]]) for rows in absent])
+    text = (
+        f"{counted(len(absent), chain_noun(samples))} of {len(whole_chains)} (number {numbers}) "
+        "never reached the posterior"
+    )
+    if len(absent) > limits.MAX_LOST_CHAIN_FRACTION * len(whole_chains):
+        remedy = "start them all inside the posterior"
+        return chains, [Finding(Code.LOST_CHAINS, f"not converged: {text}", remedy, "everything")]
+    verb = "was" if len(absent) == 1 else "were"
+    return chains, [Finding(Code.LOST_CHAINS, f"{text}, and {verb} left out")]
+
+
+def _lost_chains(log_posterior: Floats, chains: Sequence[Ints], n_parameters: int) -> set[int]:
+    """The indices of the chains that are stuck far below the others, or have only just begun."""
+    if len(chains) == 1:
+        return set()
+    later_halves = [log_posterior[rows[len(rows) // 2 :]] for rows in chains]
+    usual = np.quantile([half.mean() for half in later_halves], STUCK_FRACTION, method="higher")
+    floor = usual - STUCK_DEPTH - STUCK_DEPTH_PER_PARAMETER * n_parameters
+    longest = max(later_halves, key=len)
+    low, median = np.quantile(longest[:: 1 + len(longest) // (2 * REFERENCE_DRAWS)], [UNUSUAL_QUANTILE, 0.5])
+    lost = set()
+    for i, (rows, half) in enumerate(zip(chains, later_halves, strict=True)):
+        stuck = half.max() < floor and len(chains) >= 1 / STUCK_FRACTION
+        climbing = log_posterior[rows[0]] < low and half.max() < median
+        if stuck or (climbing and len(half) < JUST_BEGUN_FRACTION * len(longest)):
+            lost.add(i)
+    # Where ln P is near -1e30, rounding can put every chain below the floor.
+    return lost if len(lost) < len(chains) else set()
+
+
+def _check_abandoned_region(samples: Samples, usable: Bools, kept: Ints, refuse: bool) -> list[Finding]:
+    """Look for dropped rows that lie well outside the range of the kept ones, although ln P is as high there.
+
+    Such rows are not burn-in. They are a part of the posterior to which the chain never returned.
+    """
+    log_posterior = stored_log_posterior(samples)
+    if log_posterior is None:
+        return []
+    is_dropped = usable.copy()
+    is_dropped[kept] = False
+    dropped = np.flatnonzero(is_dropped)
+    stride = 1 + len(dropped) // REFERENCE_DRAWS
+    dropped = dropped[::stride]
+    reference = kept[:: 1 + len(kept) // (4 * REFERENCE_DRAWS)]
+    dropped = dropped[log_posterior[dropped] >= np.quantile(log_posterior[reference], 0.25)]
+
+    counts = {}
+    for name in samples.sampled:
+        usual, values = samples.columns[name][reference], samples.columns[name][dropped]
+        outside = (values < usual.min() - usual.std()) | (values > usual.max() + usual.std())
+        counts[name] = stride * int(np.count_nonzero(outside))
+    name = max(counts, key=counts.__getitem__)
+    if counts[name] < limits.MAX_ABANDONED_FRACTION * len(kept):
+        return []
+    text = (
+        f"about {counts[name]:,} early rows lie at values of {name} that are never visited again, "
+        "although ln P is as high there, so a mode may be missing"
+    )
+    remedy = "use nested sampling, or run for much longer"
+    if refuse:
+        return [Finding(Code.MISSED_MODE, f"not converged: {text}", remedy, "everything")]
+    return [Finding(Code.MISSED_MODE, text, remedy)]
+
+
+# How the kept rows depend on each other.
+
+
+def _batches(
+    samples: Samples, kept: _KeptRows, labels: Ints, whole_chains: Sequence[Ints]
+) -> batches.Batches:
+    rows = kept.rows
+    # The slowest parameter comes first, so that it is among the columns used even if some are skipped.
+    names = sorted(samples.sampled, key=lambda name: kept.mixing.effective_rows.get(name, np.inf))
+    names = names[:: 1 + len(rows) * len(names) // MAX_AUTOCORRELATION_VALUES]
+    x = np.array([samples.columns[name][rows] for name in names]).T
+    if samples.kind != "ensemble":
+        return batches.markov(x, kept.log_weights, labels[rows])
+    step = np.empty(samples.n_rows, np.int64)
+    for walker in whole_chains:
+        step[walker] = np.arange(len(walker))
+    return batches.ensemble(x, kept.log_weights, labels[rows], step[rows])

@@ -1,56 +1,91 @@
-"""Every check, in order."""
+"""The audit itself: it repairs the samples, chooses the rows, and then runs each check in turn."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 
-from evidencesens.arrays import normalised_weights
-from evidencesens.audit import nested, roles, stated_prior, values
-from evidencesens.audit.findings import Audit
-from evidencesens.audit.selection import select
+import numpy as np
+
+from evidencesens.arrays import Bools, normalised_weights
+from evidencesens.audit import sampled_columns, sampler_checks, stated_prior, stored_likelihood, usable_rows
+from evidencesens.audit.burn_in import select_from_chains
+from evidencesens.audit.findings import Audit, any_spoils
 from evidencesens.errors import InputError
 from evidencesens.samples import Samples
+from evidencesens.stats import batches
 from evidencesens.stats.convergence import even_draws
 
-DRAWS = 2048  # the checks of the columns need no more
+# The checks of the columns look only for gross faults, which this many posterior draws show.
+CHECKED_DRAWS = 2048
 
 
 def audit(samples: Samples, burn_in: float | None = None) -> Audit:
-    """The rows to use, and what is wrong with them.
+    """Choose the rows to use, and find what is wrong with them.
 
-    `burn_in` is None to find it, a fraction below 1 of each chain's rows, or a whole number of rows per chain
-    (steps, for an ensemble).
+    `burn_in` is a fraction below 1 of each chain's rows, or a whole number of rows per chain (steps, for an
+    ensemble). If it is None, the burn-in is found from the traces.
     """
-    _check_burn_in(burn_in)
-    samples, repairs, doubts = roles.repaired(samples)
-    chosen = select(samples, burn_in)
-    samples, outside, moves = stated_prior.inside(chosen.samples, chosen.rows)
-    draws = chosen.rows[even_draws(normalised_weights(chosen.log_weights), DRAWS)]
-    findings = [
-        *chosen.findings,
-        *nested.check(samples),
-        *outside,
-        *stated_prior.against_column(samples, draws),
-    ]
-    # The remaining signs take the rows for a sample of the posterior, and would echo any fault found so far.
-    if not any(finding.spoils == "everything" for finding in findings):
-        findings += roles.check(samples, draws)
-    if not any(finding.spoils in ("everything", "values", "parameters") for finding in findings):
-        findings += values.check(samples, draws, chosen.batches.effective_rows(chosen.log_weights))
-    if repairs or moves:
-        recorded = tuple(dict.fromkeys([*samples.source.notes, *repairs, *moves]))
-        samples = replace(samples, source=replace(samples.source, notes=recorded))
-    notes = (*doubts, *chosen.notes)
-    return replace(chosen, samples=samples, findings=tuple(findings), notes=notes)
-
-
-def _check_burn_in(value: object) -> None:
-    if value is None:
-        return
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not (0 <= number < 1 or (number >= 1 and number.is_integer())):
+    if burn_in is not None and not _is_burn_in(burn_in):
         raise InputError(
-            f"the burn-in must be a fraction from 0 to below 1, or a whole number of rows per chain, not {value!r}"
+            "the burn-in must be a fraction from 0 to below 1, or a whole number of rows per chain, "
+            f"not {burn_in!r}"
         )
+    samples, column_repairs, column_notes = sampled_columns.repair(samples)
+    selected = _select_rows(samples, burn_in)
+    samples, outside_prior, edge_repairs = stated_prior.move_inside(selected.samples, selected.rows)
+    samples = _with_notes(samples, [*column_repairs, *edge_repairs])
+    draws = selected.rows[even_draws(normalised_weights(selected.log_weights), CHECKED_DRAWS)]
+
+    findings = list(selected.findings)
+    findings += sampler_checks.check_insertions(samples)
+    findings += stated_prior.check_first_live_points(samples)
+    findings += outside_prior
+    findings += stated_prior.check_prior_column(samples, draws)
+    # The remaining checks take the rows for a sample of the posterior, and would echo any fault found so far.
+    if not any_spoils(findings, "everything"):
+        findings += sampled_columns.check(samples, draws)
+    if not any_spoils(findings, "everything", "values", "parameters"):
+        effective_rows = selected.batches.effective_rows(selected.log_weights)
+        findings += stored_likelihood.check(samples, draws, effective_rows)
+    return replace(
+        selected, samples=samples, findings=tuple(findings), notes=(*column_notes, *selected.notes)
+    )
+
+
+def _is_burn_in(value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return False
+    number = float(value)
+    return 0 <= number < 1 or (number >= 1 and number.is_integer())
+
+
+def _select_rows(samples: Samples, burn_in: float | None) -> Audit:
+    """The rows that are a sample of the posterior, and how they depend on each other."""
+    samples, usable, findings, notes = usable_rows.find(samples)
+    if samples.kind in ("mcmc", "ensemble"):
+        selected = select_from_chains(samples, usable, burn_in)
+    else:
+        selected = _select_from_draws(samples, usable)
+        if burn_in:
+            notes.append("ignored the burn-in given: these rows are not a Markov chain")
+    return replace(selected, findings=(*findings, *selected.findings), notes=(*notes, *selected.notes))
+
+
+def _select_from_draws(samples: Samples, usable: Bools) -> Audit:
+    """For nested runs and independent draws, which have no burn-in."""
+    rows, log_weights = usable_rows.merge_repeats(samples, np.flatnonzero(usable), in_time_order=False)
+    if samples.kind == "nested" and samples.log_likelihood is not None:
+        row_batches = batches.nested(log_weights, samples.log_likelihood[rows])
+    else:
+        row_batches = batches.independent(len(rows))
+    findings = sampler_checks.check_weights(row_batches.effective_rows(log_weights), samples.kind)
+    return Audit(samples, rows, log_weights, row_batches, tuple(findings))
+
+
+def _with_notes(samples: Samples, notes: Sequence[str]) -> Samples:
+    new = [note for note in notes if note not in samples.source.notes]
+    if not new:
+        return samples
+    return replace(samples, source=replace(samples.source, notes=(*samples.source.notes, *new)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,15 +11,19 @@ from evidencesens.reasons import Reason
 from evidencesens.samples import Samples
 from evidencesens.stats.batches import Batches
 
-# "nothing": a warning. "constant": ln Z, though the density's shape is right. "values": whatever uses ln L,
-# so only positions and weights remain. "parameters": ln Z, and any change to the priors of `parameters`.
-# "everything": the rows are not a sample of the posterior.
 Spoils = Literal["nothing", "constant", "values", "parameters", "everything"]
 
 
 @dataclass(frozen=True)
 class Finding(Reason):
-    """A fault that the audit found, together with the numbers that it `spoils`."""
+    """A fault that the audit found. `spoils` says which numbers it withholds.
+
+    - "nothing": none, so it is a warning.
+    - "constant": ln Z, although the shape of the density is right.
+    - "values": whatever uses ln L, so that only the positions and weights of the rows remain.
+    - "parameters": ln Z, and any change to the priors of `parameters`.
+    - "everything": every number, since the rows are not a sample of the posterior.
+    """
 
     spoils: Spoils = "nothing"
     parameters: tuple[str, ...] = ()
@@ -29,9 +34,11 @@ class Finding(Reason):
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """`rows` index the distinct rows of `samples` that are left after burn-in and have weight.
+    """The rows of a run that are a sample of its posterior, and the faults that were found.
 
-    `log_weights` (repeats merged, all finite) and `batches` are for those rows.
+    `rows` index the distinct rows of `samples` that have weight and come after the burn-in. `log_weights` and
+    `batches` are for those rows, with repeats merged into the weights. `notes` say which rows were left out.
+    Repairs to the samples themselves are noted in `samples.source.notes`, so that the notes stay with them.
     """
 
     samples: Samples
@@ -39,6 +46,10 @@ class Audit:
     log_weights: Floats
     batches: Batches
     findings: tuple[Finding, ...] = ()
-    notes: tuple[str, ...] = ()  # what was removed or repaired
+    notes: tuple[str, ...] = ()
     burn_in_rows: int = 0
     r_hat: float | None = None
+
+
+def any_spoils(findings: Iterable[Finding], *kinds: Spoils) -> bool:
+    return any(finding.spoils in kinds for finding in findings)

@@ -1,4 +1,4 @@
-"""The stated prior against the rows, and against the prior column that the sampler stored."""
+"""Checks of the stated prior against the rows, the stored prior column and a nested run's first live points."""
 
 from __future__ import annotations
 
@@ -9,163 +9,227 @@ from dataclasses import replace
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
+from evidencesens.audit import limits
 from evidencesens.audit.findings import Finding
-from evidencesens.audit.rows import log_height
+from evidencesens.audit.sampler_checks import LOG_ZERO, distance_from_uniform
+from evidencesens.audit.usable_rows import stored_log_posterior
 from evidencesens.messages import counted, listed, option
-from evidencesens.priors.compound import Mixture, Tabulated, Truncated
-from evidencesens.priors.factors import Factor, Formula, Univariate
+from evidencesens.priors.factors import Factor
 from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats.rounding import rounding_step
 
-LIMIT_DIGITS = 1e-7  # a limit is itself rounded when it is printed
-MOST_NUDGED = 4  # columns of one factor that are moved in every combination of directions
-TOLERANCE = 0.01  # in ln(prior): below this, a disagreement cannot matter
+# The edge of a prior is itself rounded when it is printed, by about this fraction.
+EDGE_PRECISION = 1e-7
+# At most this many columns of one factor are nudged in every combination of directions, which bounds the cost.
+MAX_NUDGED_COLUMNS = 4
+# A stored logarithm may be rounded by this fraction of its size.
+STORED_PRECISION = 2e-6
+# A sampler that renormalises after a cut does so by Monte Carlo, so it is allowed this many times the mismatch.
+RENORMALISED_TOLERANCE_FACTOR = 5
+# A mismatch is put down to single parameters if terms in one parameter each leave under this fraction of it.
+MAX_UNEXPLAINED_FRACTION = 0.05
 
 
 def is_complete(samples: Samples) -> bool:
+    """Whether every sampled parameter has a stated prior."""
     return set(samples.sampled) <= set(samples.prior.parameters)
 
 
-def log_density(samples: Samples, rows: Ints) -> Floats:
-    prior = samples.prior
-    names = {*samples.sampled, *(name for factor in prior.extras for name in factor.names)}
-    with np.errstate(invalid="ignore"):
-        return prior.log_density({name: samples.columns[name][rows] for name in names})
+def log_posterior_at(samples: Samples, rows: Ints) -> Floats | None:
+    """ln(L pi) up to a constant, under the stated prior unless the stored columns know more of it.
 
-
-def height(samples: Samples, rows: Ints) -> Floats | None:
-    """ln(L pi) up to a constant. Where no prior is stored, it lacks any factor that is not stated."""
-    stored = log_height(samples)
-    if samples.log_likelihood is None or (stored is not samples.log_likelihood and not is_complete(samples)):
+    If no prior is stored, the result lacks any factor that is not stated.
+    """
+    prior_is_stored = samples.log_posterior is not None or samples.log_prior is not None
+    if samples.log_likelihood is None or (prior_is_stored and not is_complete(samples)):
+        stored = stored_log_posterior(samples)
         return None if stored is None else stored[rows]
     with np.errstate(invalid="ignore"):
-        return samples.log_likelihood[rows] + log_density(samples, rows)
+        return samples.log_likelihood[rows] + _log_prior_at(samples, rows)
 
 
-def inside(samples: Samples, rows: Ints) -> tuple[Samples, list[Finding], list[str]]:
-    """With the values that only rounding puts outside the prior moved back in; findings; notes."""
-    findings, notes = [], []
+def _log_prior_at(samples: Samples, rows: Ints) -> Floats:
+    names = set(samples.sampled)
+    for factor in samples.prior.extras:
+        names.update(factor.names)
+    with np.errstate(invalid="ignore"):
+        return samples.prior.log_density({name: samples.columns[name][rows] for name in names})
+
+
+# Rows outside the prior.
+
+
+def move_inside(samples: Samples, rows: Ints) -> tuple[Samples, list[Finding], list[str]]:
+    """Move back the values that only rounding put outside the prior.
+
+    Returns the repaired samples, findings for the rows that lie further out, and notes on the repairs.
+    """
+    findings, repairs = [], []
     for factor in samples.prior.factors:
-        if _plainly_inside(factor, samples):
+        if _extremes_are_inside(samples, factor):
             continue
         values = {name: samples.columns[name][rows] for name in factor.names}
         outside = rows[~np.isfinite(factor.log_density(values))]
         if not len(outside):
             continue
-        moved = _moved_inside(samples, factor, outside)
+        moved = _values_inside(samples, factor, outside)
         if moved is None:
-            findings.append(_outside(samples, factor, outside, len(rows)))
+            findings.append(_outside_prior(samples, factor, outside, len(rows)))
             continue
         columns = dict(samples.columns)
         for name in factor.names:
             columns[name] = columns[name].copy()
             columns[name][outside] = moved[name]
         samples = replace(samples, columns=columns)
-        notes.append(f"moved {counted(len(outside), 'row')} that rounding had put outside {factor.text[:80]}")
-    return samples, findings, notes
+        repairs.append(
+            f"moved {counted(len(outside), 'row')} that rounding had put outside {factor.text[:80]}"
+        )
+    return samples, findings, repairs
 
 
-def _plainly_inside(factor: Factor, samples: Samples) -> bool:
-    """A short cut for families that have no gaps, which spares evaluating them on every row."""
-    if not isinstance(factor, Univariate) or isinstance(factor.family, Mixture | Tabulated | Truncated):
+def _extremes_are_inside(samples: Samples, factor: Factor) -> bool:
+    """Whether a column's two extremes show that every row is inside, which spares evaluating them all."""
+    family = factor.column_family
+    if family is None or factor.has_holes:
         return False
-    values = samples.columns[factor.name]
-    return bool(np.isfinite(factor.family.log_pdf(np.array([values.min(), values.max()]))).all())
+    values = samples.columns[factor.names[0]]
+    return bool(np.isfinite(family.log_pdf(np.array([values.min(), values.max()]))).all())
 
 
-def _moved_inside(samples: Samples, factor: Factor, rows: Ints) -> dict[str, Floats] | None:
+def _values_inside(samples: Samples, factor: Factor, rows: Ints) -> dict[str, Floats] | None:
+    """Values inside the factor that round to those of `rows`. None if some row has no such values."""
     best = {name: samples.columns[name][rows] for name in factor.names}
-    left = np.ones(len(rows), bool)
+    still_outside = np.ones(len(rows), bool)
     for trial in _within_rounding(samples, factor, rows):
-        mended = left & np.isfinite(factor.log_density(trial))
+        mended = still_outside & np.isfinite(factor.log_density(trial))
         best = {name: np.where(mended, trial[name], best[name]) for name in best}
-        left &= ~mended
-        if not left.any():
+        still_outside &= ~mended
+        if not still_outside.any():
             return best
     return None
 
 
 def _within_rounding(samples: Samples, factor: Factor, rows: Ints) -> Iterator[dict[str, Floats]]:
-    """Values that the file would have written as it wrote these rows, the nearest first."""
-    x = {name: samples.columns[name][rows] for name in factor.names}
-    if not all(np.isfinite(values).all() for values in x.values()):
+    """Values that the file would have written as it wrote these rows: first the prior's edges, then each corner."""
+    values = {name: samples.columns[name][rows] for name in factor.names}
+    if not all(np.isfinite(x).all() for x in values.values()):
         return
-    steps = {
-        name: np.maximum(rounding_step(samples.columns[name], x[name]) / 2, LIMIT_DIGITS * np.abs(x[name]))
-        for name in x
-    }
-    yield {
-        name: np.clip(
-            np.clip(x[name], *samples.prior.without_extras.bounds(name)),
-            x[name] - steps[name],
-            x[name] + steps[name],
-        )
-        for name in x
-    }
-    for signs in itertools.product((1, -1), repeat=min(len(x), MOST_NUDGED)):
-        yield {name: x[name] + sign * steps[name] for name, sign in zip(x, itertools.cycle(signs))}
+    half_steps, at_edges = {}, {}
+    for name, x in values.items():
+        half_step = np.maximum(rounding_step(samples.columns[name], x) / 2, EDGE_PRECISION * np.abs(x))
+        lower, upper = samples.prior.without_extras.bounds(name)
+        half_steps[name] = half_step
+        at_edges[name] = np.clip(np.clip(x, lower, upper), x - half_step, x + half_step)
+    yield at_edges
+    for signs in itertools.product((1, -1), repeat=min(len(values), MAX_NUDGED_COLUMNS)):
+        yield {
+            name: values[name] + sign * half_steps[name] for name, sign in zip(values, itertools.cycle(signs))
+        }
 
 
-def _outside(samples: Samples, factor: Factor, rows: Ints, total: int) -> Finding:
-    reach = ""
-    if len(factor.names) == 1 and np.isfinite(values := samples.columns[factor.names[0]][rows]).all():
-        reach = f", as far as {values[np.abs(values - np.mean(_finite_ends(samples, factor))).argmax()]:.6g}"
-    message = f"{len(rows):,} of {total:,} rows lie outside the stated prior {factor.text[:120]}{reach}"
-    advice = "state the prior that the sampler used, in the chain's own units, with " + option("prior")
-    depends = factor.depends if isinstance(factor, Formula) else None
-    return Finding(Code.MISSTATED_PRIOR, message, advice, "parameters", depends or factor.names)
+def _outside_prior(samples: Samples, factor: Factor, outside: Ints, total: int) -> Finding:
+    text = f"{len(outside):,} of {total:,} rows lie outside the stated prior {factor.text[:120]}"
+    if len(factor.names) == 1:
+        name = factor.names[0]
+        values = samples.columns[name][outside]
+        if np.isfinite(values).all():
+            edges = [edge for edge in samples.prior.without_extras.bounds(name) if np.isfinite(edge)]
+            centre = np.mean(edges) if edges else 0.0
+            text += f", as far as {values[np.abs(values - centre).argmax()]:.6g}"
+    remedy = "state the prior that the sampler used, in the chain's own units, with " + option("prior")
+    return Finding(Code.MISSTATED_PRIOR, text, remedy, "parameters", factor.inputs)
 
 
-def _finite_ends(samples: Samples, factor: Factor) -> list[float]:
-    return [end for end in samples.prior.without_extras.bounds(factor.names[0]) if np.isfinite(end)] or [0.0]
+# The prior that the sampler recorded.
 
 
-def against_column(samples: Samples, draws: Ints) -> list[Finding]:
+def check_prior_column(samples: Samples, draws: Ints) -> list[Finding]:
+    """Compare the stated prior with the stored prior column, in shape and then in normalisation."""
     if samples.log_prior is None or samples.missing or not is_complete(samples):
         return []
-    gap = samples.log_prior[draws] - log_density(samples, draws)
-    draws, gap = draws[np.isfinite(gap)], gap[np.isfinite(gap)]
-    if not len(gap):
+    mismatch = samples.log_prior[draws] - _log_prior_at(samples, draws)
+    finite = np.isfinite(mismatch)
+    if not finite.any():
         return []
-    # A prior column that is the difference of two others has their rounding.
-    stored = [v[draws] for v in (samples.log_prior, samples.log_posterior) if v is not None]
-    tolerance = TOLERANCE + sum(2e-6 * float(np.median(np.abs(values))) for values in stored)
-    offset, spread = float(np.median(gap)), float(np.ptp(np.quantile(gap, [0.01, 0.99]))) / 4
-    advice = "state the prior that the sampler used with " + option("prior")
-    if spread > tolerance:
-        names = _blamed(samples, draws, gap)
-        message = (
+    draws, mismatch = draws[finite], mismatch[finite]
+    tolerance = limits.MAX_LOG_PRIOR_MISMATCH
+    # A prior column may have been made as ln posterior - ln L, and then has the rounding of those.
+    for column in (samples.log_prior, samples.log_posterior):
+        if column is not None:
+            tolerance += STORED_PRECISION * float(np.median(np.abs(column[draws])))
+    remedy = "state the prior that the sampler used with " + option("prior")
+
+    # A quarter of the central 98% is about one standard deviation, and a few odd rows do not move it.
+    scatter = float(np.ptp(np.quantile(mismatch, [0.01, 0.99]))) / 4
+    if scatter > tolerance:
+        names = _mismatched_parameters(samples, draws, mismatch)
+        text = (
             f"the stated prior of {listed(names)} has another shape than the prior stored with the rows (their "
-            f"logarithms differ by about {spread:.2g} from row to row)"
+            f"logarithms differ by about {scatter:.2g} from row to row)"
         )
-        return [Finding(Code.MISSTATED_PRIOR, message, advice, "parameters", tuple(names))]
-    if not samples.log_prior_normalised or abs(offset) <= tolerance:
+        return [Finding(Code.MISSTATED_PRIOR, text, remedy, "parameters", tuple(names))]
+
+    offset = float(np.median(mismatch))
+    if not samples.log_prior_normalised or samples.prior.improper or abs(offset) <= tolerance:
         return []
-    if not all(density.proper for density in samples.prior.densities):
-        return []
-    # Some samplers renormalise after a cut, by Monte Carlo, and others do not.
-    if samples.prior.extras and abs(offset + samples.prior.log_normalisation.value) < 5 * tolerance:
-        return []
-    message = (
+    # Some samplers renormalise the prior after a cut, and others do not.
+    if samples.prior.extras:
+        renormalised_offset = offset + samples.prior.log_normalisation.value
+        if abs(renormalised_offset) < RENORMALISED_TOLERANCE_FACTOR * tolerance:
+            return []
+    text = (
         f"ln of the stated prior is {abs(offset):.3f} {'below' if offset > 0 else 'above'} the normalised one "
-        f"stored with the rows, so a range or a unit differs"
+        "stored with the rows, so a range or a unit differs"
     )
-    return [Finding(Code.MISSTATED_PRIOR, message, advice, "constant")]
+    return [Finding(Code.MISSTATED_PRIOR, text, remedy, "constant")]
 
 
-def _blamed(samples: Samples, draws: Ints, gap: Floats) -> list[str]:
-    """The parameters on which `gap` depends; all of them, unless it is a sum of terms in one each."""
-    blocks = []
-    for name in samples.sampled:
-        values, axis = samples.columns[name][draws], samples.prior.without_extras.marginal(name)
-        z = (values - values.mean()) / (values.std() or 1.0)
-        own = axis.log_pdf(values) if isinstance(samples.prior.owner(name), Univariate) and axis else z
-        terms = np.column_stack([z, z**2, z**3, own, np.log(values) if values.min() > 0 else z])
-        blocks.append(terms - terms.mean(axis=0))
-    gap = gap - gap.mean()
-    coefficients = np.linalg.lstsq(np.hstack(blocks), gap, rcond=1e-9)[0].reshape(len(blocks), -1)
-    parts = np.array([block @ part for block, part in zip(blocks, coefficients, strict=True)])
-    left = float((gap - parts.sum(axis=0)).std())
-    names = [name for name, part in zip(samples.sampled, parts, strict=True) if part.std() > TOLERANCE / 2]
-    return names if names and left < max(TOLERANCE, 0.05 * gap.std()) else list(samples.sampled)
+def _mismatched_parameters(samples: Samples, draws: Ints, mismatch: Floats) -> list[str]:
+    """The parameters on which `mismatch` depends. It names them all unless it is a sum of terms in one each."""
+    bases = [_basis_functions(samples, name, draws) for name in samples.sampled]
+    mismatch = mismatch - mismatch.mean()
+    coefficients = np.linalg.lstsq(np.hstack(bases), mismatch, rcond=1e-9)[0].reshape(len(bases), -1)
+    terms = np.array([basis @ own for basis, own in zip(bases, coefficients, strict=True)])
+    unexplained = float((mismatch - terms.sum(axis=0)).std())
+    tolerance = limits.MAX_LOG_PRIOR_MISMATCH
+    names = [name for name, term in zip(samples.sampled, terms, strict=True) if term.std() > tolerance / 2]
+    if names and unexplained < max(tolerance, MAX_UNEXPLAINED_FRACTION * mismatch.std()):
+        return names
+    return list(samples.sampled)
+
+
+def _basis_functions(samples: Samples, name: str, draws: Ints) -> Floats:
+    """Centred functions of one parameter that span the usual mistakes: a cubic, its stated ln prior and its log."""
+    x = samples.columns[name][draws]
+    z = (x - x.mean()) / (x.std() or 1.0)
+    owner = samples.prior.owner(name)
+    family = owner.column_family if owner else None
+    log_prior = family.log_pdf(x) if family else z
+    log_x = np.log(x) if x.min() > 0 else z
+    basis = np.column_stack([z, z**2, z**3, log_prior, log_x])
+    return basis - basis.mean(axis=0)
+
+
+def check_first_live_points(samples: Samples) -> list[Finding]:
+    """A nested run's first live points are draws from the prior, so they test it where no prior column does."""
+    if samples.kind != "nested" or samples.log_birth is None or samples.log_likelihood is None:
+        return []
+    if samples.log_prior is not None or samples.prior.extras or not is_complete(samples):
+        return []
+    first = np.flatnonzero(samples.log_birth <= LOG_ZERO)
+    names = []
+    for density in samples.prior.densities:
+        family, name = density.column_family, density.names[0]
+        if family is None or not density.proper:
+            continue
+        _, p_value = distance_from_uniform(family.cdf(samples.columns[name][first]))
+        if p_value < limits.DECISIVE_P_VALUE:
+            names.append(name)
+    if not names:
+        return []
+    text = (
+        f"the run's first live points do not follow the stated prior of {listed(names)}: either the likelihood "
+        "excludes part of it, or it is not the prior that was sampled"
+    )
+    return [Finding(Code.MISSTATED_PRIOR, text, "check " + option("prior"), "nothing", tuple(names))]

@@ -12,8 +12,10 @@ import numpy as np
 from evidencesens.arrays import Floats
 
 Grade = Literal["strong", "moderate", "weak", "relocated"]
-STRONG, MODERATE = 0.9, 0.5
-_CENTRAL = np.array([0.15865, 0.5, 0.84135])
+# The contractions from which the data count as having narrowed the prior strongly, and moderately.
+STRONG_CONTRACTION, MODERATE_CONTRACTION = 0.9, 0.5
+# The quantiles of a Gaussian at -1, 0 and 1 standard deviations.
+ONE_SIGMA_QUANTILES = np.array([0.15865, 0.5, 0.84135])
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,21 +26,23 @@ class Sorted:
     weights: Floats
 
     @cached_property
-    def below(self) -> Floats:
+    def cumulative(self) -> Floats:
         """The weight up to and including each value."""
         return np.cumsum(self.weights)
 
     @cached_property
     def ranks(self) -> Floats:
-        return self.below - self.weights / 2
+        """The weight below the middle of each value's own weight."""
+        return self.cumulative - self.weights / 2
 
     def moments(self) -> tuple[float, float]:
+        """The mean and the standard deviation."""
         mean = float(self.weights @ self.x)
         return mean, math.sqrt(self.weights @ (self.x - mean) ** 2)
 
     def central(self) -> tuple[float, float]:
         """The median, and half the width of the central 68%."""
-        low, median, high = np.interp(_CENTRAL, self.ranks, self.x).tolist()
+        low, median, high = np.interp(ONE_SIGMA_QUANTILES, self.ranks, self.x).tolist()
         return median, (high - low) / 2
 
     @property
@@ -50,8 +54,11 @@ class Sorted:
 
 @dataclass(frozen=True)
 class Learning:
-    """`contraction` is 1 - posterior variance / prior variance, `overlap` the integral of the smaller density,
-    and `shift` the distance between the means, in prior standard deviations."""
+    """What the data did to one quantity's prior.
+
+    `contraction` is 1 - posterior variance / prior variance. `overlap` is the integral of the smaller of the two
+    densities. `shift` is the distance between the means, in prior standard deviations.
+    """
 
     contraction: float
     overlap: float
@@ -59,25 +66,40 @@ class Learning:
 
     @property
     def grade(self) -> Grade:
-        if self.shift > (1 if self.contraction < MODERATE else 2):
+        is_weak = self.contraction < MODERATE_CONTRACTION
+        # A narrow posterior may lie anywhere in the bulk of the prior, so it must move further to count.
+        if self.shift > (1 if is_weak else 2):
             return "relocated"
-        return (
-            "strong" if self.contraction >= STRONG else "moderate" if self.contraction >= MODERATE else "weak"
-        )
+        if self.contraction >= STRONG_CONTRACTION:
+            return "strong"
+        return "moderate" if self.contraction >= MODERATE_CONTRACTION else "weak"
 
 
 def learning(prior: Sorted, posterior: Sorted, effective_rows: float) -> Learning | None:
-    """Medians and central widths stand in for the moments of a heavy-tailed prior. None if it has no width."""
+    """Compare a posterior with its prior. None if the prior has no width.
+
+    If the prior is heavy-tailed, medians and central widths stand in for the moments.
+    """
     measure = Sorted.central if prior.heavy_tailed else Sorted.moments
-    (old_centre, old_width), (centre, width) = measure(prior), measure(posterior)
-    if not 0 < old_width < math.inf:
+    prior_centre, prior_width = measure(prior)
+    centre, width = measure(posterior)
+    if not 0 < prior_width < math.inf:
         return None
-    # Bins crowd the posterior's tails, where the two densities cross.
-    bins = int(np.clip(2 * effective_rows ** (1 / 3), 6, 60))
-    levels = (1 - np.cos(np.pi * np.arange(1, bins) / bins)) / 2
-    inner = np.interp(levels, posterior.ranks, posterior.x)
-    outer = np.interp([0.5 / effective_rows, 1 - 0.5 / effective_rows], posterior.ranks, posterior.x)
-    edges = np.sort(np.append(inner, outer))
-    old, new = (np.diff([0, *np.interp(edges, d.x, d.ranks, 0, 1), 1]) for d in (prior, posterior))
-    overlap = float(np.minimum(old, new).sum())
-    return Learning(1 - (width / old_width) ** 2, overlap, abs(centre - old_centre) / old_width)
+    return Learning(
+        contraction=1 - (width / prior_width) ** 2,
+        overlap=_overlap(prior, posterior, effective_rows),
+        shift=abs(centre - prior_centre) / prior_width,
+    )
+
+
+def _overlap(prior: Sorted, posterior: Sorted, effective_rows: float) -> float:
+    # The number of bins follows the Rice rule. They crowd the posterior's tails, where the two densities cross.
+    n_bins = int(np.clip(2 * effective_rows ** (1 / 3), 6, 60))
+    inner = (1 - np.cos(np.pi * np.arange(1, n_bins) / n_bins)) / 2
+    outermost = [0.5 / effective_rows, 1 - 0.5 / effective_rows]
+    edges = np.sort(np.interp(np.append(inner, outermost), posterior.ranks, posterior.x))
+
+    def weight_in_bins(distribution: Sorted) -> Floats:
+        return np.diff([0, *np.interp(edges, distribution.x, distribution.ranks, 0, 1), 1])
+
+    return float(np.minimum(weight_in_bins(prior), weight_in_bins(posterior)).sum())

@@ -1,15 +1,16 @@
 """Effective sample size and R-hat of weighted Markov chains."""
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints
+from evidencesens.arrays import Bools, Floats, Ints
 
-# Longer chains are summed in blocks first, which keeps the variance of the mean and bounds the cost.
-MOST_BLOCKS, FEWEST_BLOCKS = 4096, 128  # in all, and for each chain
+# Longer chains are summed into about this many blocks first, in all and at least for each chain. That keeps the
+# variance of the mean and bounds the cost.
+MAX_BLOCKS, MIN_BLOCKS_PER_CHAIN = 4096, 128
 
 
 def effective_sizes(x: Floats, weights: Floats, chains: Sequence[Ints]) -> Floats:
@@ -19,26 +20,38 @@ def effective_sizes(x: Floats, weights: Floats, chains: Sequence[Ints]) -> Float
     autocovariances, cut by Geyer's (1992) initial monotone sequence. The mean is common to all chains, so
     chains that disagree count for little.
     """
-    order, lengths = np.concatenate(chains), np.array([len(rows) for rows in chains])
+    order = np.concatenate(chains)
     weights = weights[order] / weights.sum()
-    block = -(-int(lengths.max()) // max(MOST_BLOCKS // len(chains), FEWEST_BLOCKS))
-    length = -(-int(lengths.max()) // block)
-    size = 1 << (2 * length - 1).bit_length()
-    offsets = np.arange(length) * block
-    filled = offsets < lengths[:, None]
-    starts = ((np.cumsum(lengths) - lengths)[:, None] + offsets)[filled]
-    variance, power = np.zeros(x.shape[1]), np.zeros((size // 2 + 1, x.shape[1]))
-    summed = np.zeros(filled.shape)
+    has_block, block_starts = _blocks(np.array([len(rows) for rows in chains]))
+    n_lags = has_block.shape[1]
+    # Padding to at least twice the length keeps the transform from wrapping round.
+    fft_size = 1 << (2 * n_lags - 1).bit_length()
+    variance = np.zeros(x.shape[1])
+    power = np.zeros((fft_size // 2 + 1, x.shape[1]))
+    block_sums = np.zeros(has_block.shape)
     for j, column in enumerate(x.T):
         centred = column[order] - column[order[0]]  # so that a constant column gives exactly zero
         centred -= weights @ centred
         terms = weights * centred
-        variance[j], summed[filled] = terms @ centred, np.add.reduceat(terms, starts)
-        power[:, j] = (np.abs(np.fft.rfft(summed, size)) ** 2).sum(axis=0)
-    lags = np.fft.irfft(power, size, axis=0)[: length + length % 2]
-    pairs = np.minimum.accumulate(np.maximum(lags[0::2] + lags[1::2], 0), axis=0)
-    error = np.maximum(2 * pairs.sum(axis=0) - lags[0], lags[0])
-    return np.divide(variance, error, out=np.full(len(error), 1 / (weights @ weights)), where=error > 0)
+        variance[j] = terms @ centred
+        block_sums[has_block] = np.add.reduceat(terms, block_starts)
+        power[:, j] = (np.abs(np.fft.rfft(block_sums, fft_size)) ** 2).sum(axis=0)
+    autocovariance = np.fft.irfft(power, fft_size, axis=0)[: n_lags + n_lags % 2]
+    pairs = np.minimum.accumulate(np.maximum(autocovariance[0::2] + autocovariance[1::2], 0), axis=0)
+    variance_of_mean = np.maximum(2 * pairs.sum(axis=0) - autocovariance[0], autocovariance[0])
+    # A constant column keeps the effective size of the weights alone.
+    sizes = np.full(x.shape[1], 1 / (weights @ weights))
+    return np.divide(variance, variance_of_mean, out=sizes, where=variance_of_mean > 0)
+
+
+def _blocks(lengths: Ints) -> tuple[Bools, Ints]:
+    """For chains laid end to end: which blocks each has (chains x blocks), and the row at which each block starts."""
+    longest = int(lengths.max())
+    rows_per_block = math.ceil(longest / max(MAX_BLOCKS // len(lengths), MIN_BLOCKS_PER_CHAIN))
+    offsets = np.arange(0, longest, rows_per_block)
+    has_block = offsets < lengths[:, None]
+    chain_starts = np.cumsum(lengths) - lengths
+    return has_block, (chain_starts[:, None] + offsets)[has_block]
 
 
 def effective_size(x: Floats, weights: Floats, chains: Sequence[Ints]) -> float:
@@ -54,31 +67,31 @@ def members(chain: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(chain[order])) + 1)
 
 
-def even_draws(weights: Floats, most: int) -> Ints:
-    """Up to `most` rows, in order, evenly spaced in cumulative weight, so that each counts once.
+def even_draws(weights: Floats, max_draws: int) -> Ints:
+    """Up to `max_draws` equally weighted rows, in order, evenly spaced in cumulative weight.
 
     Where the weights count repeats and there is room, this writes the repeats out.
     """
-    total = np.cumsum(weights)
-    lightest = max(float(weights[weights > 0].min()), total[-1] / most)
-    count = round(total[-1] / lightest)
-    return np.searchsorted(total, (np.arange(count) + 0.5) * (total[-1] / count))
+    cumulative = np.cumsum(weights)
+    total = cumulative[-1]
+    weight_per_draw = max(float(weights[weights > 0].min()), total / max_draws)
+    count = round(total / weight_per_draw)
+    return np.searchsorted(cumulative, (np.arange(count) + 0.5) * (total / count))
 
 
 def normal_scores(series: Floats) -> Floats:
     """Each row of `series` (k x n) replaced by the normal quantiles of its ranks. Ties share their mean rank."""
-    n = series.shape[1]
-    table = _half_rank_scores(n)
+    table = _half_rank_scores(series.shape[1])
     scores = np.empty(series.shape)
-    for values, out in zip(series, scores, strict=True):
+    for i, values in enumerate(series):
         order = np.argsort(values)
         ordered = values[order]
+        # Each run of equal values lies between two edges, whose sum gives twice its mean rank.
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        out[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
+        scores[i, order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
     return scores
 
 
-@lru_cache(maxsize=4)
 def _half_rank_scores(n: int) -> Floats:
     """Blom's scores for the ranks 1, 1.5, ..., n. scipy.special would take longer to import than this to run."""
     lower = (np.arange(n) / 2 + 5 / 8) / (n + 1 / 4)
@@ -88,18 +101,23 @@ def _half_rank_scores(n: int) -> Floats:
 
 def halves(chains: Sequence[Ints]) -> list[Ints]:
     """The first and last half of each chain that has four draws or more."""
-    return [half for c in chains if len(c) >= 4 for half in (c[: len(c) // 2], c[-(len(c) // 2) :])]
+    result = []
+    for rows in chains:
+        half = len(rows) // 2
+        if half >= 2:
+            result += [rows[:half], rows[-half:]]
+    return result
 
 
 def scale_reduction(series: Floats, groups: Sequence[Ints]) -> Floats:
     """Gelman and Rubin's R-hat for each row of `series` (k x n). Groups count in proportion to their length."""
     sizes = np.array([len(group) for group in groups])
-    share, starts = sizes / sizes.sum(), np.cumsum(sizes) - sizes
+    fractions, starts = sizes / sizes.sum(), np.cumsum(sizes) - sizes
     grouped = series[:, np.concatenate(groups)]
     means = np.add.reduceat(grouped, starts, axis=1) / sizes
     squares = np.maximum(np.add.reduceat(grouped**2, starts, axis=1) - sizes * means**2, 0)
     within = squares.sum(axis=1) / (sizes.sum() - len(sizes))
-    between = (means - (means @ share)[:, None]) ** 2 @ share * len(sizes) / (len(sizes) - 1)
+    between = (means - (means @ fractions)[:, None]) ** 2 @ fractions * len(sizes) / (len(sizes) - 1)
     return np.sqrt(1 - 1 / sizes.mean() + between / np.maximum(within, 1e-12))
 
 

@@ -24,7 +24,9 @@ class Estimate:
 
     @property
     def error(self) -> float:
-        shifts, count = self.shifts.tolist(), len(self.shifts)  # on so few numbers numpy is the slower
+        """The jackknife error, with the systematic part added in quadrature."""
+        # On so few numbers, plain Python is quicker than numpy.
+        shifts, count = self.shifts.tolist(), len(self.shifts)
         spread = math.dist(shifts, [sum(shifts) / count] * count)
         return math.hypot(spread * math.sqrt(1 - 1 / count), self.systematic)
 

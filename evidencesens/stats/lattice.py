@@ -6,8 +6,11 @@ from evidencesens.arrays import Floats
 
 
 def lattice(count: int, dimensions: int, seed: int = 0) -> Floats:
-    """A randomly shifted Kronecker set: a regular grid in the first coordinate, and in the others multiples
-    of the powers of the generalised golden ratio. scipy's Sobol points would cost a second to import."""
+    """`count` points of a randomly shifted Kronecker sequence.
+
+    The first coordinate is a regular grid. The others step by powers of the generalised golden ratio, which is the
+    root of x^d = 1 + x. scipy's Sobol points would do as well, but are slow to import.
+    """
     ratio = 2.0
     for _ in range(60):
         ratio = (1 + ratio) ** (1 / max(dimensions, 2))

@@ -6,8 +6,8 @@ from evidencesens.arrays import Floats, Ints
 
 
 def resample(weights: Floats, count: int, seed: int = 0) -> Ints:
-    """Row numbers in random order, by systematic resampling: each row within one of its expected count."""
+    """`count` row numbers in random order. Systematic resampling draws each within one of its expected count."""
     rng = np.random.default_rng(seed)
-    below = np.cumsum(weights)
-    marks = (np.arange(count) + rng.random()) * (below[-1] / count)
-    return rng.permutation(np.minimum(np.searchsorted(below, marks, side="right"), len(weights) - 1))
+    cumulative = np.cumsum(weights)
+    positions = (np.arange(count) + rng.random()) * (cumulative[-1] / count)
+    return rng.permutation(np.minimum(np.searchsorted(cumulative, positions, side="right"), len(weights) - 1))

@@ -3,7 +3,7 @@ import heapq
 import numpy as np
 import pytest
 
-from evidencesens.audit.nested import insertion_ranks
+from evidencesens.audit.sampler_checks import insertion_ranks
 from tests.audit.made import made, only, spoils
 
 LIVE = 200
