@@ -12,9 +12,11 @@ from evidencesens.priors.expressions import Expr
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 
-# How the rows depend on each other. "mcmc": Markov chains in time order. "ensemble": interacting walkers, a
-# row for each at each step. "nested": dead points, whose weights rest on estimated volumes. "independent":
-# any other weighted or equally weighted draws, in any order, perhaps with copies.
+# How the rows depend on each other:
+# - "mcmc": Markov chains, in time order.
+# - "ensemble": interacting walkers, with a row for each walker at each step.
+# - "nested": the dead points of a nested run, whose weights rest on estimated volumes.
+# - "independent": any other draws, weighted or not, in any order and perhaps with copies.
 Kind = Literal["mcmc", "ensemble", "nested", "independent"]
 
 # What ln Z makes of a region that the likelihood code excludes. "zero likelihood" keeps the nominal prior;
@@ -28,6 +30,7 @@ class Source:
 
     `notes` say how the files were read, and `warnings` what the user should know before quoting a number.
     `details` keeps text from the files, such as the sampler's input and the names of its likelihoods.
+    Notes and warnings are only for people, and may be `Message`s. What code must know is in `details`.
     """
 
     format: str
@@ -40,7 +43,7 @@ class Source:
 
 @dataclass(frozen=True)
 class SamplerEvidence:
-    """The sampler's own ln Z. `log_usable` is ln of the share of the nominal prior that it did not exclude."""
+    """The sampler's own ln Z. `log_usable` is ln of the fraction of the nominal prior that it did not exclude."""
 
     log_z: float
     error: float | None
@@ -50,32 +53,86 @@ class SamplerEvidence:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """What the files say, and nothing guessed: whatever they do not hold is None or empty."""
+    """The rows of a run as its reader found them. Whatever the files do not hold is None or empty.
 
-    columns: Columns  # sampled and derived parameters, in the chain's own names and units
+    Where the files do not say what `kind` and `chain` are, the reader infers them from the order of the rows.
+
+    Attributes
+    ----------
+    columns
+        The sampled and derived parameters, in the chain's own names and units.
+    sampled
+        The names of the columns that the sampler varied.
+    log_weights
+        ln of each row's weight in the posterior at temperature 1. They are not normalised, and may be -inf.
+    kind
+        How the rows depend on each other.
+    source
+        The files, and what the reader has to say about them.
+    chain
+        Each row's chain or walker. It is None if there is only one.
+    log_likelihood
+        ln L, with its constants and with no prior inside.
+    log_prior
+        ln prior as the sampler stored it. The audit checks `prior` against it.
+    log_posterior
+        ln posterior at temperature 1, up to a constant.
+    log_prior_normalised
+        Whether `log_prior` includes the prior's normalisation.
+    prior
+        The prior that the rows were sampled under, as far as it is known.
+    log_birth
+        For a nested run, the ln L contour within which each point was drawn.
+    sampler_evidence
+        The sampler's own ln Z.
+    noise_log_z
+        ln Z of the noise-only model, where the likelihood has one.
+    labels
+        LaTeX for each column, without dollar signs.
+    scales
+        The factor that turns a column's stored value into its physical value.
+    units
+        The unit of each column.
+    periodic
+        The sampled parameters whose range wraps round.
+    definitions
+        Names that stand for functions of the columns.
+    roles_known
+        False if the files do not mark the derived columns, so that `sampled` lists them too.
+    missing
+        The sampled parameters that the files name but hold no column for.
+    usable
+        False on the rows that the sampler itself marks as tuning or warm-up.
+    burn_in_removed
+        Whether the files say that burn-in has been cut already.
+    no_likelihood_because
+        Why there is no ln L, and what the user can add.
+    """
+
+    columns: Columns
     sampled: tuple[str, ...]
-    log_weights: Floats  # for the posterior at temperature 1; not normalised; -inf for weight 0
+    log_weights: Floats
     kind: Kind
     source: Source
-    chain: Ints | None = None  # each row's chain or walker; None for a single one
-    log_likelihood: Floats | None = None  # with its constants, and no prior inside
-    log_prior: Floats | None = None  # as stored; the audit checks `prior` against it
-    log_posterior: Floats | None = None  # at temperature 1, up to a constant
+    chain: Ints | None = None
+    log_likelihood: Floats | None = None
+    log_prior: Floats | None = None
+    log_posterior: Floats | None = None
     log_prior_normalised: bool = False
     prior: Prior = field(default_factory=Prior)
-    log_birth: Floats | None = None  # nested runs: the ln L contour within which each point was drawn
+    log_birth: Floats | None = None
     sampler_evidence: SamplerEvidence | None = None
-    noise_log_z: float | None = None  # ln Z of the noise-only model, where the likelihood has one
-    labels: Mapping[str, str] = field(default_factory=dict)  # LaTeX, without dollar signs
-    scales: Mapping[str, float] = field(default_factory=dict)  # physical value = stored value x scale
+    noise_log_z: float | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    scales: Mapping[str, float] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
     periodic: tuple[str, ...] = ()
-    definitions: Mapping[str, Expr] = field(default_factory=dict)  # names, as functions of columns
-    roles_known: bool = True  # False: the files do not mark derived columns, so `sampled` lists them all
-    missing: tuple[str, ...] = ()  # sampled parameters that the files name but hold no column for
-    usable: Bools | None = None  # False on rows that the sampler itself marks as tuning or warm-up
+    definitions: Mapping[str, Expr] = field(default_factory=dict)
+    roles_known: bool = True
+    missing: tuple[str, ...] = ()
+    usable: Bools | None = None
     burn_in_removed: bool = False
-    no_likelihood_because: str = ""  # why there is no ln L, and what the user can add
+    no_likelihood_because: str = ""
 
     def __post_init__(self) -> None:
         where = self.source.path or self.source.format

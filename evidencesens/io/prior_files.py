@@ -1,4 +1,4 @@
-"""A prior given as a file: Cobaya's YAML, a .ranges, bilby's .prior, or one spec a line."""
+"""A prior given as a file: Cobaya's YAML, a .ranges, bilby's .prior, or one spec on each line."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from evidencesens.errors import InputError, ReadError, SpecError
 from evidencesens.io.files import plain_name, read_text
 from evidencesens.io.readers.bilby_priors import read_prior_text
 from evidencesens.io.readers.cobaya_model import external_factor, read_model
-from evidencesens.io.readers.getdist_files import read_ranges
-from evidencesens.io.readers.getdist_priors import flat_prior
+from evidencesens.io.readers.getdist_files import flat_prior, read_ranges
 from evidencesens.io.yaml_data import read_yaml
 from evidencesens.priors import spec
 from evidencesens.priors.factors import Factor, Univariate
@@ -24,15 +23,15 @@ def read_prior_file(path: str | PathLike[str], samples: Samples) -> Prior:
     file = Path(path).expanduser()
     suffix = Path(plain_name(file)).suffix.lower()
     if suffix in (".yaml", ".yml"):
-        prior = _cobaya(file, samples)
+        prior = _from_cobaya_yaml(file, samples)
     elif suffix == ".ranges":
         limits = {_sampled_name(name, samples): ends for name, ends in read_ranges(file).limits.items()}
         prior = flat_prior(limits, samples.sampled)
     elif suffix == ".prior":
-        prior = _bilby(file, samples)
+        prior = _from_bilby_file(file, samples)
     else:
-        prior = _specs(file, samples)
-    if not (prior.densities or prior.extras):
+        prior = _from_specs(file, samples)
+    if not prior.factors:
         raise ReadError(
             f"{file}: states no prior for any of the chain's parameters ({', '.join(samples.sampled[:8])})"
         )
@@ -40,7 +39,7 @@ def read_prior_file(path: str | PathLike[str], samples: Samples) -> Prior:
 
 
 def _sampled_name(word: str, samples: Samples) -> str:
-    """The sampled column that `word` stands for; empty if there is none."""
+    """The sampled column that `word` stands for, or an empty string if there is none."""
     try:
         name = samples.scope.full_name(word)
     except SpecError:
@@ -48,7 +47,7 @@ def _sampled_name(word: str, samples: Samples) -> str:
     return name if name in samples.sampled else ""
 
 
-def _cobaya(file: Path, samples: Samples) -> Prior:
+def _from_cobaya_yaml(file: Path, samples: Samples) -> Prior:
     model = read_model(read_yaml(file))
     densities = []
     for word, family in model.priors.items():
@@ -57,12 +56,13 @@ def _cobaya(file: Path, samples: Samples) -> Prior:
                 raise ReadError(f"{file}: the prior of {word} is not one that Cobaya reads")
             densities.append(Univariate(name, family))
     extras: list[Factor] = []
+    known = set(samples.scope.names)
     for label, source in model.external.items():
         inputs, body = model.resolved(source)
-        if inputs is not None and not set(inputs) & set(samples.scope.names):
+        if inputs is not None and known.isdisjoint(inputs):
             continue
-        if body is None or not set(body.names) <= set(samples.scope.names):
-            if f"minuslogprior__{label}" in samples.columns:  # the chain's own prior holds it already
+        if body is None or not known.issuperset(body.names):
+            if f"minuslogprior__{label}" in samples.columns:  # The chain's own prior holds it already.
                 continue
             raise ReadError(
                 f"{file}: the external prior {label} cannot be worked out from the chain; give it as a spec"
@@ -71,33 +71,31 @@ def _cobaya(file: Path, samples: Samples) -> Prior:
     return Prior(tuple(densities), tuple(extras))
 
 
-def _bilby(file: Path, samples: Samples) -> Prior:
+def _from_bilby_file(file: Path, samples: Samples) -> Prior:
     text = read_text(file)
     try:
         return read_prior_text(text, samples.sampled)
     except InputError as error:
-        raise ReadError(f"{file}: {error}") from None
+        raise ReadError(f"{file}: " + error.message) from None
 
 
-def _specs(file: Path, samples: Samples) -> Prior:
+def _from_specs(file: Path, samples: Samples) -> Prior:
     statements: list[Statement] = []
     for number, line in enumerate(read_text(file).split("\n"), 1):
         if line.partition("#")[0].strip():
             try:
-                kept = [
-                    part for part in parse(line, samples.scope.names) if not _is_for_another(part, samples)
-                ]
+                parsed = parse(line, samples.scope.names)
             except SpecError as error:
-                raise SpecError(f"{file}, line {number}: {error}") from None
-            statements += kept
+                raise SpecError(f"{file}, line {number}: " + error.message) from None
+            statements += [part for part in parsed if not _is_about_another_chain(part, samples)]
     try:
         return spec.read(statements, samples.scope, samples.prior)
     except SpecError as error:
-        raise SpecError(f"{file}: {error}") from None
+        raise SpecError(f"{file}: " + error.message) from None
 
 
-def _is_for_another(statement: Statement, samples: Samples) -> bool:
-    """Whether it gives a density or a value to one name, which the chain neither sampled nor defines."""
+def _is_about_another_chain(statement: Statement, samples: Samples) -> bool:
+    """Whether the statement gives a density or a value to one name, which the chain neither sampled nor defines."""
     if statement.relation not in ("~", "=") or [target.op for target in statement.targets] != ["name"]:
         return False
     word = statement.targets[0].leaf

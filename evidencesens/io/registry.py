@@ -15,11 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from evidencesens.errors import ReadError, suggestion
-from evidencesens.io.files import opening, plain_name
+from evidencesens.io.files import first_bytes, plain_name
 from evidencesens.io.hdf5 import SUFFIXES as HDF5
-from evidencesens.io.options import COLUMN_FIELDS, VALUE_FIELDS, ReadOptions
-from evidencesens.io.overrides import overridden
-from evidencesens.io.text_head import read_head
+from evidencesens.io.read_options import COLUMN_FIELDS, VALUE_FIELDS, ReadOptions, with_common_options
+from evidencesens.io.text import read_head
 from evidencesens.messages import joined, option
 from evidencesens.samples import Samples
 
@@ -94,7 +93,12 @@ FORMATS: tuple[InputFormat, ...] = (
     InputFormat("getdist", "ROOT.paramnames", packages=("getdist",), options=("names", *VALUE_FIELDS)),
     # Numbers that no sampler has given a meaning.
     InputFormat("arrays", packages=("numpy", "builtins")),
-    InputFormat("table", "rows of numbers in .txt, .csv, .tsv, .dat or .npz", packages=("pandas",)),
+    InputFormat(
+        "table",
+        "rows of numbers in .txt, .csv, .tsv, .dat or .npz",
+        packages=("pandas",),
+        module="plain_table",
+    ),
 )
 
 
@@ -115,7 +119,7 @@ def read_samples(source: str | os.PathLike[str] | object, options: ReadOptions =
         samples = _read_path(os.fspath(source), formats, options)
     else:
         samples = _read_object(source, formats, options)
-    return overridden(samples, options)
+    return with_common_options(samples, options)
 
 
 def names_a_run(path: str) -> bool:
@@ -239,7 +243,7 @@ def _closest(word: str, known: Iterable[str]) -> str | None:
 def _locate_file(file: Path, formats: Sequence[InputFormat]) -> FoundRun:
     if run := _run_of(file, formats):
         return run
-    if not opening(file).strip():
+    if not first_bytes(file).strip():
         raise ReadError(f"{file}: is empty")
     cause = ""
     if plain_name(file).lower().endswith(_TABLE_SUFFIXES) and not read_head(file).first_row:

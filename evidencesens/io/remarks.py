@@ -1,20 +1,5 @@
-"""Adding to what a reader tells the user."""
+"""Other names for what the readers share."""
 
-from dataclasses import replace
-from typing import Any
+from evidencesens.io.notes import with_notes as told
 
-from evidencesens.samples import Samples, Source
-
-
-def noted(source: Source, *notes: str, warning: str = "") -> Source:
-    """Empty remarks are left out, and so are those already made."""
-    return replace(
-        source,
-        notes=tuple(dict.fromkeys(filter(None, (*source.notes, *notes)))),
-        warnings=tuple(dict.fromkeys(filter(None, (*source.warnings, warning)))),
-    )
-
-
-def told(samples: Samples, *notes: str, warning: str = "", **changes: Any) -> Samples:
-    """`samples` with these `changes`, and the remarks on them."""
-    return replace(samples, source=noted(samples.source, *notes, warning=warning), **changes)
+__all__ = ['told']

@@ -78,7 +78,7 @@ def test_importance_weights_multiply_the_old_ones(tmp_path, old):
 def test_an_old_release_with_one_value_column(tmp_path):
     file = write_run(tmp_path / "run.txt", "multinest", {"like": -5, "weight": 1})
     assert read(file).log_likelihood is None
-    assert "--log-likelihood like" in read(file).no_likelihood_because
+    assert 'log_likelihood="like"' in read(file).no_likelihood_because
     np.testing.assert_allclose(read(file, log_likelihood="like").log_likelihood, -5)
 
 

@@ -33,7 +33,7 @@ def test_the_second_column_alone_is_no_likelihood(tmp_path):
     assert (samples.labels, samples.periodic) == ({"x": "x_1"}, ("x",))
     np.testing.assert_allclose(samples.log_posterior, -(x**2) / 2, atol=1e-6)
     assert "assumed flat" in samples.source.warnings[0]
-    assert "--log-likelihood=-col2" in samples.no_likelihood_because
+    assert 'log_likelihood="-col2"' in samples.no_likelihood_because
     np.testing.assert_allclose(read(root, log_likelihood="-col2").log_likelihood, -(x**2) / 2, atol=1e-6)
     np.testing.assert_allclose(read(root, log_likelihood=4).log_likelihood, y, atol=1e-6)
 

@@ -89,7 +89,7 @@ def test_a_nautilus_checkpoint_stays_in_the_unit_cube_until_the_prior_is_stated(
 
 
 def test_a_prior_that_cannot_map_the_cube_is_refused():
-    with pytest.raises(SpecError, match="give --names"):
+    with pytest.raises(SpecError, match="give names="):
         with_prior(read(NAUTILUS), posterior.PRIOR)
     with pytest.raises(SpecError, match="each single parameter"):
         with_prior(read(NAUTILUS), "(p1, p2) ~ mvnormal([0, 0], [[1, 0], [0, 1]])")

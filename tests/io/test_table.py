@@ -24,7 +24,7 @@ def test_plain_names_are_taken_and_said(tmp_path, header):
     samples = read(write(tmp_path, header))
     assert (samples.sampled, samples.derived) == (("x",), ())
     np.testing.assert_array_equal([samples.log_weights, samples.log_likelihood], [np.log(X[:, 1]), X[:, 2]])
-    assert "taken as --weight" in said(samples)
+    assert "taken as weight=" in said(samples)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_an_unclear_name_is_neither_a_parameter_nor_guessed(tmp_path, name):
 
 def test_what_may_be_weights_must_be_settled(tmp_path):
     file = write(tmp_path, "x,y,logw")
-    assert "--log-weight" in refusal(file)
+    assert "log_weight=" in refusal(file)
     np.testing.assert_array_equal(read(file, log_weight="logw").log_weights, X[:, 2])
     assert read(file, sampled=("x", "logw")).sampled == ("x", "logw")
     assert "both" in refusal(write(tmp_path, "x,logl,loglike"))
@@ -57,7 +57,7 @@ def test_columns_by_name_number_or_expression(tmp_path):
 
 def test_without_a_header_the_user_must_say(tmp_path):
     file = write(tmp_path, "")
-    assert "--names" in refusal(file)
+    assert "names=" in refusal(file)
     assert read(file, weight=1, log_likelihood="-col2", names=("x",)).sampled == ("x",)
     assert read(file, names="a,b,c").sampled == ("a", "b", "c")
     assert "lists 2" in refusal(file, names="a,b")
@@ -67,7 +67,7 @@ def test_a_stated_temperature(tmp_path):
     samples = read(write(tmp_path, "x,log_posterior,log_prior"), temperature=2)
     np.testing.assert_allclose(samples.log_likelihood, 2 * X[:, 1] - X[:, 2])
     np.testing.assert_allclose(normalised_weights(samples.log_weights), normalised_weights(X[:, 1]))
-    assert "--temperature needs" in refusal(write(tmp_path, "x,y,z"), temperature=2)
+    assert "temperature= needs" in refusal(write(tmp_path, "x,y,z"), temperature=2)
 
 
 def test_a_frame_and_the_csv_that_it_writes(tmp_path):

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from evidencesens.errors import ReadError
 from evidencesens.io import files
-from evidencesens.io.text import read_table
-from evidencesens.io.text_head import read_head
+from evidencesens.io.text import read_head, read_table
 
 CLEAN = "# a b c\n1.5 -2.25 3.0e-101\n4.5 5.25 6.0e-101\n7.5 8.25 9.0e-101\n"
 VALUES = [[1.5, 4.5, 7.5], [-2.25, 5.25, 8.25], [3e-101, 6e-101, 9e-101]]
@@ -122,7 +121,7 @@ def test_limits_and_bad_files_are_refused(tmp_path, name, content, message):
 
 
 def test_a_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(files, "MAX_BYTES", 2**20)
     with pytest.raises(ReadError, match="unpacks to more"):
         table_of(tmp_path, gzip.compress(b"1.5 2.5\n" * 2**18), "run.txt.gz")
 

@@ -1,30 +1,37 @@
-"""CosmoSIS's text output, from any of its samplers that draw from a posterior."""
+"""CosmoSIS's text output, from any of its samplers that draw from a posterior.
+
+The comments of a chain hold "key=value" metadata, and copies of the run's three ini files, which state its prior.
+"""
 
 from __future__ import annotations
 
+import math
 import re
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from evidencesens.arrays import Floats
-from evidencesens.errors import ReadError
-from evidencesens.io.columns import log_of_weights, named
-from evidencesens.io.files import existing, matching, opening, plain_name
-from evidencesens.io.numbers import checked_log_weights
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.readers.cosmosis_ini import embedded, stated_prior, varied
-from evidencesens.io.remarks import told
-from evidencesens.io.row_order import ordered
-from evidencesens.io.stated import likelihood_from, with_stated
-from evidencesens.io.text import Table, read_table
-from evidencesens.io.text_fields import to_number
-from evidencesens.io.text_head import read_head
-from evidencesens.priors.families import Uniform
+from evidencesens.arrays import Columns, Floats
+from evidencesens.errors import ReadError, SpecError
+from evidencesens.io.columns import checked_log_weights, likelihood_from, log_of_weights, named
+from evidencesens.io.files import existing, first_bytes, matching, plain_name
+from evidencesens.io.notes import with_notes, without_blanks
+from evidencesens.io.read_options import ReadOptions, with_column_options
+from evidencesens.io.row_order import with_row_order
+from evidencesens.io.text import TextTable, read_head, read_table, to_number
+from evidencesens.messages import option
+from evidencesens.priors.compound import truncated
+from evidencesens.priors.factors import Univariate
+from evidencesens.priors.families import Family, Gamma, Normal, PowerLaw, Uniform
 from evidencesens.priors.prior import Prior
-from evidencesens.samples import Kind, SamplerEvidence, Samples, Source
+from evidencesens.samples import Convention, Kind, SamplerEvidence, Samples, Source
+
+# The weights of one set of rows sum to 1 to within this.
+WEIGHT_SUM_TOLERANCE = 1e-6
+# MultiNest's two estimates of ln Z disagree if they are this many errors apart. The error is this if none is stated.
+MAX_EVIDENCE_SIGMAS, DEFAULT_EVIDENCE_ERROR = 5, 0.2
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("metropolis", "pymc"), "mcmc"),
@@ -32,7 +39,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("multinest", "polychord", "dynesty"), "nested"),
     **dict.fromkeys(("nautilus", "pocomc", "poco", "pmc", "apriori"), "independent"),
 }
-_NO_POSTERIOR = (
+_SAMPLERS_WITHOUT_POSTERIOR = (
     "test",
     "grid",
     "snake",
@@ -47,131 +54,206 @@ _NO_POSTERIOR = (
     "latin_hypercube",
     "latinhypercube",
 )
-_OUTPUTS = r"(old_)?(prior|like|post|weight|log_weight)|component"
+# A file starts with its header of section--name columns, or else with the sampler's metadata.
+_SIGNATURE = rb'(?im)^[^\w\n]*\w+--[^\n]*[\s,;"](post|like)\b|^[^\w\n]*#sampler=\w+[\s,;"]+#n_varied='
+_OUTPUT_NAME = r"(old_)?(prior|like|post|weight|log_weight)|component"
+
+# The sampler's own columns by name. Importance sampling repeats some names, and the last of each is its own.
+_Outputs = dict[str, list[Floats]]
 
 
 def root_of(file: Path) -> Path | None:
-    start = opening(file)
-    if not re.search(
-        rb'(?im)^[^\w\n]*\w+--[^\n]*[\s,;"](post|like)\b|^[^\w\n]*#sampler=\w+[\s,;"]+#n_varied=', start
-    ):
+    start = first_bytes(file)
+    if not re.search(_SIGNATURE, start):
         return None
     # Parallel Metropolis chains are numbered files. Other numbered files are separate runs.
     match = re.fullmatch(r"(.+)_\d+\.txt", plain_name(file))
     if match and re.search(rb"#sampler=(metropolis|pymc)\b", start):
         root = file.with_name(match[1])
-        if not existing(root) and _setup(file) == _setup(_numbered(root)[0]):
+        if not existing(root) and _ini_files(file) == _ini_files(_numbered_files(root)[0]):
             return root
     return file
 
 
-def _numbered(root: Path) -> list[Path]:
+def _numbered_files(root: Path) -> list[Path]:
     return matching(root.parent, re.escape(root.name) + r"_\d+\.txt")
 
 
-def _setup(file: Path) -> list[dict[str, str]]:
-    preamble = read_head(file).preamble
-    return [embedded(preamble, which) for which in ("PARAMS", "VALUES", "PRIORS")]
-
-
-def _files(root: Path) -> list[Path]:
+def _chain_files(root: Path) -> list[Path]:
     if root.is_file():
         return [root]
-    files = _numbered(root)
-    first = _setup(files[0])
-    return [file for file in files if _setup(file) == first]
+    files = _numbered_files(root)
+    first = _ini_files(files[0])
+    return [file for file in files if _ini_files(file) == first]
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
-    table = read_table(*_files(root))
+    table = read_table(*_chain_files(root))
     names = table.head.header(lambda names: "--" in names[0] and "=" not in names[0]) or []
-    if len(names) != len(table.columns):
-        raise ReadError(
-            f"{table.head.path}: has {len(table.columns)} columns, but {len(names)} names in its header"
-        )
-    comments = [text for file, _, text in table.comments if file == 0]
-    keys = (re.match(r"(\w+)=([^#]*)", text.strip()) for text in comments)
-    metadata = {match[1].lower(): match[2].strip() for match in keys if match}
+    table.head.require_names(names)
+    comments = table.first_file_comments
+    metadata = _metadata(comments)
     sampler = metadata.get("sampler", "").lower()
-    if sampler in _NO_POSTERIOR:
+    if sampler in _SAMPLERS_WITHOUT_POSTERIOR:
         raise ReadError(
             f"{root}: is the output of CosmoSIS's {sampler} sampler, which draws no posterior samples"
         )
-    walkers = int(_count(metadata.get("walkers"))) if _KINDS.get(sampler) == "ensemble" else 0
-    table = _final_rows(table, sampler, walkers, names[-1].lower() == "weight")
+    kind = _KINDS.get(sampler)
+    walkers = _count(metadata.get("walkers")) if kind == "ensemble" else 0
+    table = _final_rows(table, sampler, walkers, weighted=names[-1].lower() == "weight")
+    columns, outputs = _parameters_and_outputs(names, table.columns, str(root))
 
-    outputs: dict[str, list[Floats]] = {}  # importance sampling repeats some names: the last is its own
-    parameters = []
-    for name, x in zip(names, table.columns, strict=True):
-        if re.fullmatch(_OUTPUTS, name.lower()):
-            outputs.setdefault(name.lower(), []).append(x)
-        else:
-            parameters.append((name, x))
-    columns = named([name for name, _ in parameters], [x for _, x in parameters], str(root))
-    limits = varied(comments)
-    sampled = _sampled(list(columns), limits, _count(metadata.get("n_varied")))
-    prior, warnings = stated_prior(comments, sampled)
-    if _KINDS.get(sampler) == "nested" and "log_z" not in metadata:
+    limits = _varied_limits(comments)
+    sampled = _sampled_names(list(columns), limits, _count(metadata.get("n_varied")))
+    prior, warnings = _stated_prior(comments, sampled)
+    if kind == "nested" and "log_z" not in metadata:
         warnings.append("the file has no final ln Z, so the run may not have finished")
     values = _log_values(outputs, prior, sampled, columns, sampler, metadata)
-    pipeline = embedded(comments, "PARAMS")
-    likelihoods = pipeline.get("pipeline--likelihoods", "").split()
-    details = {"sampler": sampler, "likelihoods": ",".join(sorted(likelihoods))}
-    n_rows = len(table.columns[0])
+    likelihoods = _ini_entries(comments, "PARAMS").get("pipeline--likelihoods", "").split()
+    details = without_blanks({"sampler": sampler, "likelihoods": ",".join(sorted(likelihoods))})
+    present = {name.lower() for name in columns}
     samples = Samples(
         columns=columns,
         sampled=sampled,
-        log_weights=_log_weights(outputs, sampler, values, str(root), n_rows),
-        kind=_KINDS.get(sampler, "mcmc"),
+        log_weights=_log_weights(outputs, sampler, values.log_likelihood, str(root), table.n_rows),
+        kind=kind or "mcmc",
         source=Source(
-            "cosmosis",
-            str(root),
-            tuple(map(str, table.files)),
-            table.notes,
-            tuple(warnings),
-            {key: text for key, text in details.items() if text},
+            "cosmosis", str(root), tuple(map(str, table.files)), table.notes, tuple(warnings), details
         ),
-        chain=np.arange(n_rows) % walkers if walkers else table.chain,
+        chain=np.arange(table.n_rows) % walkers if walkers else table.chain,
+        log_likelihood=values.log_likelihood,
+        log_prior=values.log_prior,
+        log_posterior=values.log_posterior,
+        log_prior_normalised=values.log_prior_normalised,
         prior=prior,
         sampler_evidence=_evidence(metadata, sampler),
-        missing=tuple(name for name in limits if name not in map(str.lower, columns)),
-        **values,
+        missing=tuple(name for name in limits if name not in present),
+        no_likelihood_because=values.no_likelihood_because,
     )
-    if sampler == "multinest" and metadata.get("ins", "").lower() in ("t", "true"):
-        samples = _with_ordinary_evidence(samples, _count(metadata.get("live_points")))
-    samples = with_stated(samples, options, {name: arrays[-1] for name, arrays in outputs.items()})
-    known = sampler in _KINDS and (samples.kind != "ensemble" or walkers)
-    return samples if known else ordered(samples)
+    if sampler == "multinest" and _is_true(metadata.get("ins", "")):
+        samples = _noting_ordinary_evidence(samples, _count(metadata.get("live_points")))
+    samples = with_column_options(samples, options, {name: arrays[-1] for name, arrays in outputs.items()})
+    if kind is None or (kind == "ensemble" and not walkers):
+        return with_row_order(samples)
+    return samples
+
+
+# The comments
+
+
+def _metadata(comments: Sequence[str]) -> dict[str, str]:
+    metadata = {}
+    for comment in comments:
+        if match := re.match(r"(\w+)=([^#]*)", comment.strip()):
+            metadata[match[1].lower()] = match[2].strip()
+    return metadata
 
 
 def _count(text: str | None) -> int:
+    """A whole number of the metadata, or 0 if it is absent or is something else."""
     return int(text) if text and re.fullmatch(r"[0-9]{1,9}", text) else 0
 
 
-def _sampled(names: list[str], limits: dict[str, tuple[float, float]], n_varied: int) -> tuple[str, ...]:
-    """The first n_varied columns, unless some were cut from the file. Derived names are in upper case."""
-    lower = [name for name in names if "--" in name and (name == name.lower() or name.lower() in limits)]
-    listed = [name for name in names if name.lower() in limits]
-    first = names[:n_varied]
-    whole = len(first) == n_varied > 0 and {name.lower() for name in first} >= set(limits)
-    return tuple(first if whole else listed or lower)
+def _is_true(text: str) -> bool:
+    return text.lower() in ("t", "true")
 
 
-def _final_rows(table: Table, sampler: str, walkers: int, weighted: bool) -> Table:
-    """Nested samplers once appended each interim posterior; an ensemble may be stopped within a step."""
-    n_rows = len(table.columns[0])
+def _ini_files(file: Path) -> list[dict[str, str]]:
+    preamble = read_head(file).preamble
+    return [_ini_entries(preamble, which) for which in ("PARAMS", "VALUES", "PRIORS")]
+
+
+def _ini_entries(comments: Sequence[str], which: str) -> dict[str, str]:
+    """The entries of the PARAMS, VALUES or PRIORS file, by "section--name" in lower case."""
+    entries, section, inside = {}, "", False
+    for comment in comments:
+        line = re.sub(r"\s[;#].*", "", comment.lstrip("#").strip())
+        if line.upper().endswith(f"_OF_{which}_INI"):
+            inside = line.upper().startswith("START")
+        elif inside and line.startswith("["):
+            section = line.strip("[] ")
+        elif inside and (match := re.fullmatch(r"([^=:;#]+)[=:](.*)", line)):
+            entries[f"{section}--{match[1].strip()}".lower()] = match[2].strip()
+    return entries
+
+
+def _varied_limits(comments: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """The limits of each parameter whose value is "min max" or "min start max"."""
+    limits = {}
+    for name, text in _ini_entries(comments, "VALUES").items():
+        fields = text.split()
+        if len(fields) in (2, 3):
+            lo, hi = to_number(fields[0]), to_number(fields[-1])
+            if lo is not None and hi is not None and lo < hi:
+                limits[name] = lo, hi
+    return limits
+
+
+def _stated_prior(comments: Sequence[str], sampled: Sequence[str]) -> tuple[Prior, list[str]]:
+    """The prior, with each density cut to its parameter's range, and warnings about those that are not known."""
+    limits, statements = _varied_limits(comments), _ini_entries(comments, "PRIORS")
+    used_priors_file = _ini_entries(comments, "PARAMS").get("pipeline--priors")
+    if limits and used_priors_file and "START_OF_PRIORS" not in "".join(comments):
+        warning = "the run used a priors file that its header does not hold; give the priors with "
+        return Prior(), [warning + option("prior")]
+    densities, warnings = [], []
+    for name in sampled:
+        key = name.lower()
+        if key in limits:
+            try:
+                densities.append(Univariate(name, truncated(_family(statements.get(key)), *limits[key])))
+            except SpecError:
+                warnings.append(
+                    f"the prior of {name} is {statements[key][:60]!r}; give it with " + option("prior")
+                )
+    return Prior(tuple(densities)), warnings
+
+
+def _family(statement: str | None) -> Family:
+    """The family that a line of the priors file names. CosmoSIS goes by the first three letters."""
+    if not statement:
+        return Uniform(-math.inf, math.inf)
+    word, *fields = statement.lower().split()
+    match word[:3], [to_number(field) for field in fields]:
+        case "uni", [float(lo), float(hi)]:
+            return Uniform(lo, hi)
+        case "gau" | "nor", [float(mean), float(sd)]:
+            return Normal(mean, sd)
+        case "exp", [float(mean)]:
+            return Gamma(1, mean)
+        case "one", [float(lo), float(hi)] if math.isfinite(hi):
+            return PowerLaw(-1, lo, hi)
+    raise SpecError(f"{statement} is not a prior that can be read from the chain")
+
+
+def _evidence(metadata: dict[str, str], sampler: str) -> SamplerEvidence | None:
+    log_z = to_number(metadata.get("log_z", ""))
+    # The ln Z in the output of importance sampling is that of the old chain.
+    if log_z is None or not np.isfinite(log_z) or sampler == "importance":
+        return None
+    convention: Convention = "zero prior" if sampler in ("multinest", "polychord") else "zero likelihood"
+    return SamplerEvidence(log_z, to_number(metadata.get("log_z_error", "")), convention)
+
+
+# The rows
+
+
+def _final_rows(table: TextTable, sampler: str, walkers: int, weighted: bool) -> TextTable:
+    """Older nested samplers append each interim posterior, and an ensemble may be stopped within a step."""
+    n_rows = table.n_rows
     start, end, note = 0, n_rows, ""
-    counts = [
-        (row, _count(text.strip()[8:])) for _, row, text in table.comments if text.startswith("nsample=")
-    ]
-    if counts and _KINDS.get(sampler) in ("nested", "independent") and sampler != "apriori" and counts[-1][1]:
-        end = counts[-1][0] or n_rows
-        start, note = max(end - counts[-1][1], 0), "only the sampler's final set of rows is read"
+    footers = [comment for comment in table.comments if comment.text.startswith("nsample=")]
+    n_final = _count(footers[-1].text.strip().removeprefix("nsample=")) if footers else 0
+    if n_final and _KINDS.get(sampler) in ("nested", "independent") and sampler != "apriori":
+        end = footers[-1].row or n_rows
+        start = max(end - n_final, 0)
+        note = "only the sampler's final set of rows is read"
     elif weighted and n_rows and sampler in ("multinest", "polychord"):
         start, end = _last_whole_set(table.columns[-1])
         note = "only the sampler's last whole set of rows is read"
     elif walkers:
-        end, note = n_rows - n_rows % walkers, "the last step, which not all walkers finished, was left out"
+        end = n_rows - n_rows % walkers
+        note = "the last step, which not all walkers finished, was left out"
     if end - start == n_rows:
         return table
     columns = [values[start:end] for values in table.columns]
@@ -181,119 +263,154 @@ def _final_rows(table: Table, sampler: str, walkers: int, weighted: bool) -> Tab
 
 
 def _last_whole_set(weights: Floats) -> tuple[int, int]:
-    """With no footer to count them, the sets show in their weights, which sum to 1 in each."""
+    """Where the last set of rows starts and ends. With no footer, the sets show as runs of weights that sum to 1."""
+    all_rows = 0, len(weights)
     total = np.cumsum(weights)
-    sets = np.floor(total[-1] + 1e-6)
-    ends = np.searchsorted(total, np.array([sets - 1, sets]) - 1e-6) + 1
-    if (
-        not 2 <= sets < len(weights)
-        or ends[1] > len(weights)
-        or np.abs(total[ends - 1] - [sets - 1, sets]).max() > 1e-6
-    ):
-        return 0, len(weights)
-    # Weights that are counts, or all alike, reach whole numbers by chance.
-    sloping = weights[ends[0]] < 1e-3 * weights[ends[0] : ends[1]].max()
-    return (int(ends[0]), int(ends[1])) if sloping else (0, len(weights))
+    n_sets = np.floor(total[-1] + WEIGHT_SUM_TOLERANCE)
+    if not 2 <= n_sets < len(weights):
+        return all_rows
+    sums = np.array([n_sets - 1, n_sets])
+    ends = np.searchsorted(total, sums - WEIGHT_SUM_TOLERANCE) + 1
+    start, end = int(ends[0]), int(ends[1])
+    if end > len(weights) or np.abs(total[ends - 1] - sums).max() > WEIGHT_SUM_TOLERANCE:
+        return all_rows
+    # Weights that are counts, or all alike, reach whole numbers by chance. A nested run starts with tiny ones.
+    starts_small = weights[start] < 1e-3 * weights[start:end].max()
+    return (start, end) if starts_small else all_rows
+
+
+# The columns
+
+
+def _parameters_and_outputs(names: list[str], columns: list[Floats], where: str) -> tuple[Columns, _Outputs]:
+    outputs: _Outputs = {}
+    parameter_names, parameters = [], []
+    for name, values in zip(names, columns, strict=True):
+        if re.fullmatch(_OUTPUT_NAME, name.lower()):
+            outputs.setdefault(name.lower(), []).append(values)
+        else:
+            parameter_names.append(name)
+            parameters.append(values)
+    return named(parameter_names, parameters, where), outputs
+
+
+def _sampled_names(
+    names: list[str], limits: dict[str, tuple[float, float]], n_varied: int
+) -> tuple[str, ...]:
+    """The first `n_varied` columns, unless some were cut from the file."""
+    first = names[:n_varied]
+    if len(first) == n_varied > 0 and {name.lower() for name in first} >= set(limits):
+        return tuple(first)
+    if with_limits := [name for name in names if name.lower() in limits]:
+        return tuple(with_limits)
+    # CosmoSIS writes derived parameters in upper case.
+    return tuple(name for name in names if "--" in name and name == name.lower())
+
+
+@dataclass(frozen=True, eq=False)
+class _LogValues:
+    """The fields of `Samples` that come from the like, prior and post columns."""
+
+    log_likelihood: Floats | None = None
+    log_prior: Floats | None = None
+    log_posterior: Floats | None = None
+    log_prior_normalised: bool = False
+    no_likelihood_because: str = ""
 
 
 def _log_values(
-    outputs: dict[str, list[Floats]],
+    outputs: _Outputs,
     prior: Prior,
     sampled: tuple[str, ...],
-    columns: dict[str, Floats],
+    columns: Columns,
     sampler: str,
     metadata: dict[str, str],
-) -> dict[str, Any]:
-    """ln L, ln prior and ln posterior, as fields of Samples."""
-    like, post, log_prior = (outputs.get(name, [None])[-1] for name in ("like", "post", "prior"))
-    whole = len(prior.densities) == len(sampled)
-    if sampler == "importance":
-        # Its other columns are the old chain's. Before it wrote a prior of its own, the header states it.
-        like = None
-        if len(outputs.get("prior", ())) < 2 and "old_prior" not in outputs:
-            log_prior = prior.log_density(columns) if whole and log_prior is not None else None
-        if metadata.get("add_to_likelihood", "").lower() in ("t", "true"):
-            reason = "add_to_likelihood puts two pipelines' priors in the post column"
-            return {"log_posterior": post, "no_likelihood_because": reason}
-    with np.errstate(invalid="ignore"):
-        if post is not None and log_prior is not None:
-            like = likelihood_from(post, log_prior) if like is None else like
-            normalised = not whole or _agree(prior.log_density(columns), log_prior)
-            return {
-                "log_likelihood": like,
-                "log_prior": log_prior,
-                "log_posterior": post,
-                "log_prior_normalised": normalised,
-            }
-        if post is not None and like is not None:
-            return {"log_likelihood": like, "log_posterior": post}
-    # Releases before 1.6 wrote one column, with or without the prior and its constants.
-    name, only = ("post", post) if post is not None else ("like", like)
-    if sampler == "polychord" and only is not None:  # named post, but PolyChord was only ever given ln L
-        return {"log_likelihood": only}
-    flat = whole and all(isinstance(prior.without_extras.marginal(name), Uniform) for name in sampled)
-    reason = (
-        f"this old CosmoSIS output has only a {name} column, which may include the prior; "
-        f"if it does not, add --log-likelihood {name}"
+) -> _LogValues:
+    like, post, log_prior = (
+        outputs[name][-1] if name in outputs else None for name in ("like", "post", "prior")
     )
-    return {
-        "log_posterior": only if flat or _KINDS.get(sampler) != "nested" else None,
-        "no_likelihood_because": reason,
-    }
+    prior_is_known = len(prior.densities) == len(sampled)
+    if sampler == "importance":
+        # Only post is sure to be the new pipeline's. Where a release wrote no new prior, the header states it.
+        like = None
+        if log_prior is not None and len(outputs["prior"]) == 1 and "old_prior" not in outputs:
+            log_prior = prior.log_density(columns) if prior_is_known else None
+        if _is_true(metadata.get("add_to_likelihood", "")):
+            reason = "add_to_likelihood puts two pipelines' priors in the post column"
+            return _LogValues(log_posterior=post, no_likelihood_because=reason)
+    if post is not None and log_prior is not None:
+        if like is None:
+            like = likelihood_from(post, log_prior)
+        normalised = not prior_is_known or _gives_stored_values(prior, columns, log_prior)
+        return _LogValues(like, log_prior, post, normalised)
+    if post is not None and like is not None:
+        return _LogValues(log_likelihood=like, log_posterior=post)
+
+    # Releases before 1.6 wrote one column, with or without the prior and its constants.
+    name, values = ("post", post) if post is not None else ("like", like)
+    if (
+        sampler == "polychord" and values is not None
+    ):  # It is called post, but PolyChord was only ever given ln L.
+        return _LogValues(log_likelihood=values)
+    is_flat = prior_is_known and all(
+        isinstance(density.column_family, Uniform) for density in prior.densities
+    )
+    if _KINDS.get(sampler) == "nested" and not is_flat:
+        values = None  # A nested sampler may have stored ln L, which is ln posterior only under a flat prior.
+    reason = (
+        f"this old CosmoSIS output has only a {name} column, which may include the prior; if it does not, add "
+        + option("log_likelihood", name)
+    )
+    return _LogValues(log_posterior=values, no_likelihood_because=reason)
 
 
-def _agree(stated: Floats, stored: Floats) -> bool:
+def _gives_stored_values(prior: Prior, columns: Columns, stored: Floats) -> bool:
     finite = np.isfinite(stored)
-    return bool(np.allclose(stated[finite], stored[finite], rtol=1e-4, atol=1e-2))
+    with np.errstate(invalid="ignore"):
+        return bool(np.allclose(prior.log_density(columns)[finite], stored[finite], rtol=1e-4, atol=1e-2))
 
 
 def _log_weights(
-    outputs: dict[str, list[Floats]], sampler: str, values: dict[str, Any], what: str, n_rows: int
+    outputs: _Outputs, sampler: str, log_likelihood: Floats | None, where: str, n_rows: int
 ) -> Floats:
-    """Importance sampling writes only its own factor, which multiplies the weights carried over."""
-    if sampler == "apriori" and values.get("log_likelihood") is not None:
-        return checked_log_weights(np.nan_to_num(values["log_likelihood"], nan=-np.inf, neginf=-np.inf), what)
-    linear = outputs.get("old_weight") or outputs.get("weight", [])
-    logs = [*outputs.get("old_log_weight", ()), *outputs.get("log_weight", ())]
-    if sampler != "importance" and "old_post" not in outputs and linear:
-        logs = []  # the same weights, twice
-    elif not logs and "old_post" in outputs and "post" in outputs:
-        logs = [outputs["post"][-1] - outputs["old_post"][-1]]
+    if sampler == "apriori" and log_likelihood is not None:  # Its rows are draws from the prior.
+        return checked_log_weights(np.nan_to_num(log_likelihood, nan=-np.inf, neginf=-np.inf), where)
+    # Importance sampling writes only its own factor, which multiplies the weights that it carries over.
+    weights = outputs.get("old_weight") or outputs.get("weight", [])
+    log_factors = [*outputs.get("old_log_weight", ()), *outputs.get("log_weight", ())]
+    if weights and sampler != "importance" and "old_post" not in outputs:
+        log_factors = []  # Any other sampler that writes both writes the same weights twice.
+    elif not log_factors and "old_post" in outputs and "post" in outputs:
+        log_factors = [outputs["post"][-1] - outputs["old_post"][-1]]
+    total = log_of_weights(weights[0], where) if weights else np.zeros(n_rows)
     with np.errstate(invalid="ignore"):
-        total = sum([*(log_of_weights(weights, what) for weights in linear[:1]), *logs], np.zeros(n_rows))
-    # A row at which both pipelines failed has the log weight -inf - (-inf).
-    failed = np.isneginf(outputs["post"][-1]) if "post" in outputs else False
-    return checked_log_weights(np.where(failed, -np.inf, total), what)
+        total = sum(log_factors, total)
+    if "post" in outputs:  # A row at which both pipelines failed has the log weight -inf - (-inf).
+        total = np.where(np.isneginf(outputs["post"][-1]), -np.inf, total)
+    return checked_log_weights(total, where)
 
 
-def _evidence(metadata: dict[str, str], sampler: str) -> SamplerEvidence | None:
-    log_z = to_number(metadata.get("log_z", ""))
-    if log_z is None or not np.isfinite(log_z) or sampler == "importance":
-        return None
-    error = to_number(metadata.get("log_z_error", ""))
-    return SamplerEvidence(
-        log_z, error, "zero prior" if sampler in ("multinest", "polychord") else "zero likelihood"
-    )
+def _noting_ordinary_evidence(samples: Samples, n_live: int) -> Samples:
+    """MultiNest's stated ln Z is importance-sampled, and its ordinary one shows in the weights.
 
-
-def _with_ordinary_evidence(samples: Samples, live: int) -> Samples:
-    """MultiNest's stated ln Z is importance-sampled. Its ordinary one shows in the weights, L dX / Z."""
-    stated, dead = samples.sampler_evidence, samples.n_rows - live
-    if stated is None or samples.log_likelihood is None or not 0 < live < dead:
+    Dead point i has the weight L dX / Z with dX = exp(-i / n_live) sinh(1 / n_live), so each gives ln Z.
+    """
+    stated, n_dead = samples.sampler_evidence, samples.n_rows - n_live
+    if stated is None or samples.log_likelihood is None or not 0 < n_live < n_dead:
         return samples
-    rows = np.flatnonzero(samples.log_weights[:dead] > -30)
-    implied = (
+    rows = np.flatnonzero(samples.log_weights[:n_dead] > -30)  # Smaller weights may have lost their digits.
+    log_z = (
         samples.log_likelihood[rows]
-        - (rows + 1) / live
-        + np.log(np.sinh(1 / live))
+        - (rows + 1) / n_live
+        + np.log(np.sinh(1 / n_live))
         - samples.log_weights[rows]
     )
-    if len(rows) < 2 or not np.ptp(implied) < 1e-3:  # several modes, or rows were removed
+    if len(rows) < 2 or not np.ptp(log_z) < 1e-3:  # The run had several modes, or rows were removed.
         return samples
     text = (
         f"MultiNest's own two estimates of ln Z are {stated.log_z:.2f} (importance nested sampling, the one in "
-        f"the file) and {implied[0]:.2f} (ordinary, from the weights)"
+        f"the file) and {log_z[0]:.2f} (ordinary, from the weights)"
     )
-    if abs(implied[0] - stated.log_z) > 5 * (stated.error or 0.2):
-        return told(samples, warning=f"{text}: they disagree")
-    return told(samples, text)
+    if abs(log_z[0] - stated.log_z) > MAX_EVIDENCE_SIGMAS * (stated.error or DEFAULT_EVIDENCE_ERROR):
+        return with_notes(samples, warning=f"{text}: they disagree")
+    return with_notes(samples, text)

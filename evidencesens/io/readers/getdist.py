@@ -1,78 +1,115 @@
-"""GetDist's layout (weight, a second column, the parameters), CosmoMC's use of it, and MCSamples objects."""
+"""GetDist's layout (a weight, a second column, the parameters), in files or in an MCSamples object.
+
+What the second column means depends on who wrote it: Cobaya, CosmoMC, or a program that left no trace.
+"""
 
 from __future__ import annotations
 
 import math
 import re
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Floats, Ints
+from evidencesens.errors import InputError
 from evidencesens.io.columns import default_names, log_of_weights, named
-from evidencesens.io.files import existing, matching, plain_name
-from evidencesens.io.options import VALUE_FIELDS, ReadOptions
-from evidencesens.io.overrides import overridden
-from evidencesens.io.readers.cobaya_files import is_cobaya_chain, read_companions
-from evidencesens.io.readers.cobaya_model import Model
-from evidencesens.io.readers.cosmomc import Settings
-from evidencesens.io.readers.getdist_cobaya import from_cobaya, has_cobayas_columns
-from evidencesens.io.readers.getdist_cosmomc import from_cosmomc
-from evidencesens.io.readers.getdist_exported import with_exported_prior
+from evidencesens.io.files import existing, matching, plain_name, read_text
+from evidencesens.io.notes import noted, with_notes
+from evidencesens.io.original_prior import with_prior
+from evidencesens.io.prior_files import read_prior_file
+from evidencesens.io.read_options import VALUE_FIELDS, ReadOptions, with_column_options, with_common_options
+from evidencesens.io.readers.cobaya_model import (
+    CobayaModel,
+    from_cobaya_columns,
+    is_cobaya_chain,
+    read_side_files,
+)
+from evidencesens.io.readers.cosmomc import InputParams, from_cosmomc
 from evidencesens.io.readers.getdist_files import (
+    ASSUMED_FLAT,
+    NOT_FLAT,
     ParamNames,
     Ranges,
+    fitted_prior,
+    flat_prior,
     read_paramnames,
     read_ranges,
     read_settings,
 )
-from evidencesens.io.readers.getdist_layout import Layout
-from evidencesens.io.readers.getdist_priors import ASSUMED_FLAT, NOT_FLAT, flat_prior
-from evidencesens.io.remarks import noted
 from evidencesens.io.row_order import row_order
-from evidencesens.io.stated import with_stated
-from evidencesens.io.text import read_table
-from evidencesens.io.text_fields import to_number
+from evidencesens.io.text import read_table, to_number
+from evidencesens.messages import option
+from evidencesens.priors.prior import Prior
 from evidencesens.samples import Kind, Samples, Source
 
-_SIDE = (
+# Two stored logarithms agree if they differ by less than this, which allows for the digits that the files keep.
+LOG_TOLERANCE = 0.01
+
+_SIDE_FILE = (
     r"\.(?:paramnames|ranges|inputparams|likelihoods|properties\.ini|minimum|margestats|covmat|updated\.yaml)"
 )
 
 
+@dataclass(frozen=True, eq=False)
+class _GetDistChain:
+    """A run in GetDist's layout, before its second column is given a meaning."""
+
+    root: Path | None  # An MCSamples that was not loaded from files has none.
+    weights: Floats
+    second: Floats | None
+    columns: dict[str, Floats]
+    chain: Ints | None
+    names: ParamNames
+    ranges: Ranges
+    properties: Mapping[str, str]
+    source: Source
+    cosmomc_settings: InputParams
+    cobaya_model: CobayaModel
+
+
 def root_of(file: Path) -> Path | None:
     name = plain_name(file)
-    for pattern in (rf"(.+)(?:\.txt|{_SIDE})", r"(.+)[_.]\d+\.txt"):
+    for pattern in (rf"(.+)(?:\.txt|{_SIDE_FILE})", r"(.+)[_.]\d+\.txt"):
         if match := re.fullmatch(pattern, name, re.I):
             root = file.with_name(match[1])
-            if existing(root, ".paramnames", ".ranges") and (name.lower().endswith(".txt") or _chains(root)):
+            if existing(root, ".paramnames", ".ranges") and (
+                name.lower().endswith(".txt") or _chain_files(root)
+            ):
                 return root
     return None
 
 
-def _chains(root: Path) -> list[Path]:
-    numbered = matching(root.parent, re.escape(root.name) + r"[_.]\d+\.txt")
-    own = [file for file in numbered if not existing(file.with_name(plain_name(file)[:-4]), ".paramnames")]
-    whole = matching(root.parent, re.escape(root.name) + r"\.txt")
+def _chain_files(root: Path) -> list[Path]:
+    numbered = []
+    for file in matching(root.parent, re.escape(root.name) + r"[_.]\d+\.txt"):
+        # ROOT_2.txt is a run of its own if there is a ROOT_2.paramnames.
+        if not existing(file.with_name(plain_name(file)[: -len(".txt")]), ".paramnames"):
+            numbered.append(file)
+    single = matching(root.parent, re.escape(root.name) + r"\.txt")
     # Cobaya's own chains may lie beside GetDist's copy of them, and have other columns.
-    return [file for file in own if not is_cobaya_chain(file)] or whole or own
+    return [file for file in numbered if not is_cobaya_chain(file)] or single or numbered
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
-    table = read_table(*_chains(root))
+    table = read_table(*_chain_files(root))
     side = {
         end: existing(root, f".{end}") for end in ("paramnames", "ranges", "inputparams", "properties.ini")
     }
     names = read_paramnames(side["paramnames"])
-    if options.names or not names.names:
-        given = options.names or (table.head.header() or [])[2:] or default_names(len(table.columns) - 2)
-        names = ParamNames(list(given))
-    companions = read_companions(root)
-    files = tuple(str(file) for file in (*table.files, *side.values(), *companions.files) if file)
+    if options.names:
+        names = ParamNames(list(options.names))
+    elif not names.names:
+        header = table.head.header() or []
+        names = ParamNames(header[2:] or default_names(len(table.columns) - 2))
+    cobaya = read_side_files(root)
+    files = tuple(str(file) for file in (*table.files, *side.values(), *cobaya.files) if file)
     columns = named(names.names, table.columns[2:], f"{table.head.path}, after its weight and second column")
-    run = Layout(
+    run = _GetDistChain(
+        root=root,
         weights=table.columns[0],
         second=table.columns[1] if columns else None,
         columns=columns,
@@ -80,11 +117,11 @@ def read(root: Path, options: ReadOptions) -> Samples:
         names=names,
         ranges=read_ranges(side["ranges"]),
         properties=read_settings(side["properties.ini"]),
-        source=Source("getdist", str(root), files, table.notes, details=companions.details),
-        settings=Settings(read_settings(side["inputparams"]), str(side["inputparams"])),
-        model=companions.model,
+        source=Source("getdist", str(root), files, table.notes, details=cobaya.details),
+        cosmomc_settings=InputParams(read_settings(side["inputparams"]), str(side["inputparams"])),
+        cobaya_model=cobaya.model,
     )
-    return _with_prior(run, root, options)
+    return _samples(run, options)
 
 
 def accepts(source: object) -> bool:
@@ -94,88 +131,85 @@ def accepts(source: object) -> bool:
 def convert(source: Any, options: ReadOptions) -> Samples:
     parameters = source.paramNames.names
     names = ParamNames(
-        [p.name for p in parameters],
-        {p.name for p in parameters if p.isDerived},
-        {p.name: p.label for p in parameters if p.label},
+        [parameter.name for parameter in parameters],
+        {parameter.name for parameter in parameters if parameter.isDerived},
+        {parameter.name: parameter.label for parameter in parameters if parameter.label},
     )
-    x = np.array(source.samples.T, dtype=np.float64, order="C")
-    ends = {name: (source.ranges.getLower(name), source.ranges.getUpper(name)) for name in names.names}
-    limits = {
-        name: (-math.inf if lo is None else float(lo), math.inf if hi is None else float(hi))
-        for name, (lo, hi) in ends.items()
-        if (lo, hi) != (None, None)
-    }
-    lengths = (
-        np.diff(source.chain_offsets) if getattr(source, "chain_offsets", None) is not None else np.array([])
-    )
+    values = np.array(source.samples.T, dtype=np.float64, order="C")
+    n_rows = values.shape[1]
+    limits = {}
+    for name in names.names:
+        lo, hi = source.ranges.getLower(name), source.ranges.getUpper(name)
+        if lo is not None or hi is not None:
+            limits[name] = -math.inf if lo is None else float(lo), math.inf if hi is None else float(hi)
+    chain = None
+    if getattr(source, "chain_offsets", None) is not None:
+        lengths = np.diff(source.chain_offsets)
+        if len(lengths) > 1 and lengths.sum() == n_rows:
+            chain = np.repeat(np.arange(len(lengths)), lengths)
     properties = {key: str(value) for key, value in getattr(source.properties, "params", {}).items()}
-    root = (
-        Path(source.root) if source.root else None
-    )  # where it was loaded from, beside what it does not keep
-    inputs = existing(root, ".inputparams") if root else None
-    run = Layout(
-        weights=np.ones(x.shape[1]) if source.weights is None else np.array(source.weights, dtype=np.float64),
+    # The object does not keep the sampler's settings, but it knows the files that it was loaded from.
+    root = Path(source.root) if source.root else None
+    input_params = existing(root, ".inputparams") if root else None
+    run = _GetDistChain(
+        root=root,
+        weights=np.ones(n_rows) if source.weights is None else np.array(source.weights, dtype=np.float64),
         second=None if source.loglikes is None else np.array(source.loglikes, dtype=np.float64),
-        columns=named(names.names, list(x), "the MCSamples"),
-        chain=np.repeat(np.arange(len(lengths)), lengths)
-        if len(lengths) > 1 and lengths.sum() == x.shape[1]
-        else None,
+        columns=named(names.names, list(values), "the MCSamples"),
+        chain=chain,
         names=names,
         ranges=Ranges(limits, tuple(getattr(source.ranges, "periodic", ()))),
         properties={"sampler": str(source.sampler), **properties},
         source=Source("getdist"),
-        settings=Settings(read_settings(inputs), str(inputs)),
-        model=read_companions(root).model if root else Model(),
+        cosmomc_settings=InputParams(read_settings(input_params), str(input_params)),
+        cobaya_model=read_side_files(root).model if root else CobayaModel(),
     )
-    return _with_prior(run, root, options)
+    return _samples(run, options)
 
 
-def _with_prior(run: Layout, root: Path | None, options: ReadOptions) -> Samples:
+def _samples(run: _GetDistChain, options: ReadOptions) -> Samples:
     if NOT_FLAT not in run.properties:
-        return _samples(run, options)
-    unlimited = replace(run, ranges=Ranges(periodic=run.ranges.periodic))
-    return with_exported_prior(_samples(unlimited, options), run, root)
+        return _interpreted(run, options)
+    # This is one of our own exports, whose .ranges holds only limits for plots.
+    without_limits = replace(run, ranges=Ranges(periodic=run.ranges.periodic))
+    return _with_exported_prior(_interpreted(without_limits, options), run)
 
 
-def _samples(run: Layout, options: ReadOptions) -> Samples:
-    if run.second is not None and not run.second.any():  # GetDist writes zeros where it was given nothing
+def _interpreted(run: _GetDistChain, options: ReadOptions) -> Samples:
+    """The samples, with the second column read as the program that wrote it meant it."""
+    if run.second is not None and not run.second.any():  # GetDist writes zeros where it was given nothing.
         run = replace(run, second=None)
     log_weights = log_of_weights(run.weights, run.source.path or run.source.format)
-    kind, run = _kind(run, log_weights)
-    if run.second is not None and (run.model.priors or has_cobayas_columns(run)):
-        samples = from_cobaya(run, kind)
+    kind, run = _with_kind(run, log_weights)
+    if run.second is not None and _is_from_cobaya(run):
+        samples = _from_cobaya(run, run.second, kind)
     else:
         prior = flat_prior(run.ranges.limits, run.names.sampled)
         samples = Samples(
             run.columns, run.names.sampled, log_weights, kind, run.source, run.chain, prior=prior
         )
-        if (
-            run.second is not None
-            and (run.settings.values or "chi2_prior" in run.columns)
-            and kind != "nested"
-        ):
-            samples = from_cosmomc(samples, run, run.second, options)
+        is_from_cosmomc = bool(run.cosmomc_settings.values) or "chi2_prior" in run.columns
+        if run.second is not None and is_from_cosmomc and kind != "nested":
+            samples = from_cosmomc(samples, run.second, run.cosmomc_settings, run.ranges.limits, options)
         else:
-            samples = _from_anything(samples, run, options)
-            # GetDist records a temperature, but applies it only when asked.
-            if temperature := to_number(run.properties.get("temperature", "")):
-                samples = overridden(samples, replace(options, temperature=temperature))
+            samples = _from_unknown_program(samples, run, options)
+    labels = {**run.names.labels, **samples.labels}
+    burn_in_removed = run.properties.get("burn_removed", "").upper().startswith("T")
     return replace(
         samples,
-        labels={
-            name: text
-            for name, text in {**run.names.labels, **samples.labels}.items()
-            if name in samples.columns
-        },
+        labels={name: label for name, label in labels.items() if name in samples.columns},
         periodic=samples.periodic or tuple(name for name in run.ranges.periodic if name in samples.sampled),
-        burn_in_removed=samples.burn_in_removed or run.properties.get("burn_removed", "")[:1].upper() == "T",
+        burn_in_removed=samples.burn_in_removed or burn_in_removed,
     )
 
 
-def _kind(run: Layout, log_weights: Floats) -> tuple[Kind, Layout]:
-    stated = run.properties.get("sampler")
-    if stated in ("nested", "uncorrelated"):
-        return "nested" if stated == "nested" else "independent", run
+def _with_kind(run: _GetDistChain, log_weights: Floats) -> tuple[Kind, _GetDistChain]:
+    """The kind of rows, and the run with any chains that their order shows."""
+    sampler = run.properties.get("sampler")
+    if sampler == "nested":
+        return "nested", run
+    if sampler == "uncorrelated":
+        return "independent", run
     if run.chain is not None:
         return "mcmc", run
     parameters = [run.columns[name] for name in run.names.sampled]
@@ -183,28 +217,99 @@ def _kind(run: Layout, log_weights: Floats) -> tuple[Kind, Layout]:
     return order.kind, replace(run, chain=order.chain, source=noted(run.source, order.note))
 
 
-def _from_anything(samples: Samples, run: Layout, options: ReadOptions) -> Samples:
+def _is_from_cobaya(run: _GetDistChain) -> bool:
+    if run.cobaya_model.priors or "minuslogprior" in run.columns:
+        return True
+    return "chi2" in run.columns and any("chi2__" in name for name in run.columns)
+
+
+def _from_cobaya(run: _GetDistChain, minus_log_posterior: Floats, kind: Kind) -> Samples:
+    model = run.cobaya_model
+    table = {"weight": run.weights, "minuslogpost": minus_log_posterior, **run.columns}
+    # GetDist deletes constant columns, and minuslogprior is one if the prior is flat.
+    if "minuslogprior" not in table and "chi2" in table:
+        temperature = _temperature_under_flat_prior(minus_log_posterior, table["chi2"])
+        table["minuslogprior"] = temperature * minus_log_posterior - table["chi2"] / 2
+    sampled: list[str] | None = list(model.priors)
+    if not sampled:
+        sampled = list(run.names.sampled) if run.names.derived else None
+    samples = from_cobaya_columns(table, model, sampled, kind, run.chain, run.source)
+    if samples.log_prior is None:
+        return samples
+
+    prior, source = samples.prior, samples.source
+    if not model.priors and run.ranges.limits:
+        without_extras = samples.log_prior - Prior((), prior.extras).log_density(samples.columns)
+        if fitted := fitted_prior(run.ranges.limits, samples.sampled, samples.columns, without_extras):
+            prior = Prior(fitted.densities, prior.extras)
+            source = noted(source, "the prior was recovered from .ranges and the stored ln prior")
+        else:
+            warning = "flat and Gaussian priors within .ranges do not give the stored ln prior; give "
+            source = noted(source, warning=warning + option("prior"))
+    agrees = np.allclose(prior.log_density(samples.columns), samples.log_prior, rtol=0, atol=LOG_TOLERANCE)
+    normalised = samples.log_prior_normalised or (agrees and not prior.extras)
+    return replace(samples, prior=prior, source=source, log_prior_normalised=normalised)
+
+
+def _temperature_under_flat_prior(minus_log_posterior: Floats, chi2: Floats) -> float:
+    """Under a flat prior, chi2 / 2 is a straight line in minuslogpost whose slope is T. Otherwise T is taken as 1."""
+    with np.errstate(all="ignore"):
+        slope = float(f"{np.ptp(chi2) / 2 / np.ptp(minus_log_posterior):.4g}")
+        is_straight = np.ptp(slope * minus_log_posterior - chi2 / 2) < LOG_TOLERANCE
+    return slope if slope > 0 and is_straight else 1.0
+
+
+def _from_unknown_program(samples: Samples, run: _GetDistChain, options: ReadOptions) -> Samples:
     """GetDist defines the second column as -ln posterior, but nested samplers put -2 ln L there."""
-    factor = "-0.5*" if samples.kind == "nested" else "-"
-    reason = (
-        "the second column may hold a prior, or twice ln L, and nothing beside it says which; "
-        f"if it is {factor.replace('0.5*', '2 ')}ln L alone, add --log-likelihood={factor}col2"
-    )
+    nested = samples.kind == "nested"
     if run.second is None:
-        reason = "the samples carry no ln L; if a column holds it, name that with --log-likelihood"
+        reason = "the samples carry no ln L; if a column holds it, name that with " + option("log_likelihood")
+    else:
+        content, formula = ("-2 ln L", "-0.5*col2") if nested else ("-ln L", "-col2")
+        reason = (
+            "the second column may hold a prior, or twice ln L, and nothing beside it says which; "
+            f"if it is {content} alone, add " + option("log_likelihood", formula)
+        )
     samples = replace(
         samples,
         source=noted(run.source, warning=ASSUMED_FLAT if samples.prior.densities else ""),
-        log_posterior=None if run.second is None or samples.kind == "nested" else -run.second,
-        roles_known=bool(run.names.derived) or set(samples.prior.parameters) == set(samples.sampled),
+        log_posterior=None if run.second is None or nested else -run.second,
+        roles_known=bool(run.names.derived) or _has_whole_prior(samples),
         no_likelihood_because=reason,
     )
-    # Columns are counted as the file has them.
-    numbered = {
-        f"col{i}": x
-        for i, x in enumerate((run.weights, run.second, *run.columns.values()), 1)
-        if x is not None
-    }
-    given = {field: str(getattr(options, field)) for field in VALUE_FIELDS}
-    counted: dict[str, Any] = {field: f"col{text}" for field, text in given.items() if text.isdecimal()}
-    return with_stated(samples, replace(options, **counted), numbered)
+
+    # The user counts columns as the file has them, from the weight onwards.
+    in_file = (run.weights, run.second, *run.columns.values())
+    by_number = {f"col{i}": values for i, values in enumerate(in_file, 1) if values is not None}
+    renumbered: dict[str, Any] = {}
+    for field in VALUE_FIELDS:
+        choice = str(getattr(options, field))
+        if choice.isdecimal():
+            renumbered[field] = f"col{choice}"
+    samples = with_column_options(samples, replace(options, **renumbered), by_number)
+
+    # GetDist records a temperature, but applies it only when asked.
+    if temperature := to_number(run.properties.get("temperature", "")):
+        samples = with_common_options(samples, replace(options, temperature=temperature))
+    return samples
+
+
+def _has_whole_prior(samples: Samples) -> bool:
+    """If every column that is taken as sampled has a prior, none of them is derived."""
+    return set(samples.prior.parameters) == set(samples.sampled)
+
+
+def _with_exported_prior(samples: Samples, run: _GetDistChain) -> Samples:
+    """Flat priors for the parameters that have them, and then whatever ROOT.priors states."""
+    not_flat = run.properties[NOT_FLAT].split()
+    flat = [name for name in samples.sampled if name not in not_flat]
+    samples = replace(samples, prior=flat_prior(run.ranges.limits, flat))
+    file = existing(run.root, ".priors") if run.root else None
+    if file and any(line.partition("#")[0].strip() for line in read_text(file).splitlines()):
+        try:
+            samples = with_prior(samples, read_prior_file(file, samples))
+        except InputError as error:
+            return with_notes(samples, warning="the exported prior was not used: " + error.message)
+        source = replace(samples.source, files=(*samples.source.files, str(file)))
+        samples = replace(samples, source=noted(source, f"the prior was read from {file.name}"))
+    return replace(samples, roles_known=samples.roles_known or _has_whole_prior(samples))

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from evidencesens.errors import ReadError
-from evidencesens.io.files import existing, opening, plain_name, read_text
-from evidencesens.io.numbers import checked_log_weights
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.columns import checked_log_weights
+from evidencesens.io.files import existing, first_bytes, plain_name, read_text
+from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers.getdist_files import ParamNames
 from evidencesens.io.readers.nested_points import (
     Points,
@@ -21,55 +21,67 @@ from evidencesens.io.readers.nested_points import (
     table_of,
     weighted_points,
 )
-from evidencesens.io.text_fields import to_number
-from evidencesens.io.text_head import read_head
+from evidencesens.io.text import read_head, to_number
 from evidencesens.samples import SamplerEvidence, Samples
 
-_PARTS = (
+_ENDINGS = (
     r"stats\.dat|post_equal_weights\.dat|post_separate\.dat|ev\.dat|(?:phys_)?live\.points|resume\.dat|summary\.txt"
     r"|dead-birth\.txt|phys_live-birth\.txt|IS\.(?:points|ptprob|iterinfo)|params\.json|\.(?:txt|paramnames|ranges)"
 )
-_EMPTY = ".txt"  # stands as the root's name where the prefix is a bare folder
+# A path cannot have an empty name, so this stands for the prefix where that is a bare folder.
+_NO_PREFIX = ".txt"
 
 
 def _file(root: Path, ending: str) -> Path | None:
-    return existing(root.parent / ending) if root.name == _EMPTY else existing(root, ending)
+    return existing(root.parent / ending) if root.name == _NO_PREFIX else existing(root, ending)
 
 
 def root_of(file: Path) -> Path | None:
-    if match := re.fullmatch(rf"(.*?)(?:{_PARTS})", plain_name(file)):
-        joins = ("",) if file.suffix not in (".paramnames", ".ranges") else ("", "-", "_")
-        for root in (file.parent / (match[1] + join or _EMPTY) for join in joins):
-            stats = _file(root, "stats.dat")
-            own = (_file(root, end) for end in ("post_equal_weights.dat", "ev.dat", "phys_live.points"))
-            if (stats and b"Global" in opening(stats)) or any(own) or _has_own_births(root):
-                return root
+    match = re.fullmatch(rf"(.*?)(?:{_ENDINGS})", plain_name(file))
+    if match is None:
+        return None
+    # Users write run.paramnames beside a run whose prefix is "run-" or "run_".
+    separators = ("", "-", "_") if file.suffix in (".paramnames", ".ranges") else ("",)
+    for separator in separators:
+        root = file.parent / (match[1] + separator or _NO_PREFIX)
+        if _is_multinest(root):
+            return root
     return None
 
 
-def _has_own_births(root: Path) -> bool:
-    """PolyChord's two files have the same names, but are of one width."""
+def _is_multinest(root: Path) -> bool:
+    stats = _file(root, "stats.dat")
+    if stats and b"Global" in first_bytes(stats):
+        return True
+    if any(_file(root, ending) for ending in ("post_equal_weights.dat", "ev.dat", "phys_live.points")):
+        return True
+    # PolyChord's files of birth contours have the same names, but its two are of one width.
     dead, live = _file(root, "dead-birth.txt"), _file(root, "phys_live-birth.txt")
-    return bool(dead and live and len(read_head(dead).first_row) == len(read_head(live).first_row) + 1 > 1)
+    return bool(dead and live and read_head(dead).width == read_head(live).width + 1 > 1)
 
 
-def _dead_and_live(dead: Path, live: Path) -> Points:
-    """A dead point's prior mass is stored, and the live ones share what is left: N times the last shell."""
-    old, new = table_of(dead, 4), table_of(live, 3)
-    if len(old.columns) != len(new.columns) + 1:
-        raise ReadError(f"{live}: does not have the same parameters as {dead.name}")
-    log_mass, count = old.columns[-2], len(new.columns[0])
-    if np.ptp(np.concatenate([old.columns[-1], new.columns[-1]])):
+def _unfinished_points(dead_file: Path, live_file: Path) -> Points:
+    """The points of a run that has written no posterior yet.
+
+    A dead point's row ends with ln L, ln prior mass and its mode, and a live point's with ln L and its mode. The N
+    live points divide what is left of the prior, which is N times the last dead point's mass.
+    """
+    dead, live = table_of(dead_file, 4), table_of(live_file, 3)
+    if len(dead.columns) != len(live.columns) + 1:
+        raise ReadError(f"{live_file}: does not have the same parameters as {dead_file.name}")
+    *dead_values, log_mass, dead_modes = dead.columns
+    *live_values, live_modes = live.columns
+    if np.ptp(np.concatenate([dead_modes, live_modes])):
         raise ReadError(
-            f"{dead}: has several modes, whose volumes it does not record; wait for MultiNest's .txt"
+            f"{dead_file}: has several modes, whose volumes it does not record; wait for MultiNest's .txt"
         )
-    *parameters, log_likelihood = map(np.concatenate, zip(old.columns[:-2], new.columns[:-1], strict=True))
-    log_weights = log_likelihood + np.concatenate([log_mass, np.full(count, log_mass[-1])])
-    log_weights = checked_log_weights(log_weights, f"{dead}: ln L + ln prior mass")
-    return Points(parameters, log_likelihood, log_weights, old.files + new.files, old.notes + new.notes)
+    *parameters, log_likelihood = map(np.concatenate, zip(dead_values, live_values, strict=True))
+    log_weights = log_likelihood + np.concatenate([log_mass, np.full(live.n_rows, log_mass[-1])])
+    log_weights = checked_log_weights(log_weights, f"{dead_file}: ln L + ln prior mass")
+    return Points(parameters, log_likelihood, log_weights, dead.files + live.files, dead.notes + live.notes)
 
 
-def _points(root: Path) -> Points:
+def _read_points(root: Path) -> Points:
     dead, live = _file(root, "dead-birth.txt"), _file(root, "phys_live-birth.txt")
     if dead and live:
         return born_points(dead, live, extra=(2, 1))
@@ -78,50 +90,59 @@ def _points(root: Path) -> Points:
     if equal := _file(root, "post_equal_weights.dat"):
         table = table_of(equal, 2)
         *parameters, log_likelihood = table.columns
-        weights = np.zeros(len(log_likelihood))
-        return Points(parameters, log_likelihood, weights, table.files, table.notes, kind="independent")
-    if (dead := _file(root, "ev.dat")) and (live := _file(root, "phys_live.points")):
-        return _dead_and_live(dead, live)
+        log_weights = np.zeros(table.n_rows)
+        return Points(parameters, log_likelihood, log_weights, table.files, table.notes, kind="independent")
+    dead, live = _file(root, "ev.dat"), _file(root, "phys_live.points")
+    if dead and live:
+        return _unfinished_points(dead, live)
     raise ReadError(
-        f"{root}: MultiNest has not yet written its posterior, {root.name.removesuffix(_EMPTY)}.txt"
+        f"{root}: MultiNest has not yet written its posterior, {root.name.removesuffix(_NO_PREFIX)}.txt"
     )
 
 
 def read_evidence(root: Path) -> tuple[SamplerEvidence | None, tuple[str, ...]]:
     """The ordinary ln Z, which is the one that the points stand for, and a note of the importance-sampled one."""
-    text = read_text(file) if (file := _file(root, "stats.dat")) else ""
-    found = {}
-    for kind, value, error in re.findall(
+    file = _file(root, "stats.dat")
+    text = read_text(file) if file else ""
+    evidence = None
+    notes: tuple[str, ...] = ()
+    for method, value, error in re.findall(
         r"(?m)^(.{0,40})Global (?:Log-)?Evidence *: *(\S+) *\+/- *(\S+)", text
     ):
-        if (log_z := to_number(value)) is not None:
-            found["Importance" in kind] = SamplerEvidence(log_z, to_number(error), "zero prior")
-    notes = (
-        [f"MultiNest's importance nested sampling gave ln Z = {found[True].log_z:.3f}"]
-        if True in found
-        else []
-    )
-    return found.get(False), tuple(notes)
+        log_z = to_number(value)
+        if log_z is None:
+            continue
+        if "Importance" in method:
+            notes = (f"MultiNest's importance nested sampling gave ln Z = {log_z:.3f}",)
+        else:
+            evidence = SamplerEvidence(log_z, to_number(error), "zero prior")
+    return evidence, notes
 
 
-def _listed_names(root: Path) -> ParamNames | None:
+def _names_in_json(root: Path) -> ParamNames | None:
     """PyMultiNest's examples save the names as a JSON list."""
+    file = _file(root, "params.json")
+    if file is None:
+        return None
     try:
-        names = json.loads(read_text(file)) if (file := _file(root, "params.json")) else None
+        names = json.loads(read_text(file))
     except (json.JSONDecodeError, RecursionError):
         return None
-    return ParamNames(names) if isinstance(names, list) and all(isinstance(n, str) for n in names) else None
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        return ParamNames(names)
+    return None
 
 
 def read(root: Path, options: ReadOptions, names: ParamNames | None = None) -> Samples:
+    """A caller that knows the columns better than the side files do gives their `names`."""
     evidence, notes = read_evidence(root)
-    points = _points(root)
-    # live.points holds the unit cube, so only the sampled parameters, and then ln L.
+    points = _read_points(root)
+    # live.points holds the unit cube, which has only the sampled parameters, and then ln L.
     cube = _file(root, "live.points")
-    n_sampled = len(read_head(cube).first_row) - 1 if cube else 0
+    n_sampled = read_head(cube).width - 1 if cube else 0
+    # In resume.dat each mode has a line that starts with F until the mode is done.
     resume = _file(root, "resume.dat")
-    # Each mode has a line that starts with whether it is done.
-    running = bool(resume and re.search(rb"(?m)^ *F [TF] +\d+ +[1-9]", opening(resume)))
+    running = bool(resume and re.search(rb"(?m)^ *F [TF] +\d+ +[1-9]", first_bytes(resume)))
     return nested_samples(
         "multinest",
         root,
@@ -129,6 +150,6 @@ def read(root: Path, options: ReadOptions, names: ParamNames | None = None) -> S
         options,
         n_sampled=n_sampled if 0 < n_sampled <= len(points.parameters) else None,
         evidence=None if running else evidence,
-        names=names or _listed_names(root),
+        names=names or _names_in_json(root),
         warnings=["MultiNest had not finished when it wrote these files"] if running else [],
     )

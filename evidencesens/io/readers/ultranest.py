@@ -11,7 +11,7 @@ import numpy as np
 from evidencesens.errors import ReadError
 from evidencesens.io.columns import log_of_weights, named
 from evidencesens.io.files import existing, read_text
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.text import read_table
 from evidencesens.io.unit_cube import recover_prior, recovery_note
 from evidencesens.io.yaml_data import as_mapping, as_number
@@ -19,7 +19,7 @@ from evidencesens.priors.prior import Prior
 from evidencesens.samples import SamplerEvidence, Samples, Source
 
 _POSTERIOR = "chains/weighted_post.txt"
-_FILES = (
+_FILE_PREFIXES = (
     "weighted_post",
     "equal_weighted_post",
     "run.txt",
@@ -31,10 +31,14 @@ _FILES = (
 
 
 def root_of(file: Path) -> Path | None:
-    if not file.name.startswith(_FILES):
+    if not file.name.startswith(_FILE_PREFIXES):
         return None
     parent = file.parent if file.parent.name else file.parent.absolute()
-    return next((root for root in (parent.parent, file.parent) if existing(root / _POSTERIOR)), None)
+    # The file lies in a subfolder of the run, or in the run's folder itself.
+    for root in (parent.parent, file.parent):
+        if existing(root / _POSTERIOR):
+            return root
+    return None
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
@@ -43,9 +47,11 @@ def read(root: Path, options: ReadOptions) -> Samples:
     header = table.head.header() or []
     if [name.lower() for name in header[:2]] != ["weight", "logl"]:
         # Names may hold spaces, which the header does not quote.
-        header = ["weight", "logl", *map(str, _results(root).get("paramnames") or ())]
+        header = ["weight", "logl", *map(str, _read_results(root).get("paramnames") or ())]
     columns = named(header[2:], table.columns[2:], str(file))
-    files, notes, sampled, prior = [file], list(table.notes), tuple(columns), Prior()
+    files, notes = [file], list(table.notes)
+    sampled, prior = tuple(columns), Prior()
+    # The unit-cube points show which parameters were sampled, and under what prior.
     if cube := existing(root / "chains/weighted_post_untransformed.txt"):
         unit = read_table(cube).columns
         if not 2 < len(unit) <= len(table.columns) or not np.array_equal(unit[1], table.columns[1]):
@@ -54,7 +60,7 @@ def read(root: Path, options: ReadOptions) -> Samples:
         prior = recover_prior(np.column_stack(unit[2:]), columns)
         files.append(cube)
         notes.append(recovery_note(prior, sampled))
-    results = _results(root)
+    results = _read_results(root)
     log_z, error = as_number(results.get("logz")), as_number(results.get("logzerr"))
     return Samples(
         columns=columns,
@@ -71,7 +77,7 @@ def read(root: Path, options: ReadOptions) -> Samples:
     )
 
 
-def _results(root: Path) -> dict[str, Any]:
+def _read_results(root: Path) -> dict[str, Any]:
     file = existing(root / "info/results.json")
     try:
         return as_mapping(json.loads(read_text(file))) if file else {}
