@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evidencesens.errors import InputError
+from evidencesens.messages import option
 
 
 def check_target(path: str | os.PathLike[str], overwrite: bool = False) -> Path:
@@ -17,12 +18,16 @@ def check_target(path: str | os.PathLike[str], overwrite: bool = False) -> Path:
         target = Path(os.path.realpath(Path(path).expanduser()))
         if not target.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no folder {target.parent}")
+        if target.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
         if target.exists() and not target.is_file():
-            raise InputError(
-                f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a plain file'}"
-            )
+            raise InputError(f"cannot write {path}: it is not a plain file")
         if target.exists() and not overwrite:
-            raise InputError(f"{path} exists: choose another name, or ask to overwrite it (--overwrite)")
+            raise InputError(
+                f"{path} exists: choose another name, or ask to overwrite it ("
+                + option("overwrite", True)
+                + ")"
+            )
         if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
             raise InputError(f"cannot write {path}: permission denied")
     return target
@@ -30,22 +35,22 @@ def check_target(path: str | os.PathLike[str], overwrite: bool = False) -> Path:
 
 @contextmanager
 def writing(path: str | os.PathLike[str], overwrite: bool = False) -> Iterator[Path]:
-    """An empty file beside `path`, with the same suffix, that takes its place when the block ends well."""
+    """An empty file beside `path`, with the same suffix, that takes its place if the block ends without an error."""
     target = check_target(path, overwrite)
-    aside = target.with_name(f".partial-{os.urandom(6).hex()}{target.suffix}")
+    temporary = target.with_name(f".partial-{os.urandom(6).hex()}{target.suffix}")
     with _one_line_errors(path):
-        aside.touch(exist_ok=False)
+        temporary.touch(exist_ok=False)
         try:
             if target.exists():
-                shutil.copymode(target, aside)
-            yield aside
-            with aside.open("r+b") as file:
+                shutil.copymode(target, temporary)
+            yield temporary
+            with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
-            check_target(path, overwrite)  # another program may have made it meanwhile
-            aside.replace(target)
+            check_target(path, overwrite)  # Another program may have made it meanwhile.
+            temporary.replace(target)
         finally:
             with suppress(OSError):
-                aside.unlink()
+                temporary.unlink()
 
 
 @contextmanager

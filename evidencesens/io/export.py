@@ -1,36 +1,67 @@
-"""A posterior under a new prior, laid out as other tools define their columns. docs/export.md lists them."""
+"""A posterior under a new prior, as other tools' objects and files. docs/export.md lists the columns of each.
+
+All the files of an export are checked before any is written, and none replaces a file of the user's run.
+"""
 
 from __future__ import annotations
 
+import csv
+import io
 import math
+import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.errors import InputError
-from evidencesens.io.readers.getdist_priors import NOT_FLAT, Limits
-from evidencesens.priors.factors import Univariate
+from evidencesens.errors import InputError, ReadError
+from evidencesens.io import store
+from evidencesens.io.atomic import check_target, writing
+from evidencesens.io.readers.getdist_priors import NOT_FLAT
+from evidencesens.messages import for_command_line
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
-from evidencesens.samples import Samples
+from evidencesens.samples import Samples, Source
 from evidencesens.stats.convergence import members
 
-# What the layouts call their own columns, and what makes a reader take a file for Cobaya's or CosmoMC's.
-_RESERVED = re.compile(
+FORMATS = ("getdist", "anesthetic", "store", "csv")
+# The `Source.format` of exported samples.
+EXPORTED = "export"
+PRIORS_SUFFIX = ".priors"
+
+# A function that writes one file's content to the path that it is given.
+FileWriter = Callable[[Path], object]
+
+# What the formats call their own columns, and what makes a reader take a file for Cobaya's or CosmoMC's.
+_RESERVED_NAMES = re.compile(
     r"weights?|chain|log_?(l|p|likelihood|prior|posterior)|logl_birth|nlive|chi2(_prior)?|minuslogprior(__0)?",
     re.I,
+)
+# What would split a name, mark it as derived, start a comment, or make a spreadsheet take it for a formula.
+_UNSAFE_IN_NAMES = re.compile(r"""[\s*?#,"]|^[-=+@]|^$""")
+_COBAYA_LABELS = {"minuslogprior": r"-\log\pi", "minuslogprior__0": r"-\log\pi_0", "chi2": r"\chi^2"}
+_ANESTHETIC_LABELS = {"logP": r"\ln\mathcal{P}", "logL": r"\ln\mathcal{L}"}
+# What follows the root in the names of GetDist's files, and in those of a sampler's run or of another root.
+_GETDIST_ENDINGS = re.compile(
+    r"([_.]\d+)?\.txt(\.gz)?|\.(paramnames|ranges|properties\.ini|py_mcsamples|priors)", re.I
+)
+_OTHER_RUN_ENDINGS = re.compile(
+    r"\.(inputparams|stats|checkpoint|(updated|input|full)\.ya?ml)|_dead-birth\.txt|_?stats\.dat"
+    r"|[_.]\d+\.paramnames"
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Outgoing:
-    """`samples.prior` holds only the part of `prior` that the rows are an exact sample under.
+    """The rows to export under the new `prior`. `samples.prior` is the part of it that they are an exact sample under.
 
     If `whole`, that is all of it, and `samples` has ln L and the normalised ln prior.
     """
@@ -41,38 +72,37 @@ class Outgoing:
 
     @property
     def weights(self) -> Floats:
-        """With a mean of one."""
+        """The weights, scaled to a mean of one. Equal weights are exactly one."""
         weights = normalised_weights(self.samples.log_weights)
         return weights / weights.mean() if np.ptp(weights) else np.ones(len(weights))
 
     @property
-    def chains(self) -> list[Ints]:
-        chain = self.samples.chain
-        return [np.arange(self.samples.n_rows)] if chain is None else list(members(chain))
+    def rows_by_chain(self) -> list[Ints]:
+        if self.samples.chain is None:
+            return [np.arange(self.samples.n_rows)]
+        return list(members(self.samples.chain))
 
     @property
     def chain_numbers(self) -> Ints:
-        chain = self.samples.chain
-        return (
-            np.ones(self.samples.n_rows, np.int64)
-            if chain is None
-            else np.unique(chain, return_inverse=True)[1] + 1
-        )
+        """Each row's chain, counted from 1."""
+        if self.samples.chain is None:
+            return np.ones(self.samples.n_rows, np.int64)
+        return np.unique(self.samples.chain, return_inverse=True)[1] + 1
 
     @property
     def names(self) -> dict[str, str]:
-        """Each column's name in text: one word, no formula to a spreadsheet, and none of the layouts' own."""
-        found: dict[str, str] = {}
+        """The name under which each column is exported: one safe word, which nothing else has."""
+        exported: dict[str, str] = {}
         for name in self.samples.columns:
-            word = re.sub(r"""[\s*?#,"]|^[-=+@]|^$""", "_", name)
+            word = _UNSAFE_IN_NAMES.sub("_", name)
             while (
-                _RESERVED.fullmatch(word)
-                or word in found.values()
+                _RESERVED_NAMES.fullmatch(word)
+                or word in exported.values()
                 or (word != name and word in self.samples.columns)
             ):
                 word += "_"
-            found[name] = word
-        return found
+            exported[name] = word
+        return exported
 
     @property
     def columns(self) -> dict[str, Floats]:
@@ -93,116 +123,155 @@ class Outgoing:
         return {"minuslogprior": -log_prior, "chi2": -2 * log_l}
 
 
+# GetDist.
+
+
 @dataclass(frozen=True, eq=False)
 class GetDistLayout:
-    """`columns` has a star on each derived name. An end of a range is None where there is no limit.
+    """What GetDist is given, as files or as an MCSamples."""
 
-    `shaped` are the sampled parameters whose limits are no flat prior.
-    """
-
-    columns: Mapping[str, Floats]
+    columns: Mapping[str, Floats]  # The sampled ones come first, and each derived name ends in a star.
     labels: list[str]
-    ranges: Mapping[str, tuple[float | None, float | None]]
+    ranges: Mapping[str, tuple[float | None, float | None]]  # None is no limit.
     periodic: list[str]
     minus_log_posterior: Floats | None
     sampler: str
-    shaped: list[str]
+    not_flat: list[str]  # These sampled parameters do not have a flat prior within their ranges.
 
     @classmethod
     def of(cls, outgoing: Outgoing) -> GetDistLayout:
         samples, names, labels = outgoing.samples, outgoing.names, outgoing.labels
-        ends = {
-            name: outgoing.prior.bounds(name) for name in samples.sampled if name in outgoing.prior.parameters
-        }
-        ends = {name: (lo, hi) for name, (lo, hi) in ends.items() if math.isfinite(lo) or math.isfinite(hi)}
-        # A kept term of the old run's prior would be read as one more part of this ln prior.
-        terms = (
-            {}
-            if any(name.startswith("minuslogprior__") for name in samples.columns)
-            else outgoing.cobaya_terms
-        )
-        varied = [names[name] for name in samples.sampled]
-        # Cobaya's term for the parameters' own priors: where it is the whole, the prior is normalised.
-        columns = outgoing.columns | terms | ({"minuslogprior__0": terms["minuslogprior"]} if terms else {})
-        order = [*varied, *(word for word in columns if word not in varied)]
+        columns = outgoing.columns
+        # A term of the old run's prior that was kept would be read as one more part of the new ln prior.
+        if outgoing.cobaya_terms and not any(name.startswith("minuslogprior__") for name in samples.columns):
+            columns |= outgoing.cobaya_terms
+            # This is Cobaya's term for the parameters' own priors. If it is the whole, the prior is normalised.
+            columns["minuslogprior__0"] = columns["minuslogprior"]
+        sampled = [names[name] for name in samples.sampled]
+        derived = [word for word in columns if word not in sampled]
+        bounds = _sampled_bounds(outgoing)
+        ranges = {}
+        for name, (lo, hi) in (_defined_bounds(samples, bounds) | bounds).items():
+            ranges[names[name]] = (_finite_or_none(lo), _finite_or_none(hi))
         return cls(
-            {word if word in varied else f"{word}*": columns[word] for word in order},
-            [labels.get(word) or _TERM_LABELS.get(word) or word.replace("_", r"\_") for word in order],
-            {
-                names[name]: (_limit(lo), _limit(hi))
-                for name, (lo, hi) in (_defined_ends(samples, ends) | ends).items()
-            },
-            [names[name] for name in samples.periodic if name in ends and np.isfinite(ends[name]).all()],
-            None if samples.log_posterior is None else -samples.log_posterior,
-            {"nested": "nested", "independent": "uncorrelated"}.get(samples.kind, "mcmc"),
-            [names[name] for name in samples.sampled if not _is_flat(samples.prior, name)],
+            columns={word: columns[word] for word in sampled}
+            | {f"{word}*": columns[word] for word in derived},
+            labels=[
+                labels.get(word) or _COBAYA_LABELS.get(word) or word.replace("_", r"\_")
+                for word in sampled + derived
+            ],
+            ranges=ranges,
+            periodic=[
+                names[name] for name in samples.periodic if name in bounds and np.isfinite(bounds[name]).all()
+            ],
+            minus_log_posterior=None if samples.log_posterior is None else -samples.log_posterior,
+            sampler={"nested": "nested", "independent": "uncorrelated"}.get(samples.kind, "mcmc"),
+            not_flat=[names[name] for name in samples.sampled if not _is_flat(samples.prior, name)],
         )
 
 
-_TERM_LABELS = {"minuslogprior": r"-\log\pi", "minuslogprior__0": r"-\log\pi_0", "chi2": r"\chi^2"}
+def _finite_or_none(bound: float) -> float | None:
+    return float(bound) if math.isfinite(bound) else None
 
 
-def _limit(end: float) -> float | None:
-    return float(end) if math.isfinite(end) else None
+def _sampled_bounds(outgoing: Outgoing) -> dict[str, tuple[float, float]]:
+    """The new prior's bounds on each sampled parameter that has any."""
+    bounds = {name: outgoing.prior.bounds(name) for name in outgoing.samples.sampled}
+    return {name: ends for name, ends in bounds.items() if np.isfinite(ends).any()}
 
 
-def _defined_ends(samples: Samples, ends: Limits) -> dict[str, tuple[float, float]]:
-    """The limits of named functions of one parameter, such as r from its logarithm, unless rows lie past them."""
-    found = {}
+def _defined_bounds(
+    samples: Samples, sampled_bounds: Mapping[str, tuple[float, float]]
+) -> dict[str, tuple[float, float]]:
+    """The bounds of named functions of one parameter, such as r from its logarithm, unless rows lie past them."""
+    bounds = {}
     for name, expr in samples.definitions.items():
-        if name in samples.columns and len(expr.names) == 1 and expr.names[0] in ends:
+        if name in samples.columns and len(expr.names) == 1 and expr.names[0] in sampled_bounds:
+            parameter = expr.names[0]
             with np.errstate(all="ignore"):
-                lo, hi = np.sort(expr({expr.names[0]: np.array(ends[expr.names[0]])}))
+                lo, hi = np.sort(expr({parameter: np.array(sampled_bounds[parameter])}))
             if lo <= samples.columns[name].min() and samples.columns[name].max() <= hi:
-                found[name] = float(lo), float(hi)
-    return found
+                bounds[name] = float(lo), float(hi)
+    return bounds
 
 
 def _is_flat(prior: Prior, name: str) -> bool:
     owner = prior.owner(name)
-    shaped = any(name in extra.names for extra in prior.extras)
-    return isinstance(owner, Univariate) and isinstance(owner.family, Uniform) and not shaped
-
-
-def anesthetic_columns(outgoing: Outgoing) -> tuple[dict[str, Any], dict[str, str]]:
-    """The columns of an MCMCSamples frame, and their labels. Birth contours would not hold under a new prior."""
-    samples, terms = outgoing.samples, outgoing.cobaya_terms
-    own = {"logP": samples.log_posterior if terms else None, "logL": samples.log_likelihood}
-    columns: dict[str, Any] = outgoing.columns | terms | {name: x for name, x in own.items() if x is not None}
-    columns["chain"] = outgoing.chain_numbers
-    labels = outgoing.labels | _TERM_LABELS | {"logP": r"\ln\mathcal{P}", "logL": r"\ln\mathcal{L}"}
-    return columns, {name: f"${labels[name]}$" if name in labels else name for name in columns}
+    if owner is None or any(name in extra.names for extra in prior.extras):
+        return False
+    return isinstance(owner.column_family, Uniform)
 
 
 def as_getdist(outgoing: Outgoing, label: str) -> Any:
-    getdist, layout = _installed("getdist"), GetDistLayout.of(outgoing)
-    x, chains, second = (
+    getdist, layout = _imported("getdist"), GetDistLayout.of(outgoing)
+    x, weights, chains = (
         np.column_stack(list(layout.columns.values())),
-        outgoing.chains,
-        layout.minus_log_posterior,
+        outgoing.weights,
+        outgoing.rows_by_chain,
     )
-    weights = outgoing.weights
-    made = getdist.MCSamples(
+    loglikes = None
+    if layout.minus_log_posterior is not None:
+        loglikes = [layout.minus_log_posterior[rows] for rows in chains]
+    # A third entry marks a range as periodic.
+    ranges = {
+        name: [*ends, True] if name in layout.periodic else [*ends] for name, ends in layout.ranges.items()
+    }
+    mc_samples = getdist.MCSamples(
         samples=[x[rows] for rows in chains],
         weights=[weights[rows] for rows in chains],
-        loglikes=None if second is None else [second[rows] for rows in chains],
+        loglikes=loglikes,
         names=list(layout.columns),
         labels=layout.labels,
-        ranges={
-            name: [*ends, *([True] if name in layout.periodic else [])]
-            for name, ends in layout.ranges.items()
-        },
+        ranges=ranges,
         sampler=layout.sampler,
         label=label,
         ignore_rows=0,
     )
-    made.properties.params[NOT_FLAT] = " ".join(layout.shaped)
-    return made
+    mc_samples.properties.params[NOT_FLAT] = " ".join(layout.not_flat)
+    return mc_samples
+
+
+def _getdist_writers(root: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
+    layout, weights = GetDistLayout.of(outgoing), outgoing.weights
+    minus_log_posterior = layout.minus_log_posterior
+    if minus_log_posterior is None:
+        minus_log_posterior = np.zeros(len(weights))  # GetDist itself writes zeros if it has no values.
+    table = [weights, minus_log_posterior, *layout.columns.values()]
+    writers: dict[str, FileWriter] = {}
+    for number, rows in enumerate(outgoing.rows_by_chain, 1):
+        writers[f"_{number}.txt"] = partial(_write_table, [], table, " ", rows)
+
+    paramnames = [f"{name}\t{label}" for name, label in zip(layout.columns, layout.labels, strict=True)]
+    ranges = []
+    for name, ends in layout.ranges.items():
+        lo, hi = ["N" if end is None else repr(end) for end in ends]
+        ranges.append(f"{name} {lo} {hi} periodic" if name in layout.periodic else f"{name} {lo} {hi}")
+    properties = ["burn_removed=T", f"sampler={layout.sampler}", f"{NOT_FLAT}={' '.join(layout.not_flat)}"]
+    writers[".paramnames"] = partial(_write_lines, paramnames)
+    writers[".ranges"] = partial(_write_lines, ranges)
+    writers[".properties.ini"] = partial(_write_lines, properties)
+    return {Path(f"{root}{ending}"): writer for ending, writer in writers.items()}
+
+
+# anesthetic, harmonic and plain CSV.
+
+
+def _anesthetic_columns(outgoing: Outgoing) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The columns of an MCMCSamples frame, and their labels. Birth contours would not hold under a new prior."""
+    samples, terms = outgoing.samples, outgoing.cobaya_terms
+    columns: dict[str, np.ndarray] = outgoing.columns | terms
+    if terms and samples.log_posterior is not None:
+        columns["logP"] = samples.log_posterior
+    if samples.log_likelihood is not None:
+        columns["logL"] = samples.log_likelihood
+    columns["chain"] = outgoing.chain_numbers
+    labels = outgoing.labels | _COBAYA_LABELS | _ANESTHETIC_LABELS
+    return columns, {name: f"${labels[name]}$" if name in labels else name for name in columns}
 
 
 def as_anesthetic(outgoing: Outgoing, label: str) -> Any:
-    columns, labels = anesthetic_columns(outgoing)
-    return _installed("anesthetic").MCMCSamples(
+    columns, labels = _anesthetic_columns(outgoing)
+    return _imported("anesthetic").MCMCSamples(
         np.column_stack(list(columns.values())),
         columns=list(columns),
         weights=outgoing.weights,
@@ -211,15 +280,140 @@ def as_anesthetic(outgoing: Outgoing, label: str) -> Any:
     )
 
 
+def _anesthetic_writers(file: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
+    """The layout of anesthetic's `to_csv`. Importing anesthetic would take longer than the whole export does."""
+    columns, labels = _anesthetic_columns(outgoing)
+    header = [["", "", *columns], ["labels", "", *labels.values()], ["", "weights"] + [""] * len(columns)]
+    table = [np.arange(outgoing.samples.n_rows), outgoing.weights, *columns.values()]
+    return {file: partial(_write_table, header, table, ",", slice(None))}
+
+
 def as_harmonic(x: Floats, log_posterior: Floats) -> Any:
-    """`x` is chains x draws x parameters."""
-    chains = _installed("harmonic").Chains(x.shape[2])
+    """`x` has the shape (chains, draws, parameters)."""
+    chains = _imported("harmonic").Chains(x.shape[2])
     chains.add_chains_3d(np.ascontiguousarray(x), np.ascontiguousarray(log_posterior))
     return chains
 
 
-def _installed(package: str) -> ModuleType:
+def _csv_writers(file: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
+    samples = outgoing.samples
+    leading = {
+        "weight": outgoing.weights,
+        "chain": None if samples.chain is None else outgoing.chain_numbers,
+        "log_likelihood": samples.log_likelihood,
+        "log_prior": samples.log_prior,
+    }
+    columns = {name: values for name, values in leading.items() if values is not None} | outgoing.columns
+    return {file: partial(_write_table, [list(columns)], list(columns.values()), ",", slice(None))}
+
+
+def _imported(package: str) -> ModuleType:
     try:
         return import_module(package)
     except ImportError as error:
         raise InputError(f"this needs {package}, which cannot be imported: pip install {package}") from error
+
+
+# Writing the files.
+
+
+def check(to: str, output: Path, overwrite: bool, source: Source, given: Iterable[object] = ()) -> list[Path]:
+    """The existing files that the export would replace, if it may. Paths among `given` are the user's input too."""
+    if to in ("anesthetic", "csv") and output.suffix.lower() != ".csv":
+        raise InputError(f"cannot write {output}: the name must end in .csv")
+    if to == "getdist":
+        if output.is_dir() or output.suffix.lower() == ".txt":
+            raise InputError(
+                f"cannot write {output}: give a root, such as {output.with_suffix('') / 'chain'}"
+            )
+        check_target(f"{output}.paramnames", overwrite=True)
+        targets = _files_of_getdist_root(output)
+    elif to == "store":
+        targets = [output]
+    else:
+        targets = [output, output.with_suffix(PRIORS_SUFFIX)]
+
+    given_paths = [str(Path(path).expanduser()) for path in given if isinstance(path, str | os.PathLike)]
+    inputs = replace(source, files=(*source.files, *given_paths))
+    existing = [file for file in targets if file.exists()]
+    for file in existing:
+        if store.is_file_of(file, inputs) or _is_store_of(file, source):
+            raise InputError(f"{file} is one of the chain's own files: choose another name for the export")
+    for file in targets:
+        check_target(file, overwrite)
+    return existing
+
+
+def _files_of_getdist_root(root: Path) -> list[Path]:
+    """The files that GetDist would read as part of this root."""
+    files = []
+    for file in sorted(root.parent.iterdir()):
+        if not file.name.startswith(root.name):
+            continue
+        ending = file.name.removeprefix(root.name)
+        if _OTHER_RUN_ENDINGS.fullmatch(ending):
+            raise InputError(f"cannot write {root}: {file} belongs to another run, so choose another root")
+        if _GETDIST_ENDINGS.fullmatch(ending):
+            files.append(file)
+    return files
+
+
+def _is_store_of(file: Path, source: Source) -> bool:
+    """A Run does not remember the store that it was read from, but the two name the same chain."""
+    try:
+        if not (file.is_file() and store.is_store(file)):
+            return False
+        stored = store.read(file)[0].source
+    except (OSError, ReadError):
+        return False
+    return (stored.format, stored.path) == (source.format, source.path)
+
+
+def write_text_files(
+    to: str, output: Path, outgoing: Outgoing, existing: Sequence[Path], overwrite: bool
+) -> list[Path]:
+    """Write the files of any format but the store, and remove those `existing` ones that were not replaced."""
+    writers_of = {"getdist": _getdist_writers, "anesthetic": _anesthetic_writers, "csv": _csv_writers}[to]
+    writers = writers_of(output, outgoing)
+    priors_file = Path(f"{output}{PRIORS_SUFFIX}") if to == "getdist" else output.with_suffix(PRIORS_SUFFIX)
+    writers[priors_file] = partial(_write_lines, _prior_lines(outgoing))
+    # No file takes its place until all have been written.
+    with ExitStack() as stack:
+        for file, write in writers.items():
+            write(stack.enter_context(writing(file, overwrite)))
+    for file in set(existing) - set(writers):
+        file.unlink(missing_ok=True)
+    return list(writers)
+
+
+def _prior_lines(outgoing: Outgoing) -> list[str]:
+    """A prior file for reading the export back. A statement that the rows are no exact sample under is a comment."""
+    source, exact = outgoing.samples.source, outgoing.samples.prior.statements
+    lines = ["# " + " ".join(for_command_line(text).split()) for text in (*source.notes, *source.warnings)]
+    for statement in outgoing.prior.statements:
+        lines.append(statement if statement in exact else f"# {statement}")
+    return lines
+
+
+def _write_lines(lines: Sequence[str], file: Path) -> None:
+    file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", errors="replace")
+
+
+def _write_table(
+    header: Sequence[Sequence[str]],
+    columns: Sequence[np.ndarray],
+    delimiter: str,
+    rows: Ints | slice,
+    file: Path,
+) -> None:
+    """Write the `rows` of `columns` below the `header` lines. The numbers keep every digit."""
+    import pyarrow.csv
+
+    header_text = io.StringIO()
+    csv.writer(header_text, lineterminator="\n").writerows(header)
+    table = pyarrow.table({str(i): np.ascontiguousarray(values[rows]) for i, values in enumerate(columns)})
+    with file.open("wb") as stream:
+        stream.write(header_text.getvalue().encode(errors="replace"))
+        pyarrow.csv.write_csv(
+            table, stream, pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
+        )

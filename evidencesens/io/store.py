@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import mmap
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -16,6 +16,7 @@ import numpy as np
 
 from evidencesens.errors import InputError, ReadError, SpecError
 from evidencesens.io.atomic import writing
+from evidencesens.messages import Message, for_command_line, for_python
 from evidencesens.priors import spec
 from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.factors import Formula, PythonFunction
@@ -25,22 +26,19 @@ from evidencesens.priors.scope import Scope
 from evidencesens.samples import Kind, SamplerEvidence, Samples, Source
 
 FORMAT, VERSION = "evidencesens", 1
-MAPPED_FROM_BYTES = 32 << 20  # a larger file is mapped into memory, so unused columns are never read
-MOST_COMPRESSION = 1100  # beyond what gzip can reach, a dataset declares data that the file does not hold
+# A file of this size or more is mapped into memory, so that unused columns are never read.
+MAPPED_FROM_BYTES = 32 << 20
+# gzip cannot reach this ratio, so a dataset that claims it declares data that the file does not hold.
+MAX_COMPRESSION = 1100
 
+# Named groups of numeric or text arrays that are kept beside the samples, such as a fitted flow.
 Extras = Mapping[str, Mapping[str, np.ndarray]]
 
+# The fields of `Samples` that are stored as they are, by their type.
 _ARRAYS = ("log_weights", "chain", "log_likelihood", "log_prior", "log_posterior", "log_birth", "usable")
 _NAME_LISTS = ("sampled", "periodic", "missing")
-_TABLES = ("labels", "scales", "units")
-_VALUES = (
-    "kind",
-    "log_prior_normalised",
-    "noise_log_z",
-    "roles_known",
-    "burn_in_removed",
-    "no_likelihood_because",
-)
+_MAPPINGS = ("labels", "scales", "units")
+_SCALARS = ("kind", "log_prior_normalised", "noise_log_z", "roles_known", "burn_in_removed")
 
 
 def write(
@@ -49,39 +47,46 @@ def write(
     extras: Extras = MappingProxyType({}),
     overwrite: bool = False,
 ) -> None:
-    """Save `samples`, and `extras`: named groups of numeric or text arrays."""
+    """Save `samples` and `extras`. The file appears whole or not at all."""
     import h5py
 
     samples = _without_functions(samples)
-    description = _description(samples) | {"extras": {name: list(group) for name, group in extras.items()}}
-    _require_readable_text(samples, description)
-    arrays = {"description": np.array(json.dumps(description, indent=1, default=np.generic.item))}
-    arrays |= {name: values for name in _ARRAYS if (values := getattr(samples, name)) is not None}
-    arrays |= {_key("columns", name): values for name, values in samples.columns.items()}
+    description = _description(samples, extras)
+    _require_readable_prior(description, Scope(samples.columns, samples.sampled))
+    datasets = {"description": np.array(json.dumps(description, indent=1, default=np.generic.item))}
+    for name in description["arrays"]:
+        datasets[name] = getattr(samples, name)
+    for name, values in samples.columns.items():
+        datasets[_dataset_path("columns", name)] = values
     for group, members in extras.items():
-        arrays |= {_key("extras", group, name): np.asarray(values) for name, values in members.items()}
-    with writing(path, overwrite) as aside:
-        _protect_source(Path(path).expanduser(), samples.source)
+        for name, values in members.items():
+            datasets[_dataset_path("extras", group, name)] = np.asarray(values)
+    with writing(path, overwrite) as temporary:
+        target = Path(path).expanduser()
+        if is_file_of(target, samples.source) and not is_store(target):
+            raise InputError(f"{target} is one of the chain's own files: choose another name for the store")
         # The 1.8 layout puts checksums on HDF5's own structures, and every library since 2008 reads it.
-        with h5py.File(aside, "w", libver="v108", locking=False, alignment_interval=8) as file:
+        with h5py.File(temporary, "w", libver="v108", locking=False, alignment_interval=8) as file:
             file.attrs["format"], file.attrs["format_version"] = np.bytes_(FORMAT), VERSION
-            for key, values in arrays.items():
+            for key, values in datasets.items():
                 _write_array(file, key, values)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Samples, dict[str, dict[str, np.ndarray]]]:
-    """What `write` was given."""
+    """The samples and the extras that `write` was given."""
     import h5py
 
-    where = Path(path).expanduser()
-    if not where.is_file():
+    location = Path(path).expanduser()
+    if not location.is_file():
         raise ReadError(f"{path}: there is no such file")
     try:
-        with where.open("rb") as raw, h5py.File(where, "r", locking=False) as file:
+        with location.open("rb") as stream, h5py.File(location, "r", locking=False) as file:
             _require_known_format(file, path)
-            large = where.stat().st_size >= MAPPED_FROM_BYTES
-            return _contents(file, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_COPY) if large else None)
-    except _Refused as error:
+            memory_map = None
+            if location.stat().st_size >= MAPPED_FROM_BYTES:
+                memory_map = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY)
+            return _read_contents(file, memory_map)
+    except _UnknownFormatError as error:
         raise ReadError(str(error)) from None
     except PermissionError:
         raise ReadError(f"{path}: permission denied") from None
@@ -92,51 +97,183 @@ def read(path: str | os.PathLike[str]) -> tuple[Samples, dict[str, dict[str, np.
 
 def is_store(path: Path) -> bool:
     """Whether `path` says that it is a store, of any version and whole or not."""
-    with path.open("rb") as raw:
-        head = raw.read(512)
-    if not head.startswith(b"\x89HDF"):
+    with path.open("rb") as stream:
+        start = stream.read(512)
+    if not start.startswith(b"\x89HDF"):
         return False
     import h5py
 
     try:
         with h5py.File(path, "r", locking=False) as file:
-            return _has_mark(file)
+            return _has_format_attribute(file)
     except (OSError, KeyError, RuntimeError):
-        return FORMAT.encode() in head
+        return FORMAT.encode() in start
 
 
-class _Refused(Exception):
-    """A whole file that this release must not read."""
+def is_file_of(file: Path, source: Source) -> bool:
+    """Whether `file` is one that the samples were read from. Its stored name may be relative to the run."""
+    origin = Path(source.path)
+    candidates = [origin]
+    for name in source.files:
+        candidates += [Path(name), origin / name, origin.parent / name]
+    # os.path.isfile, unlike Path.is_file, is False for a stored name that this system cannot even look up.
+    return file.exists() and any(os.path.isfile(path) and path.samefile(file) for path in candidates)  # noqa: PTH113
 
 
-def _has_mark(file: Any) -> bool:
-    mark = file.attrs.get("format")
-    return isinstance(mark, bytes) and mark == FORMAT.encode()
+class _UnknownFormatError(Exception):
+    """A file that is not damaged, but that this release must not read."""
+
+
+def _has_format_attribute(file: Any) -> bool:
+    name = file.attrs.get("format")
+    return isinstance(name, bytes) and name == FORMAT.encode()
 
 
 def _require_known_format(file: Any, path: str | os.PathLike[str]) -> None:
-    if not _has_mark(file):
-        raise _Refused(f"{path}: is an HDF5 file, but not an evidencesens store")
+    if not _has_format_attribute(file):
+        raise _UnknownFormatError(f"{path}: is an HDF5 file, but not an evidencesens store")
     version = int(file.attrs["format_version"])
     if version > VERSION:
-        raise _Refused(
+        raise _UnknownFormatError(
             f"{path}: is in store format {version}, and this release reads up to format {VERSION}: "
             "upgrade evidencesens"
         )
 
 
-def _protect_source(target: Path, source: Source) -> None:
-    origin = Path(source.path)
-    names = [Path(folder, name) for name in source.files for folder in ("", origin, origin.parent)]
-    same = target.exists() and any(name.is_file() and name.samefile(target) for name in (origin, *names))
-    if same and not is_store(target):
-        raise InputError(f"{target} is one of the chain's own files: choose another name for the store")
+# From samples to a description and back.
 
 
-def _key(top: str, *names: str) -> str:
+def _without_functions(samples: Samples) -> Samples:
+    """The samples, with each Python function in the prior replaced by a column of its values."""
+    columns, extras = dict(samples.columns), list(samples.prior.extras)
+    for i, factor in enumerate(extras):
+        if isinstance(factor, PythonFunction):
+            name = f"log_prior_factor_{i + 1}"
+            while name in columns or name in samples.definitions:
+                name += "_"
+            columns[name] = factor.log_density(samples.columns)
+            extras[i] = Formula(column(name), factor.names)
+    return replace(samples, columns=columns, prior=replace(samples.prior, extras=tuple(extras)))
+
+
+def _description(samples: Samples, extras: Extras) -> dict[str, Any]:
+    """Everything but the arrays. Messages name command-line flags, except under "python_wording"."""
+    source, evidence = samples.source, samples.sampler_evidence
+    return {
+        "columns": list(samples.columns),
+        "arrays": [name for name in _ARRAYS if getattr(samples, name) is not None],
+        **{name: getattr(samples, name) for name in (*_NAME_LISTS, *_SCALARS)},
+        "no_likelihood_because": for_command_line(samples.no_likelihood_because),
+        **{name: dict(getattr(samples, name)) for name in _MAPPINGS},
+        "prior": samples.prior.statements,
+        "definitions": {name: expr.text for name, expr in samples.definitions.items()},
+        "sampler_evidence": asdict(evidence) if evidence else None,
+        "source": {
+            "format": source.format,
+            "path": source.path,
+            "files": source.files,
+            "notes": [for_command_line(note) for note in source.notes],
+            "warnings": [for_command_line(warning) for warning in source.warnings],
+            "details": dict(source.details),
+        },
+        "extras": {group: list(members) for group, members in extras.items()},
+        "python_wording": {
+            for_command_line(text): for_python(text)
+            for text in (*source.notes, *source.warnings, samples.no_likelihood_because)
+            if for_command_line(text) != for_python(text)
+        },
+    }
+
+
+def _require_readable_prior(description: Mapping[str, Any], scope: Scope) -> None:
+    """A store must never be written that cannot be opened."""
+    text = ""
+    try:
+        for text in description["prior"]:
+            _parsed_prior([text], scope)
+        for text in description["definitions"].values():
+            _parsed_definition(text, scope)
+    except SpecError as error:
+        raise InputError(
+            f"cannot store {text[:80]!r}: a store keeps priors as text, and this has none that reads back; "
+            "state it as a spec, for instance with tabulated([x, ...], [density, ...])"
+        ) from error
+
+
+def _parsed_prior(statements: Sequence[str], scope: Scope) -> Prior:
+    """One statement is read at a time, which keeps their order."""
+    return Prior.of([factor for text in statements for factor in spec.read(str(text), scope).factors])
+
+
+def _parsed_definition(text: str, scope: Scope) -> Expr:
+    return scope.resolve(parse_expression(text))
+
+
+def _read_contents(
+    file: Any, memory_map: mmap.mmap | None
+) -> tuple[Samples, dict[str, dict[str, np.ndarray]]]:
+    description = json.loads(_read_array(file, "description").item())
+    if description["kind"] not in get_args(Kind):
+        raise ValueError(f"the kind of run, {description['kind']!r}, is unknown")
+    fields: dict[str, Any] = {name: description[name] for name in (*_MAPPINGS, *_SCALARS)}
+    fields |= {name: tuple(description[name]) for name in _NAME_LISTS}
+    fields |= {name: _read_array(file, name, memory_map) for name in description["arrays"]}
+    columns = {}
+    for name in description["columns"]:
+        # Checking a derived column of a mapped file would read it, which the mapping is there to avoid.
+        verify = memory_map is None or name in fields["sampled"]
+        columns[name] = _read_array(file, _dataset_path("columns", name), memory_map, verify)
+
+    scope, evidence = Scope(columns, fields["sampled"]), description["sampler_evidence"]
+    python_wording = description.get("python_wording", {})
+    samples = Samples(
+        columns=columns,
+        source=_source(description["source"], python_wording),
+        sampler_evidence=SamplerEvidence(**evidence) if evidence else None,
+        prior=_parsed_prior(description["prior"], scope),
+        definitions={
+            name: _parsed_definition(text, scope) for name, text in description["definitions"].items()
+        },
+        no_likelihood_because=_message(description["no_likelihood_because"], python_wording),
+        **fields,
+    )
+    extras = {}
+    for group, names in description["extras"].items():
+        extras[group] = {name: _read_array(file, _dataset_path("extras", group, name)) for name in names}
+    return samples, extras
+
+
+def _source(stored: Mapping[str, Any], python_wording: Mapping[str, str]) -> Source:
+    # Format 1 may hold the audit's notes on its repairs as the lines of one detail.
+    details = dict(stored["details"])
+    notes = [*stored["notes"], *details.pop("repairs", "").splitlines()]
+    return Source(
+        format=stored["format"],
+        path=stored["path"],
+        files=tuple(stored["files"]),
+        notes=tuple(_message(note, python_wording) for note in notes),
+        warnings=tuple(_message(warning, python_wording) for warning in stored["warnings"]),
+        details=details,
+    )
+
+
+def _message(with_flags: str, python_wording: Mapping[str, str]) -> str:
+    """A stored text, in both its wordings if the store has both."""
+    if with_flags in python_wording:
+        return Message(python_wording[with_flags], with_flags)
+    return with_flags
+
+
+# One dataset.
+
+
+def _dataset_path(top: str, *names: str) -> str:
     """An HDF5 path, in which each name is percent-encoded because HDF5 gives "/" and "." meanings."""
-    parts = (quote(name, safe="", errors="surrogatepass") for name in names)
-    return "/".join([top, *({"": "%", ".": "%2E"}.get(part, part) for part in parts)])
+    parts = [top]
+    for name in names:
+        encoded = quote(name, safe="", errors="surrogatepass")
+        parts.append({"": "%", ".": "%2E"}.get(encoded, encoded))
+    return "/".join(parts)
 
 
 def _checksum(values: np.ndarray) -> np.uint64:
@@ -157,7 +294,7 @@ def _write_array(file: Any, key: str, values: np.ndarray) -> None:
     file.create_dataset(key, data=values).attrs["checksum"] = _checksum(values)
 
 
-def _read_array(file: Any, key: str, mapping: mmap.mmap | None = None, verify: bool = True) -> np.ndarray:
+def _read_array(file: Any, key: str, memory_map: mmap.mmap | None = None, verify: bool = True) -> np.ndarray:
     import h5py
 
     node = file
@@ -165,12 +302,13 @@ def _read_array(file: Any, key: str, mapping: mmap.mmap | None = None, verify: b
         if not isinstance(node.get(name, getlink=True), h5py.HardLink):
             raise ValueError(f"{key} is absent, or a link")
         node = node[name]
-    if node.external or node.is_virtual or node.nbytes > MOST_COMPRESSION * node.id.get_storage_size():
+    if node.external or node.is_virtual or node.nbytes > MAX_COMPRESSION * node.id.get_storage_size():
         raise ValueError(f"the data of {key} are not in the file")
     if node.dtype.kind not in "biufS":
         raise ValueError(f"{key} holds neither numbers nor text")
-    if mapping is not None and (offset := node.id.get_offset()) is not None:
-        values = np.frombuffer(mapping, node.dtype, node.size, offset).reshape(node.shape)
+    # A dataset has an offset only if it lies in one piece.
+    if memory_map is not None and node.id.get_offset() is not None:
+        values = np.frombuffer(memory_map, node.dtype, node.size, node.id.get_offset()).reshape(node.shape)
     else:
         values = node[...]
     if verify and _checksum(values) != node.attrs["checksum"]:
@@ -178,83 +316,3 @@ def _read_array(file: Any, key: str, mapping: mmap.mmap | None = None, verify: b
     if values.dtype.kind == "S":
         return np.asarray(np.strings.decode(values, "utf-8", "surrogatepass"), "U")
     return values
-
-
-def _without_functions(samples: Samples) -> Samples:
-    """With each Python function in the prior replaced by a column of its values."""
-    columns, extras = dict(samples.columns), list(samples.prior.extras)
-    for i, factor in enumerate(extras):
-        if isinstance(factor, PythonFunction):
-            name = f"log_prior_factor_{i + 1}"
-            while name in columns or name in samples.definitions:
-                name += "_"
-            columns[name] = factor.log_density(samples.columns)
-            extras[i] = Formula(column(name), factor.arguments)
-    return replace(samples, columns=columns, prior=replace(samples.prior, extras=tuple(extras)))
-
-
-def _description(samples: Samples) -> dict[str, Any]:
-    source, evidence = samples.source, samples.sampler_evidence
-    return {
-        "columns": list(samples.columns),
-        "arrays": [name for name in _ARRAYS if getattr(samples, name) is not None],
-        **{name: getattr(samples, name) for name in (*_NAME_LISTS, *_VALUES)},
-        **{name: dict(getattr(samples, name)) for name in _TABLES},
-        "prior": samples.prior.statements,
-        "definitions": {name: expr.text for name, expr in samples.definitions.items()},
-        "sampler_evidence": asdict(evidence) if evidence else None,
-        "source": asdict(replace(source, details=dict(source.details))),
-    }
-
-
-def _parsed(description: Mapping[str, Any], scope: Scope) -> tuple[Prior, dict[str, Expr]]:
-    """The prior and the definitions. One statement is read at a time, which keeps their order."""
-    parts = [spec.read(str(statement), scope) for statement in description["prior"]]
-    prior = Prior(sum((part.densities for part in parts), ()), sum((part.extras for part in parts), ()))
-    texts = description["definitions"]
-    return prior, {name: scope.resolve(parse_expression(text)) for name, text in texts.items()}
-
-
-def _require_readable_text(samples: Samples, description: Mapping[str, Any]) -> None:
-    scope = Scope(samples.columns, samples.sampled)
-    pieces = [(text, {"prior": [text], "definitions": {}}) for text in description["prior"]]
-    pieces += [
-        (text, {"prior": [], "definitions": {"": text}}) for text in description["definitions"].values()
-    ]
-    for text, piece in pieces:
-        try:
-            _parsed(piece, scope)
-        except SpecError as error:
-            raise InputError(
-                f"cannot store {text[:80]!r}: a store keeps priors as text, and this has none that reads back; "
-                "state it as a spec, for instance with tabulated([x, ...], [density, ...])"
-            ) from error
-
-
-def _contents(file: Any, mapping: mmap.mmap | None) -> tuple[Samples, dict[str, dict[str, np.ndarray]]]:
-    description = json.loads(_read_array(file, "description").item())
-    if description["kind"] not in get_args(Kind):
-        raise ValueError(f"the kind of run, {description['kind']!r}, is unknown")
-    lists: dict[str, Any] = {name: tuple(description[name]) for name in _NAME_LISTS}
-    columns = {
-        name: _read_array(file, _key("columns", name), mapping, mapping is None or name in lists["sampled"])
-        for name in description["columns"]
-    }
-    arrays: dict[str, Any] = {name: _read_array(file, name, mapping) for name in description["arrays"]}
-    source, evidence = description["source"], description["sampler_evidence"]
-    prior, definitions = _parsed(description, Scope(columns, lists["sampled"]))
-    samples = Samples(
-        columns=columns,
-        source=Source(**source | {name: tuple(source[name]) for name in ("files", "notes", "warnings")}),
-        sampler_evidence=SamplerEvidence(**evidence) if evidence else None,
-        prior=prior,
-        definitions=definitions,
-        **{name: description[name] for name in (*_TABLES, *_VALUES)},
-        **lists,
-        **arrays,
-    )
-    extras = {
-        group: {name: _read_array(file, _key("extras", group, name)) for name in names}
-        for group, names in description["extras"].items()
-    }
-    return samples, extras

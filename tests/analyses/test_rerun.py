@@ -14,7 +14,7 @@ import evidencesens as es
 from evidencesens.analyses.scoring import Model
 from evidencesens.cli import main
 from evidencesens.io.readers.bilby_priors import read_prior_text
-from evidencesens.io.rerun import code
+from evidencesens.io.rerun import python_source
 from evidencesens.priors.grammar import parse_expression
 from evidencesens.samples import Source
 from evidencesens.stats.lattice import lattice
@@ -149,7 +149,7 @@ EXPRESSIONS = st.recursive(
 @given(EXPRESSIONS)
 def test_written_arithmetic_has_the_value_of_the_spec(text):
     expr, point = parse_expression(text), {"x": 0.7, "y": -1.3}
-    assert eval(code.expression(expr, str), {"np": np, **point}) == pytest.approx(float(expr(point)))
+    assert eval(python_source.expression(expr, str), {"np": np, **point}) == pytest.approx(float(expr(point)))
 
 
 def test_the_rerun_runs_in_cobaya_and_gives_the_refused_evidence(cobaya_run, tmp_path):

@@ -126,7 +126,7 @@ def test_log_l_from_a_chains_files_is_not_taken_for_ln_l(saved):
     source = saved(chain(logL=LOG_L + LOG_PRIOR, chain=np.repeat([1, 2], 500)))
     samples = read(source)
     assert (samples.log_likelihood, np.bincount(samples.chain).tolist()) == (None, [500, 500])
-    assert "--log-likelihood logL" in samples.no_likelihood_because
+    assert 'log_likelihood="logL"' in samples.no_likelihood_because
     assert np.allclose(read(source, log_likelihood="logL").log_likelihood, LOG_L + LOG_PRIOR)
 
 

@@ -265,7 +265,7 @@ def test_a_joint_gaussian_agrees_with_bilby_itself(tmp_path):
 def test_a_live_or_pickled_result_agrees_with_its_file(tmp_path):
     live = pytest.importorskip("bilby").read_in_result(str(BILBY / "run_result.hdf5"))
     live.save_to_file(str(tmp_path / "run_result.pkl"), extension="pkl", outdir=tmp_path)
-    assert "--allow-pickle" in refusal(tmp_path)
+    assert "allow_pickle=True" in refusal(tmp_path)
     for samples in (read(live), read(tmp_path, allow_pickle=True)):
         assert_is_the_posterior(samples)
         assert samples.prior == read(BILBY / "run_result.hdf5").prior

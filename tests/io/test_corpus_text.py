@@ -90,7 +90,8 @@ def test_montepythons_quirks(corpus):
     assert (samples.scales["A_s"], samples.sampled[4]) == (1e-9, "100theta_s")
     assert not samples.usable[samples.chain == 1][:134].any()
     assert (
-        read(corpus / "kids1000-montepython-ns").prior.without_extras.marginal("D_z3").text == "normal(1.11, 1)"
+        read(corpus / "kids1000-montepython-ns").prior.without_extras.marginal("D_z3").text
+        == "normal(1.11, 1)"
     )
 
 

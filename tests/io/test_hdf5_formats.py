@@ -24,7 +24,7 @@ def test_emcee_has_no_ln_l_until_the_user_says_what_it_is():
     samples = read(EMCEE)
     assert (samples.kind, samples.n_rows, samples.log_likelihood) == ("ensemble", 16 * 256, None)
     assert (samples.sampled, samples.derived) == (("p1", "p2", "p3"), ("log_prior", "amp"))
-    assert "--log-likelihood log_prob" in samples.no_likelihood_because
+    assert 'log_likelihood="log_prob"' in samples.no_likelihood_because
     assert np.array_equal(read(EMCEE, log_likelihood="log_prob").log_likelihood, samples.log_posterior)
     assert "did you mean 'log_prob'" in refusal(EMCEE, log_likelihood="logprob").lower()
 

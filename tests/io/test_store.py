@@ -1,6 +1,9 @@
 import dataclasses
 import errno
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -13,11 +16,16 @@ from hypothesis.extra import numpy as hnp
 import evidencesens as es
 from evidencesens.errors import InputError, ReadError
 from evidencesens.io import atomic, read_samples, store
+from evidencesens.messages import for_command_line, for_python, option
 from evidencesens.priors import spec
 from evidencesens.priors.prior import Prior
 from evidencesens.samples import SamplerEvidence, Samples, Source
+from tests.fixtures.generate import posterior
 
 FORMAT_1 = Path(__file__).with_name("format_1.h5")
+FITTED = Path(__file__).parents[1] / "fixtures" / "store" / "fitted.h5"
+# What the release that wrote FITTED gave for it.
+FITTED_LOG_Z, FITTED_ERROR = -1005.1410005277302, 0.0005000489776257013
 PRIOR = (
     "r ~ loguniform(1e-5, 0.5); log(m) ~ normal(0, 2); (a, b) ~ mvnormal([0, 1], [[1, 0.3], [0.3, 2]]);"
     "`Ω/h` ~ 0.3*uniform(0, 1) + 0.7*beta(2, 3); a + b < 9; H0 *= normal(70, 5); a *= exp(-a**2)"
@@ -110,6 +118,61 @@ def test_a_format_1_store_opens_whole():
     samples, extras = store.read(FORMAT_1)
     assert exactly(samples) == exactly(full_samples())
     assert exactly(extras) == exactly(EXTRAS)
+
+
+def test_a_store_from_the_first_release_opens_whole():
+    samples, extras = store.read(FITTED)
+    x = np.column_stack([samples.columns[name] for name in posterior.NAMES])
+    assert (samples.n_rows, samples.sampled, samples.derived) == (2000, posterior.NAMES, ("amp",))
+    assert np.allclose(samples.log_likelihood, posterior.log_likelihood(x), rtol=0, atol=1e-9)
+    assert np.allclose(samples.columns["amp"], posterior.amp(x), rtol=1e-12)
+    assert samples.prior.text == posterior.PRIOR
+    assert {name: expr.text for name, expr in samples.definitions.items()} == {"odds": "r / omegam"}
+    assert samples.source.notes == (
+        "the column log_likelihood is taken as --log-likelihood",
+        "the rows are taken as one Markov chain, in order",
+        "took amp as derived: each follows from the columns that have priors",
+    )
+    assert samples.source.details == {}
+    assert extras["choices"]["seed"] == 3
+    assert extras["fit"]["flow.0.0.cholesky"].size
+
+
+@pytest.mark.parametrize(("seed", "reused"), [(None, True), (4, False)])
+def test_the_first_releases_fit_gives_its_ln_z_without_a_new_fit(seed, reused):
+    """Another seed needs a fit of its own, which shows that the test can tell."""
+    program = (
+        "import json, sys, evidencesens as es\n"
+        f"found = es.evidence({str(FITTED)!r}, seed={seed})\n"
+        "print(json.dumps([found.log_z, found.log_z_err, 'torch' in sys.modules]))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    log_z, error, imported_torch = json.loads(done.stdout)
+    assert log_z == pytest.approx(posterior.LOG_Z, abs=3 * error)
+    assert ((log_z, error) == pytest.approx((FITTED_LOG_Z, FITTED_ERROR), rel=0, abs=1e-11)) == reused
+    if reused:
+        assert not imported_torch
+
+
+def test_both_wordings_of_a_message_come_back(tmp_path):
+    note, warning = "name it with " + option("names"), "try " + option("burn_in", 0.3)
+    because = "add " + option("log_likelihood", "-0.5*chi2")
+    source = Source("table", notes=("plain", note), warnings=(warning,))
+    store.write(
+        tmp_path / "run.h5", dataclasses.replace(full_samples(), source=source, no_likelihood_because=because)
+    )
+    back, _ = store.read(tmp_path / "run.h5")
+    texts = [*back.source.notes, *back.source.warnings, back.no_likelihood_because]
+    with_flags = ["plain", "name it with --names", "try --burn-in 0.3", 'add --log-likelihood="-0.5*chi2"']
+    assert [for_command_line(text) for text in texts] == with_flags
+    assert [for_python(text) for text in texts] == [
+        "plain",
+        "name it with names=",
+        "try burn_in=0.3",
+        'add log_likelihood="-0.5*chi2"',
+    ]
+    with h5py.File(tmp_path / "run.h5") as file:
+        assert json.loads(file["description"][()])["source"]["notes"] == with_flags[:2]
 
 
 names = st.text(max_size=5) | st.sampled_from([".", "..", "a/b", "%", "%2E", "\0", "\udc80"])
@@ -304,4 +367,4 @@ def test_a_repair_is_still_told_after_a_store_is_written(tmp_path):
         es.import_(tmp_path / "first.h5", tmp_path / "second.h5"),
         es.read(tmp_path / "second.h5"),
     ):
-        assert sum("took c as derived" in note for note in again.audit.notes) == 1
+        assert sum("took c as derived" in note for note in es.info(again).notes) == 1

@@ -1,9 +1,10 @@
-"""Plain arrays."""
+"""Plain arrays: a matrix, a stack or list of chains, or a mapping from names to values."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -21,14 +22,51 @@ from evidencesens.samples import Kind, Samples, Source
 NO_LIKELIHOOD = "no ln L was given: pass log_likelihood, with its constants and with no prior inside"
 
 
+@dataclass(frozen=True)
+class _RowLayout:
+    """How the user laid out the rows of x. Every other array must follow it.
+
+    `shape` is (rows,), (chains, steps) or (steps, walkers). Chains of unequal `lengths` have the shape (rows,).
+    """
+
+    shape: tuple[int, ...]
+    lengths: list[int] | None = None
+
+    @classmethod
+    def of_chains(cls, lengths: list[int]) -> _RowLayout:
+        return cls((sum(lengths),), lengths)
+
+    @property
+    def has_chains(self) -> bool:
+        return self.lengths is not None or len(self.shape) == 2
+
+    def flat(self, values: Any, what: str) -> Floats:
+        """A copy of `values`, with one entry for each row."""
+        lengths = _unequal_lengths(values)
+        if lengths:
+            if lengths != self.lengths:
+                raise ReadError(f"{what} has chains of lengths {lengths[:8]}, unlike x")
+            values = _concatenated(values, what)
+        array = floats(values, what)
+        # A flat array beside a 3-D x is refused, because it could have been flattened either way.
+        if array.shape != self.shape:
+            raise ReadError(
+                f"{what} has shape {array.shape}, but the rows of x have {self.lengths or self.shape}"
+            )
+        return array.ravel()
+
+
 def accepts(source: object) -> bool:
     return isinstance(source, np.ndarray | list | tuple | Mapping)
 
 
 def convert(source: Any, options: ReadOptions) -> Samples:
-    samples, layout = _assembled(source, options.names)
-    table = from_named_columns(samples.columns, options, samples.source, samples.kind if layout else None)
-    return replace(table, chain=samples.chain) if layout else table
+    """Arrays that come alone are read as a table, in which some columns may be weights or ln L."""
+    samples, layout = _equally_weighted(source, options.names)
+    if not layout.has_chains:
+        return from_named_columns(samples.columns, options, samples.source)
+    table = from_named_columns(samples.columns, options, samples.source, samples.kind)
+    return replace(table, chain=samples.chain)
 
 
 def from_arrays(
@@ -56,46 +94,39 @@ def from_arrays(
         raise ReadError(f"there is no kind {kind!r}; {suggestion(str(kind), get_args(Kind))}")
     if weights is not None and log_weights is not None:
         raise ReadError("give weights or log_weights, not both")
-    samples, layout = _assembled(x, _words(names))
-    changes: dict[str, Any] = {}
-
-    def per_row(values: Any, what: str) -> Floats:
-        return _per_row(values, what, layout or (samples.n_rows,))
-
+    samples, layout = _equally_weighted(x, _name_list(names))
     if weights is not None:
-        changes["log_weights"] = log_of_weights(per_row(weights, "weights"), "weights")
+        samples = replace(samples, log_weights=log_of_weights(layout.flat(weights, "weights"), "weights"))
     if log_weights is not None:
-        changes["log_weights"] = checked_log_weights(per_row(log_weights, "log_weights"), "log_weights")
-    given = {"log_likelihood": log_likelihood, "log_prior": log_prior, "log_posterior": log_posterior}
-    for what, values in given.items():
-        if values is not None:
-            changes[what] = per_row(values, what)
-            if not (finite := changes[what] < np.inf).all():
-                raise ReadError(f"{what} is NaN or +inf in row {np.argmin(finite) + 1}; use -inf for a zero")
+        log_weights = layout.flat(log_weights, "log_weights")
+        samples = replace(samples, log_weights=checked_log_weights(log_weights, "log_weights"))
+
+    log_likelihood = _log_densities(log_likelihood, "log_likelihood", layout)
+    log_prior = _log_densities(log_prior, "log_prior", layout)
+    log_posterior = _log_densities(log_posterior, "log_posterior", layout)
     if log_likelihood is None and log_prior is not None and log_posterior is not None:
-        changes["log_likelihood"] = likelihood_from(changes["log_posterior"], changes["log_prior"])
-    if "log_likelihood" in changes:
-        changes["no_likelihood_because"] = ""
+        log_likelihood = likelihood_from(log_posterior, log_prior)
+    samples = replace(
+        samples,
+        log_likelihood=log_likelihood,
+        log_prior=log_prior,
+        log_posterior=log_posterior,
+        no_likelihood_because=NO_LIKELIHOOD if log_likelihood is None else "",
+    )
+
     if chain is not None:
-        if layout or np.shape(chain) != (samples.n_rows,):
-            raise ReadError("chain takes one label for each row of a flat x")
-        ids = np.asarray(chain)
-        changes["chain"] = np.unique(ids.astype(str) if ids.dtype == object else ids, return_inverse=True)[1]
-    if isinstance(derived, Mapping):
-        require_distinct([*samples.columns, *map(str, derived)], "arrays")
-        added = {str(name): per_row(values, str(name)) for name, values in derived.items()}
-        changes |= {"columns": {**samples.columns, **added}, "roles_known": True}
-    elif derived is not None:
-        unsampled = _known(_words(derived), samples.sampled, "derived")
-        changes |= {"sampled": tuple(n for n in samples.sampled if n not in unsampled), "roles_known": True}
-    samples = replace(samples, **changes)
+        samples = replace(samples, chain=_chain_numbers(chain, layout))
+    if derived is not None:
+        samples = _with_derived(samples, derived, layout)
     for name in samples.sampled:
-        if not (finite := np.isfinite(samples.columns[name])).all():
+        finite = np.isfinite(samples.columns[name])
+        if not finite.all():
             raise ReadError(f"{name} is NaN or infinite in row {np.argmin(finite) + 1}; remove such rows")
     if labels is not None:
         samples = replace(samples, labels=_labels(labels, tuple(samples.columns)))
+
     if kind is None:
-        return samples if layout else ordered(samples)
+        return samples if layout.has_chains else ordered(samples)
     if kind == "ensemble" and samples.chain is None:
         samples = ordered(samples)
         if samples.chain is None:
@@ -103,16 +134,36 @@ def from_arrays(
     return replace(samples, kind=kind)
 
 
-def _words(names: Sequence[str] | str | None) -> tuple[str, ...]:
-    return ReadOptions(names=names).names  # type: ignore[arg-type]
+def _log_densities(values: Any, what: str, layout: _RowLayout) -> Floats | None:
+    if values is None:
+        return None
+    flat = layout.flat(values, what)
+    valid = flat < np.inf
+    if not valid.all():
+        raise ReadError(f"{what} is NaN or +inf in row {np.argmin(valid) + 1}; use -inf for a zero")
+    return flat
 
 
-def _known(words: Sequence[str], names: Sequence[str], what: str) -> Sequence[str]:
-    if unknown := [word for word in words if word not in names]:
-        raise ReadError(
-            f"{what} names {unknown[0]!r}, which is not a column; {suggestion(unknown[0], names)}"
-        )
-    return words
+def _chain_numbers(chain: Any, layout: _RowLayout) -> Ints:
+    if layout.has_chains or np.shape(chain) != layout.shape:
+        raise ReadError("chain takes one label for each row of a flat x")
+    chain_labels = np.asarray(chain)
+    if chain_labels.dtype == object:
+        chain_labels = chain_labels.astype(str)
+    return np.unique(chain_labels, return_inverse=True)[1]
+
+
+def _with_derived(
+    samples: Samples, derived: Sequence[str] | str | Mapping[str, Any], layout: _RowLayout
+) -> Samples:
+    if isinstance(derived, Mapping):
+        require_distinct([*samples.columns, *map(str, derived)], "arrays")
+        added = {str(name): layout.flat(values, str(name)) for name, values in derived.items()}
+        return replace(samples, columns={**samples.columns, **added}, roles_known=True)
+    derived = _name_list(derived)
+    _require_columns(derived, samples.sampled, "derived")
+    sampled = tuple(name for name in samples.sampled if name not in derived)
+    return replace(samples, sampled=sampled, roles_known=True)
 
 
 def _labels(labels: Sequence[str] | Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
@@ -120,88 +171,108 @@ def _labels(labels: Sequence[str] | Mapping[str, str], names: Sequence[str]) -> 
         if isinstance(labels, str) or len(labels) > len(names):
             raise ReadError(f"labels must be a mapping, or a list in the order of the {len(names)} columns")
         labels = dict(zip(names, labels, strict=False))
-    return {name: str(labels[name]).strip("$") for name in _known(list(labels), names, "labels")}
+    _require_columns(list(labels), names, "labels")
+    return {name: str(labels[name]).strip("$") for name in list(labels)}
 
 
-def _lengths(values: Any) -> list[int] | None:
-    """The lengths of a list of unequal chains; None for anything else."""
-    if isinstance(values, list | tuple) and all(isinstance(part, np.ndarray | list) for part in values):
-        lengths = [len(part) for part in values if isinstance(part, list) or part.ndim]
-        return lengths if len(set(lengths)) > 1 and len(lengths) == len(values) else None
-    return None
+def _name_list(names: Sequence[str] | str | None) -> tuple[str, ...]:
+    """Names as every other reader takes them: a sequence, or one text with commas or spaces."""
+    return ReadOptions(names=names).names  # type: ignore[arg-type]
 
 
-def _per_row(values: Any, what: str, shape: tuple[int, ...] | list[int]) -> Floats:
-    """`values` flat. `shape` is that of the rows of x, or the list of its chains' lengths."""
-    rows = sum(shape) if isinstance(shape, list) else int(np.prod(shape))
-    if lengths := _lengths(values):
-        if lengths != shape:
-            raise ReadError(f"{what} has chains of lengths {lengths[:8]}, unlike x")
-        values = _joined(values, what)
-    array = floats(values, what)
-    # A flat array beside a 3-D x could have been flattened either way.
-    if array.shape != (shape if isinstance(shape, tuple) else (rows,)):
-        raise ReadError(f"{what} has shape {array.shape}, but the rows of x have {shape}")
-    return array.ravel()
+def _require_columns(given: Sequence[str], columns: Sequence[str], what: str) -> None:
+    for name in given:
+        if name not in columns:
+            raise ReadError(f"{what} names {name!r}, which is not a column; {suggestion(name, columns)}")
 
 
-def _joined(parts: Sequence[Any], what: str) -> Floats:
-    arrays = [floats(part, what) for part in parts]
-    if len({array.shape[1:] for array in arrays}) > 1:
-        raise ReadError(f"the chains of {what} do not all have the same parameters")
-    return np.concatenate(arrays)
-
-
-def _assembled(x: Any, names: Sequence[str]) -> tuple[Samples, tuple[int, ...] | list[int]]:
-    """Equally weighted samples, and the layout of their chains, which is empty for flat rows."""
-    if fields := getattr(getattr(x, "dtype", None), "names", None):
+def _equally_weighted(x: Any, names: Sequence[str]) -> tuple[Samples, _RowLayout]:
+    """The rows of `x` in their chains, and how they were laid out."""
+    fields = getattr(getattr(x, "dtype", None), "names", None)
+    if fields:
         x = {field: x[field] for field in fields}
-    layout: tuple[int, ...] | list[int]
     if hasattr(x, "keys"):
         names = names or [str(key) for key in x]
-        parts = [x[key] for key in x]
-        if not parts:
-            raise ReadError("x holds no parameters")
-        layout = _lengths(parts[0]) or floats(parts[0], names[0]).shape
-        if isinstance(layout, tuple) and len(layout) not in (1, 2):
-            raise ReadError(f"{names[0]} has shape {layout}, where (rows,) or (chains, steps) was expected")
-        values = np.column_stack([_per_row(x[key], str(key), layout) for key in x])
-    elif layout := _lengths(x) or ():
-        values = _joined(x, "x")
-        values = values[:, None] if values.ndim == 1 else values
+        matrix, layout = _matrix_of_mapping(x, names)
     else:
-        values = floats(x, "x")
-        values = values[:, None] if values.ndim == 1 else values
-        layout = values.shape[:-1]
-        values = values.reshape(layout[0] * layout[1], values.shape[2]) if values.ndim == 3 else values
-    if values.ndim != 2 or not values.size:
-        raise ReadError(f"x has shape {values.shape}: give (rows, parameters) or (chains, steps, parameters)")
-    if values.shape[1] > len(values):
-        raise ReadError(f"x has {len(values)} rows of {values.shape[1]} parameters; is it transposed?")
+        matrix, layout = _matrix_of_array(x)
+    if matrix.ndim != 2 or not matrix.size:
+        raise ReadError(f"x has shape {matrix.shape}: give (rows, parameters) or (chains, steps, parameters)")
+    if matrix.shape[1] > len(matrix):
+        raise ReadError(f"x has {len(matrix)} rows of {matrix.shape[1]} parameters; is it transposed?")
+
     chain: Ints | None = None
     kind: Kind = "mcmc"
     notes = []
-    if isinstance(layout, list):
-        chain = np.repeat(np.arange(len(layout)), layout)
-    elif len(layout) == 1:
-        layout = ()
-    elif steps_come_first(values.reshape(*layout, -1)):
-        chain, kind = np.tile(np.arange(layout[1]), layout[0]), "ensemble"
-        notes.append(f"x is taken as {layout[0]:,} steps of {layout[1]:,} walkers")
-    else:
-        chain = np.repeat(np.arange(layout[0]), layout[1])
-        notes.append(f"x is taken as {layout[0]:,} chains of {layout[1]:,} steps")
-    if chain is not None and not chain.any():
+    if layout.lengths:
+        chain = np.repeat(np.arange(len(layout.lengths)), layout.lengths)
+    elif layout.has_chains and steps_come_first(matrix.reshape(*layout.shape, -1)):
+        steps, walkers = layout.shape
+        chain, kind = np.tile(np.arange(walkers), steps), "ensemble"
+        notes.append(f"x is taken as {steps:,} steps of {walkers:,} walkers")
+    elif layout.has_chains:
+        chains, steps = layout.shape
+        chain = np.repeat(np.arange(chains), steps)
+        notes.append(f"x is taken as {chains:,} chains of {steps:,} steps")
+    if chain is not None and not chain.any():  # There is only one.
         chain, kind = None, "mcmc"
-    columns = matrix_columns(values, names, "x")
+    columns = matrix_columns(matrix, names, "x")
     samples = Samples(
-        columns,
-        tuple(columns),
-        np.zeros(len(values)),
-        kind,
-        Source("arrays", notes=tuple(notes)),
+        columns=columns,
+        sampled=tuple(columns),
+        log_weights=np.zeros(len(matrix)),
+        kind=kind,
+        source=Source("arrays", notes=tuple(notes)),
         chain=chain,
         roles_known=False,
-        no_likelihood_because=NO_LIKELIHOOD,
     )
     return samples, layout
+
+
+def _matrix_of_mapping(x: Any, names: Sequence[str]) -> tuple[Floats, _RowLayout]:
+    """The first parameter sets the layout."""
+    keys = list(x)
+    if not keys:
+        raise ReadError("x holds no parameters")
+    lengths = _unequal_lengths(x[keys[0]])
+    if lengths:
+        layout = _RowLayout.of_chains(lengths)
+    else:
+        shape = floats(x[keys[0]], names[0]).shape
+        if len(shape) not in (1, 2):
+            raise ReadError(f"{names[0]} has shape {shape}, where (rows,) or (chains, steps) was expected")
+        layout = _RowLayout(shape)
+    return np.column_stack([layout.flat(x[key], str(key)) for key in keys]), layout
+
+
+def _matrix_of_array(x: Any) -> tuple[Floats, _RowLayout]:
+    lengths = _unequal_lengths(x)
+    values = _concatenated(x, "x") if lengths else floats(x, "x")
+    if values.ndim == 1:
+        values = values[:, None]
+    if lengths:
+        return values, _RowLayout.of_chains(lengths)
+    layout = _RowLayout(values.shape[:-1])
+    if values.ndim == 3:
+        values = values.reshape(math.prod(layout.shape), values.shape[2])
+    return values, layout
+
+
+def _unequal_lengths(values: Any) -> list[int] | None:
+    """The lengths of a list of unequal chains. None for anything else."""
+    if not isinstance(values, list | tuple):
+        return None
+    lengths = []
+    for part in values:
+        is_chain = isinstance(part, list) or (isinstance(part, np.ndarray) and part.ndim > 0)
+        if not is_chain:
+            return None
+        lengths.append(len(part))
+    return lengths if len(set(lengths)) > 1 else None
+
+
+def _concatenated(chains: Sequence[Any], what: str) -> Floats:
+    arrays = [floats(chain, what) for chain in chains]
+    if len({array.shape[1:] for array in arrays}) > 1:
+        raise ReadError(f"the chains of {what} do not all have the same parameters")
+    return np.concatenate(arrays)

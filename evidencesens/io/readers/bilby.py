@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,21 +14,26 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
+from evidencesens.io import hdf5, limits
 from evidencesens.io.columns import MOST_COLUMNS
+from evidencesens.io.files import most_unpacked, opened, opening, plain_name
 from evidencesens.io.numbers import floats, matrix_columns
 from evidencesens.io.options import ReadOptions
-from evidencesens.io.readers import bilby_files
-from evidencesens.io.readers.bilby_priors import Entry, entry_of, prior_of
+from evidencesens.io.readers.bilby_priors import BilbyPrior, entry_of, prior_of
 from evidencesens.io.row_order import ordered
 from evidencesens.io.stated import with_stated
+from evidencesens.messages import option
 from evidencesens.priors.compound import Tabulated
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
-from evidencesens.priors.transformed import Transformed
 from evidencesens.samples import Convention, SamplerEvidence, Samples, Source
 
-MOST_PRIOR_MISFIT = 0.02  # the scatter in ln prior between bilby's own tables and ours
-_MARKOV = (
+# JSON is parsed whole, in memory. Results shrink about 4 times when gzipped, so 50 times leaves ample room.
+MAX_JSON_BYTES, MAX_JSON_EXPANSION = 2 * 2**30, 50
+# ln L belongs to its rows if it is unchanged on over this fraction of the steps on which a walker stays put.
+MIN_UNCHANGED_FRACTION = 0.99
+
+_MARKOV_SAMPLERS = (
     "emcee",
     "ptemcee",
     "kombine",
@@ -39,17 +45,54 @@ _MARKOV = (
     "pymc3",
     "pymc4",
 )
-_KEEPING_EXCLUDED = ("nestle", "ultranest", "dnest4", "nautilus")  # the others draw again from the prior
-_VALUES: tuple[str, ...] = ("log_likelihood", "log_prior")
-_MARGINALISED = {"distance": "luminosity_distance", "phase": "phase", "time": "geocent_time"}
+# These keep a point that the likelihood excludes. The other samplers draw again from the prior.
+_ZERO_LIKELIHOOD_SAMPLERS = ("nestle", "ultranest", "dnest4", "nautilus")
+_LOG_DENSITY_COLUMNS = ("log_likelihood", "log_prior")
+# Each setting of bilby's likelihood, and the parameter that it marginalises over.
+_MARGINALISATIONS = {
+    "distance_marginalization": "luminosity_distance",
+    "phase_marginalization": "phase",
+    "time_marginalization": "geocent_time",
+}
+_RESULT_KEYS = (
+    "sampler",
+    "version",
+    "priors",
+    "search_parameter_keys",
+    "posterior",
+    "samples",
+    "meta_data",
+    "log_evidence",
+    "log_evidence_err",
+    "log_noise_evidence",
+    "log_bayes_factor",
+    "use_ratio",
+    "log_likelihood_evaluations",
+    "sampler_kwargs",
+)
+# Of the HDF5 groups that can be large or deep, only these members are read.
+_GROUP_MEMBERS = {
+    "meta_data": ("likelihood", "reweighted_using_rejection_sampling"),
+    "likelihood": ("name", *_MARGINALISATIONS),
+    "sampler_kwargs": ("nwalkers",),
+}
 
 
 def root_of(file: Path) -> Path | None:
-    return file if bilby_files.recognises(file) else None
+    def is_result(root: hdf5.Node) -> bool:
+        return "search_parameter_keys" in root or (root.has("DEEPDISH_IO_VERSION") and "result" in file.name)
+
+    if plain_name(file).lower().endswith(".json"):
+        start = opening(file)
+        recognised = b'"log_noise_evidence"' in start or b'"search_parameter_keys"' in start
+    else:
+        recognised = hdf5.matches(file, is_result)
+    return file if recognised else None
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
-    return _Reading(bilby_files.load(root), str(root)).samples(options)
+    result = _read_hdf5(root) if hdf5.is_hdf5(root) else _read_json(root)
+    return _BilbyResult(result, str(root)).samples(options)
 
 
 def accepts(source: object) -> bool:
@@ -58,29 +101,19 @@ def accepts(source: object) -> bool:
 
 def convert(source: Any, options: ReadOptions) -> Samples:
     result = {}
-    for key in bilby_files.KEYS:
-        with suppress(ValueError, AttributeError):  # how a Result says that it has none
+    for key in _RESULT_KEYS:
+        with suppress(ValueError, AttributeError):  # A Result raises one of these for what it lacks.
             result[key] = getattr(source, key)
-    return _Reading(result, "").samples(options)
+    return _BilbyResult(result, "").samples(options)
 
 
-def _mapping(value: Any) -> Mapping[Any, Any]:
-    return dict(value.items()) if hasattr(value, "items") else {}
-
-
-def _number(value: Any) -> float:
-    """NaN for anything but a finite number."""
-    if isinstance(value, np.floating | np.integer):
-        value = value.item()
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e308 else math.nan
-
-
-def _is_true(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_ | int) and bool(value)
+# What a result means.
 
 
 @dataclass
-class _Reading:
+class _BilbyResult:
+    """A result as plain data, with the notes and warnings that are gathered while it is read."""
+
     result: Mapping[str, Any]
     path: str
     notes: list[str] = field(default_factory=list)
@@ -92,92 +125,105 @@ class _Reading:
 
     @property
     def sampler(self) -> str:
-        return name.lower() if isinstance(name := self.result.get("sampler"), str) else ""
+        name = self.result.get("sampler")
+        return name.lower() if isinstance(name, str) else ""
+
+    @property
+    def meta_data(self) -> Mapping[Any, Any]:
+        return _mapping(self.result.get("meta_data"))
+
+    @property
+    def likelihood_settings(self) -> Mapping[Any, Any]:
+        return _mapping(self.meta_data.get("likelihood"))
+
+    @property
+    def reweighted(self) -> bool:
+        return _is_true(self.meta_data.get("reweighted_using_rejection_sampling"))
+
+    @property
+    def uses_ratio(self) -> bool:
+        """Whether the result says that its ln L is a ratio to the likelihood of noise alone."""
+        return _is_true(self.result.get("use_ratio"))
 
     def number(self, key: str) -> float:
-        return _number(self.result.get(key))
+        return _finite_or_nan(self.result.get(key))
 
     def samples(self, options: ReadOptions) -> Samples:
         keys = self.result.get("search_parameter_keys")
         if not isinstance(keys, list | tuple) or not keys or not all(isinstance(key, str) for key in keys):
             raise ReadError(f"{self.where}: does not list its search_parameter_keys")
-        table = self._table(keys)
-        meta = _mapping(self.result.get("meta_data"))
-        likelihood = _mapping(meta.get("likelihood"))
-        marginalised = [
-            n for what, n in _MARGINALISED.items() if _is_true(likelihood.get(f"{what}_marginalization"))
-        ]
-        if marginalised:
-            self.notes.append(
-                f"the likelihood is marginalised over {', '.join(marginalised)}: these count as derived"
-            )
+        table = self._posterior_table(keys)
+        marginalised = self._marginalised()
         sampled = [name for name in dict.fromkeys(keys) if name in table and name not in marginalised]
         missing = tuple(name for name in keys if name not in table and name not in marginalised)
         if not sampled:
             raise ReadError(f"{self.where}: its posterior has no column for {keys[0]!r}")
-        walkers = self._walkers(table, sampled)
-        stored = {name: table.pop(name) for name in _VALUES if name in table}
+
+        stored = {name: table.pop(name) for name in _LOG_DENSITY_COLUMNS if name in table}
+        n_rows = len(table[sampled[0]])
+        walkers = self._walkers(n_rows)
+        if self.sampler == "emcee":
+            stored = self._in_row_order(stored, np.column_stack([table[name] for name in sampled]), walkers)
         columns = {name: table[name] for name in sampled}
-        columns |= {name: x for name, x in table.items() if (x != x[0]).any() and not np.isnan(x).all()}
-        reweighted = _is_true(meta.get("reweighted_using_rejection_sampling"))
-        if "weights" in columns and not reweighted and options.weight is None:
-            self.warnings.append("the column 'weights' is not used; add --weight weights if the rows need it")
+        for name, values in table.items():
+            if (values != values[0]).any() and not np.isnan(values).all():  # A fixed parameter is left out.
+                columns[name] = values
+        if "weights" in columns and not self.reweighted and options.weight is None:
+            self.warnings.append(
+                "the column 'weights' is not used; add "
+                + option("weight", "weights")
+                + " if the rows need it"
+            )
 
-        priors = _mapping(self.result.get("priors"))
-        entries = {
-            str(name): entry_of(prior) for name, prior in priors.items() if not str(name).startswith("__")
-        }
-        # The stored ln prior sums over the search keys, so it is of use only if they are the dimensions.
-        log_prior = stored.get("log_prior") if len(sampled) == len(keys) and not reweighted else None
-        log_prior = log_prior if log_prior is not None and np.isfinite(log_prior).any() else None
-        prior = self._prior(entries, sampled, columns, log_prior)
-        # With constraints, only some releases renormalise; none does so for a Sine or Cosine on part of its range.
-        constrained = any(entry.kind == "Constraint" for entry in entries.values()) or any(
-            isinstance(density, Transformed) and density.families != (Uniform(-1, 1),)
-            for density in prior.densities
+        # The stored ln prior sums over the search keys, so it is of use only if they are all sampled.
+        log_prior = stored.get("log_prior")
+        if log_prior is not None and (
+            len(sampled) != len(keys) or self.reweighted or not np.isfinite(log_prior).any()
+        ):
+            log_prior = None
+        bilby_priors = self._bilby_priors()
+        prior = self._prior(bilby_priors, sampled, columns, log_prior)
+        log_likelihood, no_likelihood_because = self._log_likelihood(
+            stored.get("log_likelihood"), len(sampled)
         )
-        log_likelihood, because = self._likelihood(stored.get("log_likelihood"), reweighted, len(sampled))
-        noise, rows = self.number("log_noise_evidence"), len(columns[sampled[0]])
-        details = {"sampler": f"bilby {self.sampler}".strip(), "likelihoods": str(likelihood.get("name", ""))}
-
-        def described(keyword: str) -> dict[str, str]:
-            return {n: entries[n].text(keyword) for n in columns if n in entries and entries[n].text(keyword)}
-
+        noise_log_z = self.number("log_noise_evidence")
+        labels = _keyword_texts(bilby_priors, columns, "latex_label")
+        units = _keyword_texts(bilby_priors, columns, "unit")
+        boundaries = _keyword_texts(bilby_priors, sampled, "boundary")
         samples = Samples(
-            columns,
-            tuple(sampled),
-            np.zeros(rows),
-            "ensemble" if walkers else "independent",
-            Source(
-                "bilby",
-                self.path,
-                (self.path,) if self.path else (),
-                tuple(self.notes),
-                tuple(self.warnings),
-                {key: value for key, value in details.items() if value},
-            ),
-            chain=np.arange(rows) // (rows // walkers) if walkers else None,
+            columns=columns,
+            sampled=tuple(sampled),
+            log_weights=np.zeros(n_rows),
+            kind="ensemble" if walkers else "independent",
+            source=self._source(),
+            chain=np.repeat(np.arange(walkers), n_rows // walkers) if walkers else None,
             log_likelihood=log_likelihood,
             log_prior=log_prior,
-            log_prior_normalised=log_prior is not None and not constrained,
+            log_prior_normalised=log_prior is not None and _bilby_normalises(bilby_priors, prior),
             prior=prior,
             sampler_evidence=self._evidence(),
-            noise_log_z=None if math.isnan(noise) else noise,
-            labels={name: text.strip("$") for name, text in described("latex_label").items() if text != name},
-            units={name: text.strip("$") for name, text in described("unit").items()},
-            periodic=tuple(
-                n for n, text in described("boundary").items() if text == "periodic" and n in sampled
-            ),
+            noise_log_z=None if math.isnan(noise_log_z) else noise_log_z,
+            labels={name: text.strip("$") for name, text in labels.items() if text != name},
+            units={name: text.strip("$") for name, text in units.items()},
+            periodic=tuple(name for name, text in boundaries.items() if text == "periodic"),
             missing=missing,
-            no_likelihood_because=because,
+            no_likelihood_because=no_likelihood_because,
         )
         samples = with_stated(samples, options, stored)
-        return ordered(samples) if self.sampler in _MARKOV and not walkers else samples
+        return ordered(samples) if self.sampler in _MARKOV_SAMPLERS and not walkers else samples
 
-    def _table(self, keys: list[str] | tuple[str, ...]) -> dict[str, Floats]:
+    def _source(self) -> Source:
+        details = {"sampler": f"bilby {self.sampler}".strip()}
+        likelihood_name = str(self.likelihood_settings.get("name", ""))
+        if likelihood_name:
+            details["likelihoods"] = likelihood_name
+        files = (self.path,) if self.path else ()
+        return Source("bilby", self.path, files, tuple(self.notes), tuple(self.warnings), details)
+
+    def _posterior_table(self, keys: Sequence[str]) -> dict[str, Floats]:
         """The posterior's columns of real numbers."""
         posterior = _mapping(self.result.get("posterior"))
-        if not posterior:  # the file that is saved before the parameters are converted
+        if not posterior:  # bilby also saves the result before it has built the posterior.
             x = floats(self.result.get("samples"), f"{self.where}: samples")
             if x.ndim != 2:
                 raise ReadError(f"{self.where}: holds no posterior samples")
@@ -191,112 +237,225 @@ class _Reading:
         for name, values in posterior.items():
             try:
                 column = floats(values, f"{self.where}: the column {name!r}")
-            except ReadError:  # complex signal-to-noise ratios, names of waveforms
-                if name in (*keys, "log_likelihood"):
+            except ReadError:
+                if name in keys or name == "log_likelihood":
                     raise
-            else:
-                if column.ndim == 1:
-                    table[str(name)] = column
-        if len(lengths := {len(column) for column in table.values()}) != 1 or 0 in lengths:
+                continue  # It holds complex signal-to-noise ratios, say, or the name of a waveform.
+            if column.ndim == 1:
+                table[str(name)] = column
+        lengths = {len(column) for column in table.values()}
+        if len(lengths) != 1 or 0 in lengths:
             raise ReadError(f"{self.where}: the columns of its posterior are empty, or differ in length")
         return table
 
-    def _walkers(self, table: dict[str, Floats], sampled: list[str]) -> int:
-        """The number of emcee's walkers, whose rows come one walker after another; 0 for any other run.
+    def _marginalised(self) -> list[str]:
+        settings = self.likelihood_settings
+        names = [name for setting, name in _MARGINALISATIONS.items() if _is_true(settings.get(setting))]
+        if names:
+            self.notes.append(
+                f"the likelihood is marginalised over {', '.join(names)}: these count as derived"
+            )
+        return names
 
-        bilby up to 2.8 stored emcee's ln L and ln prior step by step instead (its issue 709). A walker that
-        stays put keeps its ln L, which shows the order; `table` is mended.
+    def _walkers(self, n_rows: int) -> int:
+        """The number of emcee's walkers, whose rows come one walker after another. It is 0 for any other run."""
+        stated = _finite_or_nan(_mapping(self.result.get("sampler_kwargs")).get("nwalkers"))
+        if self.sampler == "emcee" and stated > 1 and n_rows % int(stated) == 0:
+            return int(stated)
+        return 0
+
+    def _in_row_order(self, stored: dict[str, Floats], x: Floats, walkers: int) -> dict[str, Floats]:
+        """emcee's ln L and ln prior in the order of the rows `x`, or neither if that order cannot be found.
+
+        bilby up to 2.8 stored them step by step, and the rows walker by walker. A walker that stays put keeps
+        its ln L, which shows the order.
         """
-        if self.sampler != "emcee":
-            return 0
-        stated = _number(_mapping(self.result.get("sampler_kwargs")).get("nwalkers"))
-        walkers = int(stated) if stated > 1 else 0
-        x = np.column_stack([table[name] for name in sampled])
-        stays = (x[1:] == x[:-1]).all(axis=1)
-        whole = walkers > 0 and len(x) % walkers == 0
+        stays_put = (x[1:] == x[:-1]).all(axis=1)
 
-        def fits(values: Floats) -> bool:
-            return not stays.any() or bool((values[1:] == values[:-1])[stays].mean() > 0.99)
+        def fits_rows(log_l: Floats) -> bool:
+            unchanged = (log_l[1:] == log_l[:-1])[stays_put]
+            return not len(unchanged) or bool(unchanged.mean() > MIN_UNCHANGED_FRACTION)
 
-        if "log_likelihood" in table and not fits(table["log_likelihood"]):
-            stored = {name: table.pop(name) for name in _VALUES if name in table}
-            mended = {name: v.reshape(-1, walkers).T.ravel() for name, v in stored.items()} if whole else {}
-            if mended and fits(mended["log_likelihood"]):
-                table |= mended
+        if "log_likelihood" not in stored or fits_rows(stored["log_likelihood"]):
+            return stored
+        if walkers:
+            transposed = {name: values.reshape(-1, walkers).T.ravel() for name, values in stored.items()}
+            if fits_rows(transposed["log_likelihood"]):
                 self.notes.append(
                     "bilby stored ln L and ln prior in another order than the rows; they were matched"
                 )
-            else:
-                self.warnings.append(
-                    "the stored ln L and ln prior do not belong to their rows, and are not used"
-                )
-        return walkers if whole else 0
+                return transposed
+        self.warnings.append("the stored ln L and ln prior do not belong to their rows, and are not used")
+        return {}
+
+    def _bilby_priors(self) -> dict[str, BilbyPrior]:
+        """Names that start with two underscores describe the dictionary itself."""
+        priors = _mapping(self.result.get("priors"))
+        return {
+            str(name): entry_of(prior) for name, prior in priors.items() if not str(name).startswith("__")
+        }
 
     def _prior(
         self,
-        entries: Mapping[str, Entry],
+        bilby_priors: Mapping[str, BilbyPrior],
         sampled: list[str],
         columns: dict[str, Floats],
-        stored: Floats | None,
+        log_prior: Floats | None,
     ) -> Prior:
-        prior, unknown = prior_of(entries, sampled, columns)
-        tabulated = [
-            name for name in sampled if isinstance(getattr(prior.owner(name), "family", 0), Tabulated)
-        ]
-        if tabulated and stored is not None and len(prior.parameters) == len(sampled):
+        """The prior, with a warning for each part that is not known. Tables are checked against `log_prior`."""
+        prior, unknown = prior_of(bilby_priors, sampled, columns)
+        tabulated = [d.names[0] for d in prior.densities if isinstance(d.column_family, Tabulated)]
+        if tabulated and log_prior is not None and len(prior.parameters) == len(sampled):
             with np.errstate(invalid="ignore"):
-                misfit = np.std(stored - Prior(prior.densities).log_density(columns))
-            if not misfit < MOST_PRIOR_MISFIT:  # another cosmology, or another release's table
+                misfit = np.std(log_prior - prior.without_extras.log_density(columns))
+            if not misfit < limits.MAX_BILBY_PRIOR_MISFIT:
                 unknown += tabulated
-                prior = replace(
-                    prior, densities=tuple(d for d in prior.densities if d.names[0] not in tabulated)
-                )
+                kept = tuple(density for density in prior.densities if density.names[0] not in tabulated)
+                prior = replace(prior, densities=kept)
         for name in unknown:
-            kind = entries[name].kind if name in entries else "not in the file"
             if name in sampled:
-                self.warnings.append(f"the prior of {name} ({kind}) is not known here; state it with --prior")
+                kind = bilby_priors[name].kind if name in bilby_priors else "not in the file"
+                warning = f"the prior of {name} ({kind}) is not known here; state it with "
             else:
-                self.warnings.append(
-                    f"there is no column for the constraint on {name}; state it as a cut in --prior"
-                )
+                warning = f"there is no column for the constraint on {name}; state it as a cut in "
+            self.warnings.append(warning + option("prior"))
         return prior
 
-    def _likelihood(self, stored: Floats | None, reweighted: bool, count: int) -> tuple[Floats | None, str]:
-        """The absolute ln L, or why there is none."""
+    def _log_likelihood(self, stored: Floats | None, n_sampled: int) -> tuple[Floats | None, str]:
+        """The `log_likelihood` of the samples, with the noise term in it, and their `no_likelihood_because`."""
         if stored is None or not np.isfinite(stored).any():
             return None, "the result holds no usable log_likelihood"
-        noise, ratio = self.number("log_noise_evidence"), self.result.get("use_ratio")
-        remedy = "add --log-likelihood log_likelihood, plus log_noise_evidence if it is a ratio to noise"
-        if reweighted:
-            before = floats(self.result.get("log_likelihood_evaluations"), "log_likelihood_evaluations")
-            if not np.isin(stored, before).all():
+        remedy = (
+            "add "
+            + option("log_likelihood", "log_likelihood")
+            + ", plus log_noise_evidence if it is a ratio to noise"
+        )
+        if self.reweighted:
+            original = floats(self.result.get("log_likelihood_evaluations"), "log_likelihood_evaluations")
+            if not np.isin(stored, original).all():
                 return (
                     None,
-                    f"the result was reweighted to another likelihood, whose zero is not recorded; {remedy}",
+                    "the result was reweighted to another likelihood, whose zero is not recorded; " + remedy,
                 )
-        if math.isnan(noise):
-            if _is_true(ratio):
+
+        noise_log_z, is_ratio = self.number("log_noise_evidence"), self.uses_ratio
+        if math.isnan(noise_log_z):
+            if is_ratio:
                 self.warnings.append(
                     "ln L is a ratio to a noise model whose evidence is not recorded, and so is ln Z"
                 )
             return stored, ""
-        if "use_ratio" not in self.result and noise:
-            # The first releases do not record it. ln Z lies somewhat below the peak of the ln L that it came from.
-            peak = stored[np.isfinite(stored)].max()
-            absolute, ratio = (
-                -5 < peak - self.number(key) < 50 + 10 * count for key in ("log_evidence", "log_bayes_factor")
-            )
-            if absolute == ratio:
-                return None, f"the result does not say whether log_likelihood is a ratio to noise; {remedy}"
-        if _is_true(ratio):
-            self.notes.append(
-                f"log_likelihood is a ratio to noise, so ln Z(noise) = {noise:.3f} was added to it"
-            )
-        return stored + noise if _is_true(ratio) else stored, ""
+        if "use_ratio" not in self.result and noise_log_z != 0:  # bilby's first releases do not record it.
+            is_absolute = _could_be_evidence(self.number("log_evidence"), stored, n_sampled)
+            is_ratio = _could_be_evidence(self.number("log_bayes_factor"), stored, n_sampled)
+            if is_absolute == is_ratio:
+                return None, "the result does not say whether log_likelihood is a ratio to noise; " + remedy
+        if not is_ratio:
+            return stored, ""
+        self.notes.append(
+            f"log_likelihood is a ratio to noise, so ln Z(noise) = {noise_log_z:.3f} was added to it"
+        )
+        return stored + noise_log_z, ""
 
     def _evidence(self) -> SamplerEvidence | None:
         log_z, error = self.number("log_evidence"), self.number("log_evidence_err")
-        if math.isnan(log_z) and _is_true(self.result.get("use_ratio")):
+        if math.isnan(log_z) and self.uses_ratio:
             log_z = self.number("log_bayes_factor")
-        convention: Convention = "zero likelihood" if self.sampler in _KEEPING_EXCLUDED else "zero prior"
-        return None if math.isnan(log_z) else SamplerEvidence(log_z, error if error > 0 else None, convention)
+        if math.isnan(log_z):
+            return None
+        convention: Convention = (
+            "zero likelihood" if self.sampler in _ZERO_LIKELIHOOD_SAMPLERS else "zero prior"
+        )
+        return SamplerEvidence(log_z, error if error > 0 else None, convention)
+
+
+def _could_be_evidence(log_z: float, log_l: Floats, n_sampled: int) -> bool:
+    """Whether `log_z` could have come from these likelihoods.
+
+    ln Z lies below the peak of ln L by the Occam factor. The range is generous: the rows may miss the peak by 5,
+    and the factor may be 50 and another 10 for each parameter.
+    """
+    log_occam_factor = log_l[np.isfinite(log_l)].max() - log_z
+    return bool(-5 < log_occam_factor < 50 + 10 * n_sampled)
+
+
+def _bilby_normalises(bilby_priors: Mapping[str, BilbyPrior], prior: Prior) -> bool:
+    """Only some releases renormalise for a constraint, and none does for a Sine or Cosine on part of its range."""
+    if any(bilby_prior.kind == "Constraint" for bilby_prior in bilby_priors.values()):
+        return False
+    return all(density.families == (Uniform(-1, 1),) for density in prior.transformed)
+
+
+def _keyword_texts(
+    bilby_priors: Mapping[str, BilbyPrior], names: Iterable[str], keyword: str
+) -> dict[str, str]:
+    """The text that the prior of each name has for `keyword`, where it has any."""
+    texts = {name: bilby_priors[name].text(keyword) for name in names if name in bilby_priors}
+    return {name: text for name, text in texts.items() if text}
+
+
+def _mapping(value: Any) -> Mapping[Any, Any]:
+    return dict(value.items()) if hasattr(value, "items") else {}
+
+
+def _finite_or_nan(value: Any) -> float:
+    if isinstance(value, np.floating | np.integer):
+        value = value.item()
+    # JSON can hold an integer that is too large for a float.
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e308 else math.nan
+
+
+def _is_true(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_ | int) and bool(value)
+
+
+# A result's file, as a dictionary of plain data.
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    max_bytes = most_unpacked(file, MAX_JSON_BYTES, MAX_JSON_EXPANSION)
+    with opened(file) as stream:
+        data = b"" if file.stat().st_size > max_bytes else stream.read(max_bytes + 1)
+    if not 0 < len(data) <= max_bytes:
+        raise ReadError(f"{file}: is larger than the limit of {max_bytes // 2**20:,} MB; save it as HDF5")
+    return _parsed_json(data, file)
+
+
+def _parsed_json(text: str | bytes, file: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(text, object_hook=_unwrapped)
+    except RecursionError:
+        raise ReadError(f"{file}: its JSON is nested too deeply") from None
+    except ValueError as error:
+        raise ReadError(f"{file}: is damaged or cut short: {str(error)[:200]}") from None
+    if not isinstance(content, dict):
+        raise ReadError(f"{file}: is not a bilby result")
+    return content
+
+
+def _unwrapped(item: dict[str, Any]) -> Any:
+    """bilby wraps arrays, frames and prior dictionaries in an object that names their type."""
+    if "content" in item and item.keys() & {"__array__", "__dataframe__", "__prior_dict__"}:
+        return item["content"]
+    return item
+
+
+def _read_hdf5(file: Path) -> dict[str, Any]:
+    with hdf5.opened(file) as root:
+        if root.has("DEEPDISH_IO_VERSION"):
+            raise ReadError(
+                f"{file}: is in the pickled HDF5 of bilby before 1.1; save it as JSON with that bilby"
+            )
+        result = {key: _hdf5_member(root[key], key) for key in _RESULT_KEYS if key in root}
+    if isinstance(result.get("priors"), str):
+        result["priors"] = _parsed_json(result["priors"], file)
+    return result
+
+
+def _hdf5_member(node: hdf5.Node, key: str) -> Any:
+    if not node.is_group:
+        value = node.read()
+        return None if isinstance(value, str) and value == "__none__" else value
+    if key in _GROUP_MEMBERS:
+        return {name: _hdf5_member(node[name], name) for name in _GROUP_MEMBERS[key] if name in node}
+    return {name: node[name].read() for name in node.names() if not node[name].is_group}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,23 +14,21 @@ from evidencesens.io import hdf5
 from evidencesens.io.numbers import flattened, floats, matrix_columns
 from evidencesens.io.options import ReadOptions
 from evidencesens.io.stated import with_stated
+from evidencesens.messages import option
 from evidencesens.samples import Samples, Source
 
 
 def root_of(file: Path) -> Path | None:
-    if not hdf5.is_hdf5(file):
-        return None
-    with hdf5.opened(file) as root:
-        return file if _runs(root) else None
+    return file if hdf5.matches(file, _run_names) else None
 
 
-def _runs(root: hdf5.Node) -> list[str]:
+def _run_names(root: hdf5.Node) -> list[str]:
     return [name for name in root.names() if root[name].has("nwalkers") and "log_prob" in root[name]]
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
     with hdf5.opened(root) as file:
-        runs = [name for name in _runs(file) if file[name].attribute("iteration") > 0]
+        runs = [name for name in _run_names(file) if file[name].attribute("iteration") > 0]
         if not runs:
             raise ReadError(f"{root}: the run has no steps yet")
         if len(runs) > 1 and "mcmc" not in runs:
@@ -39,9 +38,9 @@ def read(root: Path, options: ReadOptions) -> Samples:
             )
         name = "mcmc" if "mcmc" in runs else runs[0]
         group = file[name]
-        # Room for later steps is set aside in advance, and filled with zeros.
+        # emcee sets aside room for later steps in advance, and fills it with zeros.
         steps, planned = int(group.attribute("iteration")), group["chain"].shape[0]
-        x, log_prob = group["chain"].read(steps), group["log_prob"].read(steps)
+        chain, log_prob = group["chain"].read(steps), group["log_prob"].read(steps)
         blobs = group["blobs"].read(steps) if "blobs" in group and group.attribute("has_blobs") else None
     others = ", ".join(run for run in runs if run != name)
     source = Source(
@@ -51,7 +50,7 @@ def read(root: Path, options: ReadOptions) -> Samples:
         notes=(f"the run stopped after {steps:,} of {planned:,} steps",) if steps < planned else (),
         warnings=(f"the run 'mcmc' was read; the file also holds {others}",) if others else (),
     )
-    return _samples(x, log_prob, blobs, source, options)
+    return _samples(chain, log_prob, blobs, source, options)
 
 
 def accepts(source: object) -> bool:
@@ -61,13 +60,19 @@ def accepts(source: object) -> bool:
 def convert(source: Any, options: ReadOptions) -> Samples:
     if not getattr(source, "iteration", 0):
         raise ReadError("emcee: the run has no steps yet")
-    names: list[tuple[int, str]] = []
-    for name, places in (getattr(source, "parameter_names", None) or {}).items():
-        names += (
-            [(places, name)] if np.ndim(places) == 0 else [(p, f"{name}[{i}]") for i, p in enumerate(places)]
-        )
-    options = replace(options, names=options.names or tuple(name for _, name in sorted(names)))
+    options = replace(options, names=options.names or _parameter_names(source))
     return _samples(source.get_chain(), source.get_log_prob(), source.get_blobs(), Source("emcee"), options)
+
+
+def _parameter_names(sampler: Any) -> tuple[str, ...]:
+    """emcee maps each name to one position, or to the positions of a vector's components."""
+    positioned = []
+    for name, positions in (getattr(sampler, "parameter_names", None) or {}).items():
+        if np.ndim(positions) == 0:
+            positioned.append((positions, name))
+        else:
+            positioned += [(position, f"{name}[{i}]") for i, position in enumerate(positions)]
+    return tuple(name for _, name in sorted(positioned))
 
 
 def _samples(chain: Any, log_prob: Any, blobs: Any, source: Source, options: ReadOptions) -> Samples:
@@ -75,25 +80,32 @@ def _samples(chain: Any, log_prob: Any, blobs: Any, source: Source, options: Rea
     x, log_posterior = floats(chain, f"{where}: chain"), floats(log_prob, f"{where}: log_prob")
     if x.ndim != 3 or not x.size or log_posterior.shape != x.shape[:2]:
         raise ReadError(f"{where}: chain {x.shape} and log_prob {log_posterior.shape} are not of one run")
-    steps, walkers, count = x.shape
-    columns = matrix_columns(x.reshape(-1, count), options.names, where)
-    extra = flattened("blob", blobs, 2) if np.shape(blobs)[:2] == (steps, walkers) else {}
-    extra = {name: values for name, values in extra.items() if name not in columns}
-    because = (
-        "emcee keeps only log_prob, whatever your function returned. If its prior was 0 inside a box, log_prob is "
-        "ln L: add --log-likelihood log_prob. Otherwise give ln L as an expression, such as "
-        "--log-likelihood 'log_prob + 0.5*((x - mean)/sd)**2'"
-    )
-    if extra:
-        because += f", or name a blob ({', '.join(list(extra)[:8])}) with --log-likelihood or --log-prior"
+    steps, walkers, n_parameters = x.shape
+    parameters = matrix_columns(x.reshape(-1, n_parameters), options.names, where)
+    blob_columns = flattened("blob", blobs, 2) if np.shape(blobs)[:2] == (steps, walkers) else {}
+    blob_columns = {name: values for name, values in blob_columns.items() if name not in parameters}
     samples = Samples(
-        columns | extra,
-        tuple(columns),
-        np.zeros(steps * walkers),
-        "ensemble",
-        replace(source, details={"sampler": "emcee"}),
+        columns=parameters | blob_columns,
+        sampled=tuple(parameters),
+        log_weights=np.zeros(steps * walkers),
+        kind="ensemble",
+        source=replace(source, details={"sampler": "emcee"}),
         chain=np.tile(np.arange(walkers), steps),
         log_posterior=log_posterior.ravel(),
-        no_likelihood_because=because,
+        no_likelihood_because=_why_no_likelihood(list(blob_columns)),
     )
     return with_stated(samples, options, {"log_prob": log_posterior.ravel()})
+
+
+def _why_no_likelihood(blob_names: Sequence[str]) -> str:
+    text = (
+        "emcee keeps only log_prob, whatever your function returned. If its prior was 0 inside a box, "
+        "log_prob is ln L: add "
+        + option("log_likelihood", "log_prob")
+        + ". Otherwise give ln L as an expression, such as "
+        + option("log_likelihood", "log_prob + 0.5*((x - mean)/sd)**2")
+    )
+    if blob_names:
+        either = option("log_likelihood") + " or " + option("log_prior")
+        text += f", or name a blob ({', '.join(blob_names[:8])}) with " + either
+    return text

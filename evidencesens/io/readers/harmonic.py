@@ -27,14 +27,12 @@ def convert(source: Any, options: ReadOptions) -> Samples:
     samples = from_arrays(
         source.samples, options.names, log_posterior=source.ln_posterior, chain=chain, derived=()
     )
+    # With this mark, ln L is found by subtraction once the user has stated the whole prior.
     details = NORMALISED_POSTERIOR if options.log_likelihood is None else {}
-    assert samples.log_posterior is not None
-    return with_stated(
-        replace(
-            samples,
-            source=Source("harmonic", notes=samples.source.notes, details=details),
-            no_likelihood_because="harmonic keeps ln L and ln prior only as their sum; state the whole prior",
-        ),
-        options,
-        {"ln_posterior": samples.log_posterior},
+    samples = replace(
+        samples,
+        source=Source("harmonic", notes=samples.source.notes, details=details),
+        no_likelihood_because="harmonic keeps ln L and ln prior only as their sum; state the whole prior",
     )
+    assert samples.log_posterior is not None
+    return with_stated(samples, options, {"ln_posterior": samples.log_posterior})

@@ -10,7 +10,7 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
-from evidencesens.io.births import live_counts, log_shells
+from evidencesens.io import births
 from evidencesens.io.columns import default_names, log_of_weights, named
 from evidencesens.io.files import existing
 from evidencesens.io.options import ReadOptions
@@ -18,11 +18,14 @@ from evidencesens.io.readers.getdist_files import ParamNames, read_paramnames, r
 from evidencesens.io.readers.getdist_priors import ASSUMED_FLAT, flat_prior
 from evidencesens.io.text import Table, read_table
 from evidencesens.io.text_head import read_head
+from evidencesens.messages import option
 from evidencesens.samples import Kind, SamplerEvidence, Samples, Source
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
+    """The rows of a nested run, before its parameters have names."""
+
     parameters: list[Floats]
     log_likelihood: Floats
     log_weights: Floats
@@ -32,54 +35,64 @@ class Points:
     kind: Kind = "nested"
 
 
-def table_of(file: Path, least: int) -> Table:
+def table_of(file: Path, min_columns: int) -> Table:
     table = read_table(file)
-    if len(table.columns) < least:
-        raise ReadError(f"{file}: has {len(table.columns)} columns, where there must be {least} or more")
+    if len(table.columns) < min_columns:
+        raise ReadError(
+            f"{file}: has {len(table.columns)} columns, where there must be {min_columns} or more"
+        )
     return table
 
 
 def weighted_points(file: Path, kind: Kind = "nested") -> Points:
-    """Weight, -2 ln L, the parameters."""
+    """The points of a file whose columns are the weight, -2 ln L and the parameters."""
     table = table_of(file, 3)
-    weights, deviance, *parameters = table.columns
-    return Points(
-        parameters,
-        -0.5 * deviance,
-        log_of_weights(weights, str(file)),
-        table.files,
-        table.notes,
-        kind=kind,
-    )
+    weights, chi2, *parameters = table.columns
+    log_weights = log_of_weights(weights, str(file))
+    return Points(parameters, -0.5 * chi2, log_weights, table.files, table.notes, kind=kind)
 
 
 def born_points(dead: Path, live: Path | None, extra: tuple[int, int] = (0, 0)) -> Points:
-    """The parameters, ln L, birth contour, and then as many more columns as `extra` says for each file."""
+    """The points of files whose columns are the parameters, ln L and the birth contour.
+
+    `extra` is the number of further columns in the file of dead points, and in that of live ones.
+    """
     tables = [table_of(dead, 3 + extra[0])]
+    columns = _without_last(tables[0], extra[0])
     if live and read_head(live).first_row:
         tables.append(table_of(live, 3 + extra[1]))
-    parts = [
-        np.array(table.columns[: len(table.columns) - n]) for table, n in zip(tables, extra, strict=False)
-    ]
-    if len(parts[0]) != len(parts[-1]):
-        raise ReadError(f"{live}: does not have the same parameters as {dead.name}")
-    # A finished run's dead points include the last live ones.
-    if parts[1:]:
-        dead_already = {row.tobytes() for row in parts[0].T[np.isin(parts[0][-2], parts[1][-2])]}
-        parts[1] = parts[1][:, [row.tobytes() not in dead_already for row in parts[1].T]]
-    points = np.hstack(parts)
+        live_columns = _without_last(tables[1], extra[1])
+        if len(live_columns) != len(columns):
+            raise ReadError(f"{live}: does not have the same parameters as {dead.name}")
+        columns = np.hstack([columns, _still_alive(live_columns, columns)])
+
     notes = [note for table in tables for note in table.notes]
-    if not (born := points[-2] > points[-1]).any():
+    accepted = columns[-2] > columns[-1]
+    if not accepted.any():
         raise ReadError(f"{dead}: no point lies above its birth contour, so this is not a nested run")
-    if not born.all():
-        notes.append(f"{(~born).sum()} rejected points, which lie below their birth contours, were left out")
-    order = np.flatnonzero(born)[np.argsort(points[-2][born], kind="stable")]
-    *parameters, log_likelihood, log_birth = np.ascontiguousarray(points[:, order])
-    # The first points are born at the sampler's stand-in for ln 0, below every point.
+    if not accepted.all():
+        rejected = (~accepted).sum()
+        notes.append(f"{rejected} rejected points, which lie below their birth contours, were left out")
+    order = np.flatnonzero(accepted)[np.argsort(columns[-2][accepted], kind="stable")]
+    *parameters, log_likelihood, log_birth = np.ascontiguousarray(columns[:, order])
+    # The first points are born at the sampler's stand-in for ln 0, which is below every point.
     log_birth[log_birth < log_likelihood[0]] = -np.inf
-    log_weights = log_likelihood + log_shells(np.maximum(live_counts(log_likelihood, log_birth), 1))
+    n_live = np.maximum(births.live_counts(log_likelihood, log_birth), 1)
+    log_weights = log_likelihood + births.log_shells(n_live)
     files = tuple(file for table in tables for file in table.files)
     return Points(parameters, log_likelihood, log_weights, files, tuple(notes), log_birth)
+
+
+def _without_last(table: Table, count: int) -> Floats:
+    """The table as columns x rows, without its last `count` columns."""
+    return np.array(table.columns[: len(table.columns) - count])
+
+
+def _still_alive(live: Floats, dead: Floats) -> Floats:
+    """The live points that are not also among the dead ones, as all those of a finished run are."""
+    same_likelihood = np.isin(dead[-2], live[-2])
+    dead_rows = {row.tobytes() for row in dead.T[same_likelihood]}
+    return live[:, [row.tobytes() not in dead_rows for row in live.T]]
 
 
 def nested_samples(
@@ -93,32 +106,42 @@ def nested_samples(
     names: ParamNames | None = None,
     warnings: Sequence[str] = (),
 ) -> Samples:
-    """Names and limits come from GetDist's side files, where the user wrote them."""
-    roots = (root, root.with_name(root.name.rstrip("-_.") or root.name))
-    side = [next(filter(None, (existing(r, end) for r in roots)), None) for end in (".paramnames", ".ranges")]
-    listed = ParamNames(list(options.names)) if options.names else names or read_paramnames(side[0])
-    width, notes = len(points.parameters), list(points.notes)
-    if len(listed.names) == n_sampled or not listed.names:  # derived parameters often go unnamed
-        listed.names.extend(default_names(width)[len(listed.names) :])
-    if not (options.names or names or side[0]):
-        notes.append("the files hold no names; give them with --names")
-    columns = named(listed.names, points.parameters, str(points.files[0]))
-    sampled = tuple(listed.names[:n_sampled]) if n_sampled else listed.sampled
-    ranges = read_ranges(side[1])
+    """The points with names and limits, which come from GetDist's side files if the user wrote those."""
+    names_file, ranges_file = _side_file(root, ".paramnames"), _side_file(root, ".ranges")
+    notes = list(points.notes)
+    if options.names:
+        names = ParamNames(list(options.names))
+    elif names is None:
+        names = read_paramnames(names_file)
+        if names_file is None:
+            notes.append("the files hold no names; give them with " + option("names"))
+    if len(names.names) == n_sampled or not names.names:  # Derived parameters often go unnamed.
+        names.names.extend(default_names(len(points.parameters))[len(names.names) :])
+    columns = named(names.names, points.parameters, str(points.files[0]))
+    sampled = tuple(names.names[:n_sampled]) if n_sampled else names.sampled
+
+    ranges = read_ranges(ranges_file)
     prior = flat_prior(ranges.limits, sampled)
-    files = tuple(str(file) for file in (*points.files, *side) if file)
-    warnings = (*warnings, *([ASSUMED_FLAT] if prior.densities else []))
+    if prior.densities:
+        warnings = [*warnings, ASSUMED_FLAT]
+    files = tuple(str(file) for file in (*points.files, names_file, ranges_file) if file)
     return Samples(
         columns=columns,
         sampled=sampled,
         log_weights=points.log_weights,
         kind=points.kind,
-        source=Source(format, str(root), files, tuple(notes), warnings, {"sampler": format}),
+        source=Source(format, str(root), files, tuple(notes), tuple(warnings), {"sampler": format}),
         log_likelihood=points.log_likelihood,
         prior=prior,
         log_birth=points.log_birth,
         sampler_evidence=evidence,
-        labels=listed.labels,
+        labels=names.labels,
         periodic=tuple(name for name in ranges.periodic if name in sampled),
-        roles_known=bool(n_sampled or listed.derived),
+        roles_known=bool(n_sampled or names.derived),
     )
+
+
+def _side_file(root: Path, ending: str) -> Path | None:
+    """A MultiNest root often ends in a separator, which the name of a side file may leave out."""
+    stripped = root.with_name(root.name.rstrip("-_.") or root.name)
+    return existing(root, ending) or existing(stripped, ending)

@@ -1,4 +1,4 @@
-"""A pickle of any live object that can be read, such as dynesty's results or its checkpoint. Only on request."""
+"""A pickle of any live object that can be read, such as dynesty's results. It is opened only on request."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ from evidencesens.errors import ReadError
 from evidencesens.io.files import opened, opening
 from evidencesens.io.options import ReadOptions
 from evidencesens.io.registry import read_samples
+from evidencesens.messages import option
 from evidencesens.samples import Samples
 
 
 def root_of(file: Path) -> Path | None:
+    """A pickle of protocol 2 or later starts with the number of its protocol."""
     return file if opening(file, 2) in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05") else None
 
 
-class _Absent:
-    """Stands in for a function or class that cannot be imported, such as the likelihood in the user's script."""
+class _MissingObject:
+    """A stand-in for a function or class that cannot be imported, such as the likelihood in the user's script."""
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         pass
@@ -28,34 +30,35 @@ class _Absent:
         pass
 
 
-class _Unpickler(pickle.Unpickler):
+class _LenientUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         try:
             return super().find_class(module, name)
         except (ImportError, AttributeError):
-            return type(name, (_Absent,), {"__module__": module})
+            return type(name, (_MissingObject,), {"__module__": module})
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
     if not options.allow_pickle:
         raise ReadError(
-            f"{root}: is a pickle, and opening one runs any code that its maker put in it; "
-            "add --allow-pickle only if you trust the file"
+            f"{root}: is a pickle, and opening one runs any code that its maker put in it; add "
+            + option("allow_pickle", True)
+            + " only if you trust the file"
         )
     with opened(root) as stream:
         try:
-            content = _Unpickler(stream).load()
-        except Exception as error:  # a pickle can raise anything
+            content = _LenientUnpickler(stream).load()
+        except Exception as error:  # A pickle can raise anything.
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
             raise ReadError(f"{root}: cannot be unpickled here ({cause})") from None
-    if isinstance(content, _Absent):
+    if isinstance(content, _MissingObject):
         raise ReadError(f"{root}: holds an object of {type(content).__module__}, so install that package")
     if isinstance(content, str | Path):
         raise ReadError(f"{root}: holds text, not a chain")
+    # The registry applies the roles and the temperature to what this returns, so they must not be applied twice.
+    object_options = replace(options, format=None, sampled=(), derived=(), temperature=None)
     try:
-        samples = read_samples(
-            content, replace(options, format=None, sampled=(), derived=(), temperature=None)
-        )
+        samples = read_samples(content, object_options)
     except ReadError as error:
-        raise ReadError(f"{root}: {error}") from None
+        raise ReadError(f"{root}: " + error.message) from None
     return replace(samples, source=replace(samples.source, path=str(root), files=(str(root),)))

@@ -1,4 +1,4 @@
-"""Our own HDF5 store, under any file name."""
+"""Our own HDF5 store as one of the formats, so that it is found in a folder and under any file name."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What every writer of a rerun is given."""
+"""What every writer of a rerun is given, and the start points and the header that they all need."""
 
 from __future__ import annotations
 
@@ -9,17 +9,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from evidencesens.arrays import Columns, Floats
-from evidencesens.priors.factors import Density, Factor
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
 from evidencesens.samples import Samples
 from evidencesens.stats.lattice import lattice
 
+# If less than this fraction of the draws lies within a new density, draws from that density replace them.
+MIN_FRACTION_INSIDE = 0.1
+# Draws outside a new factor are dropped only if this many for each parameter remain to give a covariance.
+MIN_DRAWS_PER_PARAMETER = 5
+# Rounding may move a start point by this fraction of the posterior's width.
+MAX_START_ROUNDING = 0.02
+COMMENT_WIDTH = 108
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Sample `samples`' likelihood, times `data`, under `prior`. `changes` are the factors of it that are new.
+    """A request to sample the likelihood of `samples`, times `data`, under `prior`.
 
-    `draws` are equally weighted and lie near the new posterior. `root` is where the new run is to be written.
+    `changes` are the factors of `prior` that are new. `draws` are equally weighted and lie near the new posterior.
+    `root` is where the new run is to be written.
     """
 
     samples: Samples
@@ -30,54 +39,58 @@ class Job:
     root: str
 
     @property
-    def densities(self) -> list[Density]:
-        return [factor for factor in self.changes if isinstance(factor, Density)]
-
-    @property
-    def extras(self) -> list[Factor]:
-        return [factor for factor in self.changes if not isinstance(factor, Density)]
+    def new_factors(self) -> Prior:
+        """The `changes`, sorted into densities and extras."""
+        return Prior.of(self.changes)
 
     def shown(self, factor: Factor) -> str:
         return self.samples.scope.shown(factor)
 
-    def starts(self) -> dict[str, Floats]:
-        """The sampled columns of `draws`, within the new prior. A prior that they miss gives draws of its own."""
-        starts = {name: self.draws[name] for name in self.samples.sampled}
-        count = len(starts[self.samples.sampled[0]])
-        for i, density in enumerate(self.densities):
-            if density.has_point or np.isfinite(density.log_density(starts)).mean() < 0.1:
-                drawn = density.draw(np.random.default_rng(i).permutation(lattice(count, len(density.names))))
-                starts |= dict(zip(density.names, drawn.T, strict=True))
-        inside = np.isfinite(list(starts.values())).all(axis=0)
+    def start_points(self) -> dict[str, Floats]:
+        """The sampled columns of `draws`, within the new prior."""
+        points = {name: self.draws[name] for name in self.samples.sampled}
+        n_draws = len(points[self.samples.sampled[0]])
+        for seed, density in enumerate(self.new_factors.densities):
+            if density.has_point or np.isfinite(density.log_density(points)).mean() < MIN_FRACTION_INSIDE:
+                # Each lattice is shuffled, or the draws from two densities would be correlated.
+                unit = np.random.default_rng(seed).permutation(lattice(n_draws, len(density.names)))
+                points |= dict(zip(density.names, density.draw(unit).T, strict=True))
+        inside = np.isfinite(list(points.values())).all(axis=0)
         for factor in self.changes:
-            if set(factor.names) <= set(starts) and not (isinstance(factor, Density) and factor.has_point):
-                narrower = inside & np.isfinite(factor.log_density(starts))
-                inside = narrower if narrower.sum() > 5 * len(starts) else inside
-        return {name: values[inside] for name, values in starts.items()}
+            is_fixed = factor.is_density and factor.has_point
+            if set(factor.names) <= set(points) and not is_fixed:
+                also_inside = inside & np.isfinite(factor.log_density(points))
+                if also_inside.sum() > MIN_DRAWS_PER_PARAMETER * len(points):
+                    inside = also_inside
+        return {name: values[inside] for name, values in points.items()}
 
     def header(self, *remarks: str) -> str:
-        """Comment lines that say what this is."""
-        wanted = [*map(self.shown, self.changes), *(f"the data {self.shown(factor)}" for factor in self.data)]
-        lines = [
-            f"A rerun of {self.samples.source.path or 'the chain'} with {'; '.join(wanted) or 'its own prior'}"
-        ]
-        return comments([*lines, *remarks])
+        """Comment lines that say what the file is."""
+        wanted = [self.shown(factor) for factor in self.changes]
+        wanted += [f"the data {self.shown(factor)}" for factor in self.data]
+        chain = self.samples.source.path or "the chain"
+        return comments([f"A rerun of {chain} with {'; '.join(wanted) or 'its own prior'}", *remarks])
 
 
-def comments(lines: Iterable[str]) -> str:
-    """Whatever the lines hold, it stays within comments."""
-    printable = ("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
-    wrapped = (textwrap.wrap(line, 108, break_long_words=False, break_on_hyphens=False) for line in printable)
-    return "".join(f"# {part}\n" for parts in wrapped for part in parts)
+def comments(paragraphs: Iterable[str]) -> str:
+    """The paragraphs as comment lines. Control characters become spaces, so that no text can leave its comment."""
+    lines = []
+    for paragraph in paragraphs:
+        printable = "".join(letter if letter.isprintable() else " " for letter in paragraph)
+        lines += textwrap.wrap(printable, COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "".join(f"# {line}\n" for line in lines)
 
 
-def short(value: float, digits: int = 4) -> float:
+def to_digits(value: float, digits: int) -> float:
+    """`value` rounded to this many significant digits."""
     return float(f"{value:.{digits}g}")
 
 
-def centre_and_width(values: Floats) -> tuple[float, float]:
-    """A start point that is one of the draws' own, rounded within their range, and their spread."""
-    centre, width = float(np.median(values)), float(values.std())
-    rounded = (short(centre, digits) for digits in range(3, 18))
-    near = (x for x in rounded if abs(x - centre) <= 0.02 * width and values.min() <= x <= values.max())
-    return next(near, centre), short(width, 3)
+def start_and_width(values: Floats) -> tuple[float, float]:
+    """The median and the standard deviation, rounded. The start stays among the values, and so within the prior."""
+    median, width = float(np.median(values)), float(values.std())
+    for digits in range(3, 17):
+        start = to_digits(median, digits)
+        if abs(start - median) <= MAX_START_ROUNDING * width and values.min() <= start <= values.max():
+            return start, to_digits(width, 3)
+    return median, to_digits(width, 3)

@@ -1,0 +1,241 @@
+"""The entries that change, for the samplers whose priors are a few lines of a file."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evidencesens.arrays import Floats
+from evidencesens.io.rerun.job import Job, comments, start_and_width
+from evidencesens.io.rerun.python_source import UnstatableError, finite_range, fixed_values
+from evidencesens.priors.borrowed import NamedFamily
+from evidencesens.priors.compound import Tabulated, Truncated
+from evidencesens.priors.expressions import number_text
+from evidencesens.priors.factors import Factor
+from evidencesens.priors.families import (
+    Beta,
+    Cauchy,
+    Family,
+    Fixed,
+    Gamma,
+    LogNormal,
+    Normal,
+    PowerLaw,
+    Uniform,
+)
+from evidencesens.priors.prior import Prior
+
+# A prior that the sampler lacks is tabulated at this many even steps in value, and as many in probability.
+TABLE_POINTS = 2001
+
+
+class ParameterSetting(NamedTuple):
+    """One parameter's new prior, with a start point and a proposal width."""
+
+    name: str
+    family: Family
+    start: float
+    width: float
+
+
+def _header_and_entries(
+    request: Job, sampler: str, write_entry: Callable[[ParameterSetting], str | None], *remarks: str
+) -> str:
+    """A header, and what `write_entry` gives for each parameter whose prior changes.
+
+    Extras on one sampled parameter are folded into its prior. The header lists what the sampler cannot state.
+    """
+    factors_by_name: dict[str, list[Factor]] = {}
+    unstated: list[Factor] = []
+    for factor in request.changes:
+        if len(factor.names) == 1 and factor.names[0] in request.prior.parameters:
+            factors_by_name.setdefault(factor.names[0], []).append(factor)
+        else:
+            unstated.append(factor)
+    unstated += request.data
+
+    points, entries = request.start_points(), []
+    for name, factors in factors_by_name.items():
+        try:
+            family = _new_family(request.prior, name, factors)
+            start, width = start_and_width(points[name])
+            entries.append(write_entry(ParameterSetting(name, family, start, width)))
+        except UnstatableError:
+            unstated += factors
+
+    warnings = []
+    for factor in unstated:
+        ending = ", over a flat prior that holds it." if factor.is_density else "."
+        warnings.append(
+            f"NOT INCLUDED: {sampler}'s own syntax cannot state {request.shown(factor)}. "
+            f"Add its log density to the likelihood{ending}"
+        )
+    return request.header(*warnings, *remarks) + "".join(f"{entry}\n" for entry in entries if entry)
+
+
+def _new_family(prior: Prior, name: str, new_factors: Sequence[Factor]) -> Family:
+    owner = prior.owner(name)
+    # Any other character in a name could be taken for the file's own syntax.
+    if owner is None or len(owner.names) > 1 or not re.fullmatch(r"[\w.{}+*-]+", name):
+        raise UnstatableError
+    if owner.has_point:
+        return Fixed(fixed_values(owner)[name])
+    family = Prior((owner,), Prior.of(new_factors).extras).marginal(name)
+    assert family is not None
+    return family.whole if isinstance(family, NamedFamily) else family
+
+
+def _density_table(family: Family) -> tuple[Floats, Floats]:
+    """Points, and the density at them, for a sampler to interpolate."""
+    lo, hi = finite_range(family)
+    if isinstance(family, Tabulated):
+        x = np.array(family.x)
+    else:
+        quantiles = family.ppf(np.linspace(0, 1, TABLE_POINTS)[1:-1]).clip(lo, hi)
+        x = np.union1d(np.linspace(lo, hi, TABLE_POINTS), quantiles)
+    density = np.exp(family.log_pdf(x))
+    finite = np.isfinite(density)
+    return x[finite], density[finite]
+
+
+def _numbers(*values: float, separator: str = " ") -> str:
+    return separator.join(map(number_text, values))
+
+
+def cosmosis_files(request: Job) -> dict[str, str]:
+    """CosmoSIS cuts each density of its priors file to the range in its values file, and renormalises it."""
+    # The lines of each section of the two files, and the text of each table by the ending of its name.
+    values: dict[str, list[str]] = {}
+    priors: dict[str, list[str]] = {}
+    tables: dict[str, str] = {}
+
+    def add_entries(setting: ParameterSetting) -> None:
+        section, _, key = setting.name.rpartition("--")
+        family = setting.family
+        if not section:
+            raise UnstatableError
+        if isinstance(family, Fixed):
+            values.setdefault(section, []).append(f"{key} = {number_text(family.value)}")
+            return
+        lo, hi = finite_range(family)
+        match family.whole if isinstance(family, Truncated) else family:
+            case Uniform():
+                prior = f"uniform {_numbers(lo, hi)}"
+            case Normal(mean, sd):
+                prior = f"gaussian {_numbers(mean, sd)}"
+            case PowerLaw(-1):
+                prior = f"oneoverx {_numbers(lo, hi)}"
+            case Gamma(1, mean):
+                prior = f"exponential {_numbers(mean)}"
+            case _:
+                ending = f".table{len(tables) + 1}.txt"
+                rows = zip(*_density_table(family), strict=True)
+                tables[ending] = "".join(f"{_numbers(x, density)}\n" for x, density in rows)
+                prior = f"tabulated {' '.join(request.root.split())}{ending}"
+        values.setdefault(section, []).append(f"{key} = {_numbers(lo, setting.start, hi)}")
+        priors.setdefault(section, []).append(f"{key} = {prior}")
+
+    header = _header_and_entries(request, "CosmoSIS", add_entries)
+    files = {}
+    for kind, sections in (("values", values), ("priors", priors)):
+        text = header + comments([f"These entries replace those of the same name in the {kind} file."])
+        for section, lines in sections.items():
+            text += f"\n[{section}]\n" + "".join(f"{line}\n" for line in lines)
+        files[f".{kind}.ini"] = text
+    return files | tables
+
+
+def cosmomc_files(request: Job) -> dict[str, str]:
+    def entry(setting: ParameterSetting) -> str:
+        name, family, start, width = setting
+        if isinstance(family, Fixed):
+            return f"param[{name}] = {number_text(family.value)}"
+        if not isinstance(family, Uniform | Normal):
+            raise UnstatableError
+        lo, hi = finite_range(family)
+        lines = f"param[{name}] = {_numbers(start, lo, hi, width, width)}"
+        if isinstance(family, Normal):
+            lines += f"\nprior[{name}] = {_numbers(family.mean, family.sd)}"
+        return lines
+
+    remark = "Put these in the .ini file with a new file_root, and remove any other prior[...] of these parameters."
+    return {".ini": _header_and_entries(request, "CosmoMC", entry, remark)}
+
+
+def montepython_files(request: Job) -> dict[str, str]:
+    def entry(setting: ParameterSetting) -> str:
+        name, family, start, width = setting
+        if isinstance(family, Fixed):
+            numbers = f"{number_text(family.value)}, None, None, 0"
+        elif isinstance(family, Uniform):
+            lo, hi = finite_range(family)
+            # MontePython's prior class reads a limit of exactly -1 as no limit.
+            if lo == -1:
+                lo += 1e-12
+            if hi == -1:
+                hi -= 1e-12
+            numbers = _numbers(start, lo, hi, width, separator=", ")
+        else:
+            raise UnstatableError
+        scale = number_text(request.samples.scales.get(name, 1))
+        return f"data.parameters[{name!r}] = [{numbers}, {scale}, 'cosmo']"
+
+    remark = (
+        "Replace these lines in the .param file, and run into a new folder: an old log.param would win. "
+        "Where your line ends in 'nuisance', keep that."
+    )
+    return {".param": _header_and_entries(request, "MontePython", entry, remark)}
+
+
+def bilby_files(request: Job) -> dict[str, str]:
+    def entry(setting: ParameterSetting) -> str:
+        name, family = setting.name, setting.family
+        if not name.isidentifier():
+            raise UnstatableError
+        if isinstance(family, Fixed):
+            return f"{name} = {family.value!r}"
+        kind, keywords = _bilby_class(family)
+        if name in request.samples.periodic:
+            keywords["boundary"] = "periodic"
+        keywords["name"] = name
+        arguments = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
+        return f"{name} = {kind}({arguments})"
+
+    remark = "These lines replace those of the same name in the .prior file."
+    return {".prior": _header_and_entries(request, "bilby", entry, remark)}
+
+
+def _bilby_class(family: Family) -> tuple[str, dict[str, object]]:
+    """The name of bilby's class for `family`, and its keywords."""
+    lo, hi = finite_range(family)
+    ends: dict[str, object] = {"minimum": lo, "maximum": hi}
+    match family:
+        case Uniform():
+            return "Uniform", ends
+        case PowerLaw(-1):
+            return "LogUniform", ends
+        case PowerLaw(index):
+            return "PowerLaw", {"alpha": index, **ends}
+        case Normal(mean, sd) if family.support == (-math.inf, math.inf):
+            return "Gaussian", {"mu": mean, "sigma": sd}
+        case Normal(mean, sd):
+            return "TruncatedGaussian", {"mu": mean, "sigma": sd, **ends}
+        case LogNormal(mean_ln, sd_ln):
+            return "LogNormal", {"mu": mean_ln, "sigma": sd_ln}
+        case Cauchy(centre, scale):
+            return "Cauchy", {"alpha": centre, "beta": scale}
+        case Gamma(shape, scale):
+            return "Gamma", {"k": shape, "theta": scale}
+        case Beta(a, b):
+            return "Beta", {"alpha": a, "beta": b}
+    x, density = _density_table(family)
+    return "Interped", {
+        "xx": x.tolist(),
+        "yy": density.tolist(),
+        "minimum": float(x[0]),
+        "maximum": float(x[-1]),
+    }
