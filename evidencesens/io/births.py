@@ -1,7 +1,7 @@
 """The volumes, weights and evidence of a nested run, from the contours at which its points were born and died.
 
 The volumes are those of anesthetic's `NestedSamples`, and the tests compare the two. anesthetic is not used here
-because importing it takes several times as long as reading a run does.
+because importing it takes longer than reading a run does.
 """
 
 import numpy as np

@@ -281,7 +281,7 @@ def as_anesthetic(outgoing: Outgoing, label: str) -> Any:
 
 
 def _anesthetic_writers(file: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
-    """The layout of anesthetic's `to_csv`. Importing anesthetic would take longer than the whole export does."""
+    """The layout of anesthetic's `to_csv`. anesthetic is not used, because it is slow to import."""
     columns, labels = _anesthetic_columns(outgoing)
     header = [["", "", *columns], ["labels", "", *labels.values()], ["", "weights"] + [""] * len(columns)]
     table = [np.arange(outgoing.samples.n_rows), outgoing.weights, *columns.values()]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from evidencesens.errors import InputError, ReadError
-from evidencesens.io.readers.bilby_priors import entry_of, prior_of, read_prior_text
+from evidencesens.io.readers.bilby_priors import as_bilby_prior, prior_of, read_prior_text
 from evidencesens.priors import spec
 from evidencesens.priors.scope import Scope
 from tests.fixtures.generate import posterior
@@ -240,7 +240,7 @@ def test_each_class_agrees_with_bilby_itself(text):
     bilby, *_ = map(pytest.importorskip, ("bilby", "astropy", "lal"))
     theirs = eval(text.replace("\\", ""), {**vars(bilby.core.prior), "bilby": bilby, "np": np})
     for form in (theirs, json.loads(theirs.to_json()), repr(theirs)):
-        prior, unknown = prior_of({"x": entry_of(form)}, ["x"], None)
+        prior, unknown = prior_of({"x": as_bilby_prior(form)}, ["x"], None)
         assert not unknown
         columns = quantiles(prior)
         assert np.allclose(prior.log_density(columns), theirs.ln_prob(columns["x"]), rtol=0, atol=1e-3)
@@ -252,7 +252,7 @@ def test_a_joint_gaussian_agrees_with_bilby_itself(tmp_path):
     theirs = prior.PriorDict({name: prior.MultivariateGaussian(dist, name) for name in "ab"})
     theirs.to_file(tmp_path, "joint")
     forms = [
-        {n: entry_of(form(theirs[n])) for n in "ab"}
+        {n: as_bilby_prior(form(theirs[n])) for n in "ab"}
         for form in (lambda p: p, lambda p: json.loads(p.to_json()))
     ]
     for ours in (

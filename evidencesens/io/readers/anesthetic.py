@@ -3,7 +3,7 @@
 A frame does not mark derived columns, and keeps no prior. What its `logL` holds depends on what it was read from,
 which only the other columns can show.
 
-The files are read without anesthetic. Importing it takes several times as long as reading a run does, and its
+The files are read without anesthetic. Importing it takes longer than reading a run does, and its
 HDF5 reader is that of pandas, which unpickles.
 """
 

@@ -19,7 +19,7 @@ from evidencesens.io.columns import MOST_COLUMNS
 from evidencesens.io.files import most_unpacked, opened, opening, plain_name
 from evidencesens.io.numbers import floats, matrix_columns
 from evidencesens.io.options import ReadOptions
-from evidencesens.io.readers.bilby_priors import BilbyPrior, entry_of, prior_of
+from evidencesens.io.readers.bilby_priors import BilbyPrior, as_bilby_prior, prior_of
 from evidencesens.io.row_order import ordered
 from evidencesens.io.stated import with_stated
 from evidencesens.messages import option
@@ -292,7 +292,9 @@ class _BilbyResult:
         """Names that start with two underscores describe the dictionary itself."""
         priors = _mapping(self.result.get("priors"))
         return {
-            str(name): entry_of(prior) for name, prior in priors.items() if not str(name).startswith("__")
+            str(name): as_bilby_prior(prior)
+            for name, prior in priors.items()
+            if not str(name).startswith("__")
         }
 
     def _prior(

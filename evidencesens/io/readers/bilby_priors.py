@@ -114,7 +114,7 @@ def prior_of(
 # Reading a class and its arguments.
 
 
-def entry_of(prior: Any) -> BilbyPrior:
+def as_bilby_prior(prior: Any) -> BilbyPrior:
     """A prior as a result holds it: a live object, its JSON form, its repr or a fixed number."""
     return _from_object(prior, 0) or _parsed(prior if isinstance(prior, str) else repr(prior), {})
 
