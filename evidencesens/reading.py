@@ -169,7 +169,7 @@ def _samples(source: Any, options: dict[str, Any]) -> tuple[Samples, Mapping[str
                 f"{(given or ['derived'])[0]}= takes values only for plain arrays; "
                 f"a {type(source).__name__} holds its own"
             )
-        from evidencesens.io.readers.arrays import from_arrays
+        from evidencesens.io.readers.plain_arrays import from_arrays
 
         taken = [key for key in (*_ARRAY_KEYWORDS, *arrays, "names", "derived") if key in options]
         source = from_arrays(source, **{key: options.pop(key) for key in taken})

@@ -11,7 +11,7 @@ from typing import Any
 from evidencesens.analyses.advice import nearest
 from evidencesens.analyses.scoring import Model, Score, score
 from evidencesens.errors import InputError
-from evidencesens.io import rerun
+from evidencesens.io import sampler_inputs
 from evidencesens.io.atomic import check_target, writing
 from evidencesens.pooling import Pool
 from evidencesens.priors.grammar import split_label
@@ -61,7 +61,7 @@ def written(
         stems.add(stem.lower())
         texts[name] = {
             place / f"{stem}{ending}": text
-            for ending, text in rerun.files(_job(model, near, place / stem)).items()
+            for ending, text in sampler_inputs.files(_job(model, near, place / stem)).items()
         }
         _keep_off_the_chain(near.run, place / stem, list(texts[name]))
     if texts and not place.is_dir():
@@ -79,7 +79,7 @@ def written(
     return {name: tuple(map(str, files)) for name, files in texts.items()}
 
 
-def _job(model: Model, near: Score, root: Path) -> rerun.Job:
+def _job(model: Model, near: Score, root: Path) -> sampler_inputs.RerunRequest:
     run = near.run
     if near.make_cloud:
         draws = near.make_cloud().draws(DRAWS, run.seed)
@@ -87,7 +87,7 @@ def _job(model: Model, near: Score, root: Path) -> rerun.Job:
         rows = resample(run.posterior.weights, DRAWS, run.seed)
         draws = {name: run.posterior.columns[name][rows] for name in run.samples.sampled}
     first = run.runs[0] if isinstance(run, Pool) else run
-    return rerun.Job(
+    return sampler_inputs.RerunRequest(
         first.samples, model.prior, Change(run.prior, model.prior).added, model.data, draws, str(root)
     )
 

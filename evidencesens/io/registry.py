@@ -55,7 +55,9 @@ class Format:
 # The first that recognises a source reads it, so the particular come before the general, and "table" last.
 FORMATS: tuple[Format, ...] = (
     # Formats that are one file, or live objects.
-    Format("store", "an HDF5 file written by evidencesens import"),
+    Format(
+        "store", "an HDF5 file written by evidencesens import", module="evidencesens.io.readers.stored_run"
+    ),
     Format("anesthetic", "its CSV, Parquet or HDF5", (".csv", ".parquet", ".pq", *HDF5), ("pandas",)),
     Format("bilby", "a result in JSON or HDF5", (".json", *HDF5), ("bilby",), options=COLUMN_FIELDS),
     Format("emcee", "its HDF5 backend", packages=("emcee",)),
@@ -83,7 +85,7 @@ FORMATS: tuple[Format, ...] = (
     Format("multinest", "ROOTstats.dat", options=("names",)),
     Format("polychord", "ROOT.stats or ROOT_dead-birth.txt", options=("names",)),
     Format("getdist", "ROOT.paramnames", packages=("getdist",), options=("names", *VALUE_FIELDS)),
-    Format("arrays", packages=("numpy", "builtins")),
+    Format("arrays", packages=("numpy", "builtins"), module="evidencesens.io.readers.plain_arrays"),
     Format("table", "rows of numbers in .txt, .csv, .tsv, .dat or .npz", packages=("pandas",)),
 )
 Run = tuple[Format, Path]

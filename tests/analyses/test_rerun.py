@@ -14,7 +14,7 @@ import evidencesens as es
 from evidencesens.analyses.scoring import Model
 from evidencesens.cli import main
 from evidencesens.io.readers.bilby_priors import read_prior_text
-from evidencesens.io.rerun import python_source
+from evidencesens.io.sampler_inputs import python_source
 from evidencesens.priors.grammar import parse_expression
 from evidencesens.samples import Source
 from evidencesens.stats.lattice import lattice

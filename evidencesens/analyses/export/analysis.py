@@ -17,8 +17,8 @@ from evidencesens.analyses.export import rows as export_rows
 from evidencesens.analyses.router import DISAGREEMENT
 from evidencesens.analyses.scoring import Model, Score, score
 from evidencesens.errors import InputError, suggestion
-from evidencesens.io import export_files, store
-from evidencesens.io.export import Outgoing, as_anesthetic, as_getdist, as_harmonic
+from evidencesens.io import export_formats, store
+from evidencesens.io.export_formats import ExportedRows, as_anesthetic, as_getdist, as_harmonic
 from evidencesens.priors.grammar import split_label
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import read
@@ -44,7 +44,7 @@ class Export(Result):
     has_log_likelihood: bool = False
     reason: str | None = None
     warnings: tuple[str, ...] = ()
-    outgoing: Outgoing | None = field(default=None, repr=False, compare=False)
+    outgoing: ExportedRows | None = field(default=None, repr=False, compare=False)
     make_harmonic: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -68,7 +68,7 @@ class Export(Result):
             )
         return self.make_harmonic()
 
-    def _rows(self) -> Outgoing:
+    def _rows(self) -> ExportedRows:
         if self.outgoing is None:
             raise InputError(f"there is no posterior for {self.name!r}: {self.reason}")
         return self.outgoing
@@ -95,7 +95,7 @@ def export(
         raise InputError(f"{resample:,} draws are more than the limit of {MOST_CELLS:,} numbers in all")
     path = Path(output or "").expanduser()
     given = [*_listed(source), *_listed(options.get("prior"))]
-    standing = export_files.check(to, path, overwrite, run.samples.source, given) if to else []
+    standing = export_formats.check_targets(to, path, overwrite, run.samples.source, given) if to else []
     name, spec = split_label(alternative) if isinstance(alternative, str) else ("alternative", alternative)
     name, model = ("original", Model(run.prior)) if spec is None else (name, Model.stated(run, spec))
     scored = score(run, model, retrain=False)
@@ -116,7 +116,7 @@ def export(
         store.write(path, written, kept, overwrite)
         files = [path]
     elif to:
-        files = export_files.write_text_files(to, path, leaving, standing, overwrite)
+        files = export_formats.write_text_files(to, path, leaving, standing, overwrite)
     if written.log_likelihood is None and written.no_likelihood_because not in warnings:
         warnings.append(f"there is no ln L: {written.no_likelihood_because or 'the chain holds none'}")
     renamed = [f"{old!r} as {new}" for old, new in leaving.names.items() if old != new and to != "store"]
@@ -136,8 +136,8 @@ def export(
 
 
 def _check(to: str | None, output: Any, resample: Any) -> None:
-    if to is not None and to not in export_files.FORMATS:
-        raise InputError(f"cannot export to {to!r}; {suggestion(str(to), export_files.FORMATS)}")
+    if to is not None and to not in export_formats.FORMATS:
+        raise InputError(f"cannot export to {to!r}; {suggestion(str(to), export_formats.FORMATS)}")
     if bool(to) != bool(output):
         raise InputError("to write files, give both the format (--to) and the output (-o)")
     if resample is not None and (

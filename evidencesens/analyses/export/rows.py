@@ -11,8 +11,7 @@ import numpy as np
 
 from evidencesens.analyses.scoring import Score
 from evidencesens.arrays import Floats, Ints, log
-from evidencesens.io.export import Outgoing
-from evidencesens.io.export_files import EXPORTED
+from evidencesens.io.export_formats import EXPORTED, ExportedRows
 from evidencesens.pooling import Pool
 from evidencesens.priors.prior import Prior
 from evidencesens.run import Run
@@ -29,7 +28,7 @@ _OF_PRIOR = re.compile(r"(minus|-)?(log|ln)?_?(prior|post|posterior|prob)(__.*)?
 _OF_LIKELIHOOD = re.compile(r"(.*[-_])?(chi2|chisq|(minus)?(log|ln)?_?like(lihood)?|logl)(_.*)?", re.I)
 
 
-def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: str) -> Outgoing:
+def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: str) -> ExportedRows:
     """The `points` of `cloud`, with these `weights`."""
     run, prior = scored.run, scored.model.prior
     old, rows = run.samples, cloud.rows[points]
@@ -86,7 +85,7 @@ def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: s
         if log_l is not None
         else why or run.spoilt("values") or old.no_likelihood_because,
     )
-    return Outgoing(samples, prior, whole)
+    return ExportedRows(samples, prior, whole)
 
 
 def weighted_points(cloud: Cloud) -> tuple[Ints, Floats]:
@@ -160,7 +159,7 @@ def _same_range(run: Run, prior: Prior, name: str) -> bool:
     return prior.without_extras.bounds(name) == run.prior.without_extras.bounds(name)
 
 
-def for_store(scored: Score, cloud: Cloud, points: Ints, leaving: Outgoing) -> Samples:
+def for_store(scored: Score, cloud: Cloud, points: Ints, leaving: ExportedRows) -> Samples:
     """A store is read as a run in its own right, so it holds ln L only where ln Z may be taken from it."""
     samples, old = leaving.samples, scored.run.samples
     if samples.prior != leaving.prior:

@@ -9,7 +9,7 @@ import numpy as np
 
 from evidencesens.errors import ReadError
 from evidencesens.io.options import ReadOptions
-from evidencesens.io.readers.arrays import from_arrays
+from evidencesens.io.readers.plain_arrays import from_arrays
 from evidencesens.io.stated import with_stated
 from evidencesens.io.stated_prior import NORMALISED_POSTERIOR
 from evidencesens.samples import Samples, Source

@@ -15,10 +15,10 @@ from evidencesens.io.numbers import checked_log_weights
 from evidencesens.io.options import ReadOptions
 from evidencesens.io.readers.getdist_files import ParamNames
 from evidencesens.io.readers.nested_points import (
-    Points,
-    born_points,
+    NestedPoints,
     nested_samples,
-    table_of,
+    points_with_births,
+    read_point_table,
     weighted_points,
 )
 from evidencesens.io.text_fields import to_number
@@ -53,9 +53,9 @@ def _has_own_births(root: Path) -> bool:
     return bool(dead and live and len(read_head(dead).first_row) == len(read_head(live).first_row) + 1 > 1)
 
 
-def _dead_and_live(dead: Path, live: Path) -> Points:
+def _dead_and_live(dead: Path, live: Path) -> NestedPoints:
     """A dead point's prior mass is stored, and the live ones share what is left: N times the last shell."""
-    old, new = table_of(dead, 4), table_of(live, 3)
+    old, new = read_point_table(dead, 4), read_point_table(live, 3)
     if len(old.columns) != len(new.columns) + 1:
         raise ReadError(f"{live}: does not have the same parameters as {dead.name}")
     log_mass, count = old.columns[-2], len(new.columns[0])
@@ -66,20 +66,20 @@ def _dead_and_live(dead: Path, live: Path) -> Points:
     *parameters, log_likelihood = map(np.concatenate, zip(old.columns[:-2], new.columns[:-1], strict=True))
     log_weights = log_likelihood + np.concatenate([log_mass, np.full(count, log_mass[-1])])
     log_weights = checked_log_weights(log_weights, f"{dead}: ln L + ln prior mass")
-    return Points(parameters, log_likelihood, log_weights, old.files + new.files, old.notes + new.notes)
+    return NestedPoints(parameters, log_likelihood, log_weights, old.files + new.files, old.notes + new.notes)
 
 
-def _points(root: Path) -> Points:
+def _points(root: Path) -> NestedPoints:
     dead, live = _file(root, "dead-birth.txt"), _file(root, "phys_live-birth.txt")
     if dead and live:
-        return born_points(dead, live, extra=(2, 1))
+        return points_with_births(dead, live, extra=(2, 1))
     if weighted := _file(root, ".txt"):
         return weighted_points(weighted)
     if equal := _file(root, "post_equal_weights.dat"):
-        table = table_of(equal, 2)
+        table = read_point_table(equal, 2)
         *parameters, log_likelihood = table.columns
         weights = np.zeros(len(log_likelihood))
-        return Points(parameters, log_likelihood, weights, table.files, table.notes, kind="independent")
+        return NestedPoints(parameters, log_likelihood, weights, table.files, table.notes, kind="independent")
     if (dead := _file(root, "ev.dat")) and (live := _file(root, "phys_live.points")):
         return _dead_and_live(dead, live)
     raise ReadError(

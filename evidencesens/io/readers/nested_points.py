@@ -23,7 +23,7 @@ from evidencesens.samples import Kind, SamplerEvidence, Samples, Source
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
+class NestedPoints:
     """The rows of a nested run, before its parameters have names."""
 
     parameters: list[Floats]
@@ -35,7 +35,7 @@ class Points:
     kind: Kind = "nested"
 
 
-def table_of(file: Path, min_columns: int) -> Table:
+def read_point_table(file: Path, min_columns: int) -> Table:
     table = read_table(file)
     if len(table.columns) < min_columns:
         raise ReadError(
@@ -44,23 +44,23 @@ def table_of(file: Path, min_columns: int) -> Table:
     return table
 
 
-def weighted_points(file: Path, kind: Kind = "nested") -> Points:
+def weighted_points(file: Path, kind: Kind = "nested") -> NestedPoints:
     """The points of a file whose columns are the weight, -2 ln L and the parameters."""
-    table = table_of(file, 3)
+    table = read_point_table(file, 3)
     weights, chi2, *parameters = table.columns
     log_weights = log_of_weights(weights, str(file))
-    return Points(parameters, -0.5 * chi2, log_weights, table.files, table.notes, kind=kind)
+    return NestedPoints(parameters, -0.5 * chi2, log_weights, table.files, table.notes, kind=kind)
 
 
-def born_points(dead: Path, live: Path | None, extra: tuple[int, int] = (0, 0)) -> Points:
+def points_with_births(dead: Path, live: Path | None, extra: tuple[int, int] = (0, 0)) -> NestedPoints:
     """The points of files whose columns are the parameters, ln L and the birth contour.
 
     `extra` is the number of further columns in the file of dead points, and in that of live ones.
     """
-    tables = [table_of(dead, 3 + extra[0])]
+    tables = [read_point_table(dead, 3 + extra[0])]
     columns = _without_last(tables[0], extra[0])
     if live and read_head(live).first_row:
-        tables.append(table_of(live, 3 + extra[1]))
+        tables.append(read_point_table(live, 3 + extra[1]))
         live_columns = _without_last(tables[1], extra[1])
         if len(live_columns) != len(columns):
             raise ReadError(f"{live}: does not have the same parameters as {dead.name}")
@@ -80,7 +80,7 @@ def born_points(dead: Path, live: Path | None, extra: tuple[int, int] = (0, 0)) 
     n_live = np.maximum(births.live_counts(log_likelihood, log_birth), 1)
     log_weights = log_likelihood + births.log_shells(n_live)
     files = tuple(file for table in tables for file in table.files)
-    return Points(parameters, log_likelihood, log_weights, files, tuple(notes), log_birth)
+    return NestedPoints(parameters, log_likelihood, log_weights, files, tuple(notes), log_birth)
 
 
 def _without_last(table: Table, count: int) -> Floats:
@@ -98,7 +98,7 @@ def _still_alive(live: Floats, dead: Floats) -> Floats:
 def nested_samples(
     format: str,
     root: Path,
-    points: Points,
+    points: NestedPoints,
     options: ReadOptions,
     *,
     n_sampled: int | None,

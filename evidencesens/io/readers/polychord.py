@@ -15,7 +15,12 @@ from evidencesens.io.options import ReadOptions
 from evidencesens.io.readers.cobaya_columns import from_columns
 from evidencesens.io.readers.cobaya_files import Companions, read_companions
 from evidencesens.io.readers.getdist_files import ParamNames
-from evidencesens.io.readers.nested_points import Points, born_points, nested_samples, weighted_points
+from evidencesens.io.readers.nested_points import (
+    NestedPoints,
+    nested_samples,
+    points_with_births,
+    weighted_points,
+)
 from evidencesens.io.readers.polychord_files import read_stats
 from evidencesens.samples import Samples
 
@@ -43,9 +48,9 @@ def root_of(file: Path) -> Path | None:
     return None
 
 
-def _points(root: Path) -> Points:
+def _points(root: Path) -> NestedPoints:
     if dead := existing(root, "_dead-birth.txt"):
-        return born_points(dead, existing(root, "_phys_live-birth.txt"))
+        return points_with_births(dead, existing(root, "_phys_live-birth.txt"))
     if weighted := existing(root, ".txt"):
         return weighted_points(weighted)
     if equal := existing(root, "_equal_weights.txt"):
@@ -77,7 +82,7 @@ def read(root: Path, options: ReadOptions, names: ParamNames | None = None) -> S
     return samples
 
 
-def _cobayas_names(root: Path, points: Points) -> ParamNames | None:
+def _cobayas_names(root: Path, points: NestedPoints) -> ParamNames | None:
     """The sampled parameters come first, and the terms of ln prior and ln L last."""
     if not root.absolute().parent.name.endswith(_UNDER_COBAYA):
         return None

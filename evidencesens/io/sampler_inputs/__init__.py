@@ -7,10 +7,10 @@ with `python_source`.
 
 from __future__ import annotations
 
-from evidencesens.io.rerun import cobaya_input, prior_entries, python_file
-from evidencesens.io.rerun.job import Job
+from evidencesens.io.sampler_inputs import cobaya_input, prior_entries, python_file
+from evidencesens.io.sampler_inputs.request import RerunRequest
 
-__all__ = ["Job", "files"]
+__all__ = ["RerunRequest", "files"]
 
 _WRITERS = {
     "cobaya": cobaya_input.files,
@@ -20,7 +20,7 @@ _WRITERS = {
 }
 
 
-def files(request: Job) -> dict[str, str]:
+def files(request: RerunRequest) -> dict[str, str]:
     """The text of each file of the rerun, by the ending of its name."""
     source = request.samples.source
     # Cobaya's raw PolyChord files and its GetDist exports are read as other formats, but come with its input.

@@ -60,7 +60,7 @@ _OTHER_RUN_ENDINGS = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Outgoing:
+class ExportedRows:
     """The rows to export under the new `prior`. `samples.prior` is the part of it that they are an exact sample under.
 
     If `whole`, that is all of it, and `samples` has ln L and the normalised ln prior.
@@ -92,17 +92,17 @@ class Outgoing:
     @property
     def names(self) -> dict[str, str]:
         """The name under which each column is exported: one safe word, which nothing else has."""
-        exported: dict[str, str] = {}
+        words: dict[str, str] = {}
         for name in self.samples.columns:
             word = _UNSAFE_IN_NAMES.sub("_", name)
             while (
                 _RESERVED_NAMES.fullmatch(word)
-                or word in exported.values()
+                or word in words.values()
                 or (word != name and word in self.samples.columns)
             ):
                 word += "_"
-            exported[name] = word
-        return exported
+            words[name] = word
+        return words
 
     @property
     def columns(self) -> dict[str, Floats]:
@@ -139,17 +139,17 @@ class GetDistLayout:
     not_flat: list[str]  # These sampled parameters do not have a flat prior within their ranges.
 
     @classmethod
-    def of(cls, outgoing: Outgoing) -> GetDistLayout:
-        samples, names, labels = outgoing.samples, outgoing.names, outgoing.labels
-        columns = outgoing.columns
+    def of(cls, exported: ExportedRows) -> GetDistLayout:
+        samples, names, labels = exported.samples, exported.names, exported.labels
+        columns = exported.columns
         # A term of the old run's prior that was kept would be read as one more part of the new ln prior.
-        if outgoing.cobaya_terms and not any(name.startswith("minuslogprior__") for name in samples.columns):
-            columns |= outgoing.cobaya_terms
+        if exported.cobaya_terms and not any(name.startswith("minuslogprior__") for name in samples.columns):
+            columns |= exported.cobaya_terms
             # This is Cobaya's term for the parameters' own priors. If it is the whole, the prior is normalised.
             columns["minuslogprior__0"] = columns["minuslogprior"]
         sampled = [names[name] for name in samples.sampled]
         derived = [word for word in columns if word not in sampled]
-        bounds = _sampled_bounds(outgoing)
+        bounds = _sampled_bounds(exported)
         ranges = {}
         for name, (lo, hi) in (_defined_bounds(samples, bounds) | bounds).items():
             ranges[names[name]] = (_finite_or_none(lo), _finite_or_none(hi))
@@ -174,9 +174,9 @@ def _finite_or_none(bound: float) -> float | None:
     return float(bound) if math.isfinite(bound) else None
 
 
-def _sampled_bounds(outgoing: Outgoing) -> dict[str, tuple[float, float]]:
+def _sampled_bounds(exported: ExportedRows) -> dict[str, tuple[float, float]]:
     """The new prior's bounds on each sampled parameter that has any."""
-    bounds = {name: outgoing.prior.bounds(name) for name in outgoing.samples.sampled}
+    bounds = {name: exported.prior.bounds(name) for name in exported.samples.sampled}
     return {name: ends for name, ends in bounds.items() if np.isfinite(ends).any()}
 
 
@@ -202,12 +202,12 @@ def _is_flat(prior: Prior, name: str) -> bool:
     return isinstance(owner.column_family, Uniform)
 
 
-def as_getdist(outgoing: Outgoing, label: str) -> Any:
-    getdist, layout = _imported("getdist"), GetDistLayout.of(outgoing)
+def as_getdist(exported: ExportedRows, label: str) -> Any:
+    getdist, layout = _imported("getdist"), GetDistLayout.of(exported)
     x, weights, chains = (
         np.column_stack(list(layout.columns.values())),
-        outgoing.weights,
-        outgoing.rows_by_chain,
+        exported.weights,
+        exported.rows_by_chain,
     )
     loglikes = None
     if layout.minus_log_posterior is not None:
@@ -231,14 +231,14 @@ def as_getdist(outgoing: Outgoing, label: str) -> Any:
     return mc_samples
 
 
-def _getdist_writers(root: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
-    layout, weights = GetDistLayout.of(outgoing), outgoing.weights
+def _getdist_writers(root: Path, exported: ExportedRows) -> dict[Path, FileWriter]:
+    layout, weights = GetDistLayout.of(exported), exported.weights
     minus_log_posterior = layout.minus_log_posterior
     if minus_log_posterior is None:
         minus_log_posterior = np.zeros(len(weights))  # GetDist itself writes zeros if it has no values.
     table = [weights, minus_log_posterior, *layout.columns.values()]
     writers: dict[str, FileWriter] = {}
-    for number, rows in enumerate(outgoing.rows_by_chain, 1):
+    for number, rows in enumerate(exported.rows_by_chain, 1):
         writers[f"_{number}.txt"] = partial(_write_table, [], table, " ", rows)
 
     paramnames = [f"{name}\t{label}" for name, label in zip(layout.columns, layout.labels, strict=True)]
@@ -256,35 +256,35 @@ def _getdist_writers(root: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
 # anesthetic, harmonic and plain CSV.
 
 
-def _anesthetic_columns(outgoing: Outgoing) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+def _anesthetic_columns(exported: ExportedRows) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The columns of an MCMCSamples frame, and their labels. Birth contours would not hold under a new prior."""
-    samples, terms = outgoing.samples, outgoing.cobaya_terms
-    columns: dict[str, np.ndarray] = outgoing.columns | terms
+    samples, terms = exported.samples, exported.cobaya_terms
+    columns: dict[str, np.ndarray] = exported.columns | terms
     if terms and samples.log_posterior is not None:
         columns["logP"] = samples.log_posterior
     if samples.log_likelihood is not None:
         columns["logL"] = samples.log_likelihood
-    columns["chain"] = outgoing.chain_numbers
-    labels = outgoing.labels | _COBAYA_LABELS | _ANESTHETIC_LABELS
+    columns["chain"] = exported.chain_numbers
+    labels = exported.labels | _COBAYA_LABELS | _ANESTHETIC_LABELS
     return columns, {name: f"${labels[name]}$" if name in labels else name for name in columns}
 
 
-def as_anesthetic(outgoing: Outgoing, label: str) -> Any:
-    columns, labels = _anesthetic_columns(outgoing)
+def as_anesthetic(exported: ExportedRows, label: str) -> Any:
+    columns, labels = _anesthetic_columns(exported)
     return _imported("anesthetic").MCMCSamples(
         np.column_stack(list(columns.values())),
         columns=list(columns),
-        weights=outgoing.weights,
+        weights=exported.weights,
         labels=labels,
         label=label,
     )
 
 
-def _anesthetic_writers(file: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
+def _anesthetic_writers(file: Path, exported: ExportedRows) -> dict[Path, FileWriter]:
     """The layout of anesthetic's `to_csv`. anesthetic is not used, because it is slow to import."""
-    columns, labels = _anesthetic_columns(outgoing)
+    columns, labels = _anesthetic_columns(exported)
     header = [["", "", *columns], ["labels", "", *labels.values()], ["", "weights"] + [""] * len(columns)]
-    table = [np.arange(outgoing.samples.n_rows), outgoing.weights, *columns.values()]
+    table = [np.arange(exported.samples.n_rows), exported.weights, *columns.values()]
     return {file: partial(_write_table, header, table, ",", slice(None))}
 
 
@@ -295,15 +295,15 @@ def as_harmonic(x: Floats, log_posterior: Floats) -> Any:
     return chains
 
 
-def _csv_writers(file: Path, outgoing: Outgoing) -> dict[Path, FileWriter]:
-    samples = outgoing.samples
+def _csv_writers(file: Path, exported: ExportedRows) -> dict[Path, FileWriter]:
+    samples = exported.samples
     leading = {
-        "weight": outgoing.weights,
-        "chain": None if samples.chain is None else outgoing.chain_numbers,
+        "weight": exported.weights,
+        "chain": None if samples.chain is None else exported.chain_numbers,
         "log_likelihood": samples.log_likelihood,
         "log_prior": samples.log_prior,
     }
-    columns = {name: values for name, values in leading.items() if values is not None} | outgoing.columns
+    columns = {name: values for name, values in leading.items() if values is not None} | exported.columns
     return {file: partial(_write_table, [list(columns)], list(columns.values()), ",", slice(None))}
 
 
@@ -317,7 +317,9 @@ def _imported(package: str) -> ModuleType:
 # Writing the files.
 
 
-def check(to: str, output: Path, overwrite: bool, source: Source, given: Iterable[object] = ()) -> list[Path]:
+def check_targets(
+    to: str, output: Path, overwrite: bool, source: Source, given: Iterable[object] = ()
+) -> list[Path]:
     """The existing files that the export would replace, if it may. Paths among `given` are the user's input too."""
     if to in ("anesthetic", "csv") and output.suffix.lower() != ".csv":
         raise InputError(f"cannot write {output}: the name must end in .csv")
@@ -370,13 +372,13 @@ def _is_store_of(file: Path, source: Source) -> bool:
 
 
 def write_text_files(
-    to: str, output: Path, outgoing: Outgoing, existing: Sequence[Path], overwrite: bool
+    to: str, output: Path, exported: ExportedRows, existing: Sequence[Path], overwrite: bool
 ) -> list[Path]:
     """Write the files of any format but the store, and remove those `existing` ones that were not replaced."""
     writers_of = {"getdist": _getdist_writers, "anesthetic": _anesthetic_writers, "csv": _csv_writers}[to]
-    writers = writers_of(output, outgoing)
+    writers = writers_of(output, exported)
     priors_file = Path(f"{output}{PRIORS_SUFFIX}") if to == "getdist" else output.with_suffix(PRIORS_SUFFIX)
-    writers[priors_file] = partial(_write_lines, _prior_lines(outgoing))
+    writers[priors_file] = partial(_write_lines, _prior_lines(exported))
     # No file takes its place until all have been written.
     with ExitStack() as stack:
         for file, write in writers.items():
@@ -386,11 +388,11 @@ def write_text_files(
     return list(writers)
 
 
-def _prior_lines(outgoing: Outgoing) -> list[str]:
+def _prior_lines(exported: ExportedRows) -> list[str]:
     """A prior file for reading the export back. A statement that the rows are no exact sample under is a comment."""
-    source, exact = outgoing.samples.source, outgoing.samples.prior.statements
+    source, exact = exported.samples.source, exported.samples.prior.statements
     lines = ["# " + " ".join(for_command_line(text).split()) for text in (*source.notes, *source.warnings)]
-    for statement in outgoing.prior.statements:
+    for statement in exported.prior.statements:
         lines.append(statement if statement in exact else f"# {statement}")
     return lines
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.io.readers.cobaya_model import Model, read_model
-from evidencesens.io.rerun import python_source
-from evidencesens.io.rerun.job import Job, start_and_width, to_digits
-from evidencesens.io.rerun.python_source import Reparametrisation, UnstatableError
+from evidencesens.io.sampler_inputs import python_source
+from evidencesens.io.sampler_inputs.python_source import Reparametrisation, UnstatableError
+from evidencesens.io.sampler_inputs.request import RerunRequest, start_and_width, to_digits
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Density, Factor
 from evidencesens.priors.families import Family, Uniform
@@ -28,7 +28,7 @@ _SAMPLING_KEYS = ("prior", "ref", "proposal", "periodic", "value", "derived", "m
 COVMAT_DIGITS, COVMAT_RIDGE = 9, 1e-6
 
 
-def files(request: Job) -> dict[str, str]:
+def files(request: RerunRequest) -> dict[str, str]:
     from ruamel.yaml import YAML, YAMLError
 
     yaml = YAML()
@@ -65,7 +65,7 @@ def _is_complete_input(info: Any) -> bool:
 class _InputEditor:
     """Changes `info`, Cobaya's input, in place. `model` is what that input said before."""
 
-    request: Job
+    request: RerunRequest
     info: dict[str, Any]
     model: Model
     remarks: list[str] = field(default_factory=list)

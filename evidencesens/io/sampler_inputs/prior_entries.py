@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.io.rerun.job import Job, comments, start_and_width
-from evidencesens.io.rerun.python_source import UnstatableError, finite_range, fixed_values
+from evidencesens.io.sampler_inputs.python_source import UnstatableError, finite_range, fixed_values
+from evidencesens.io.sampler_inputs.request import RerunRequest, comments, start_and_width
 from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.compound import Tabulated, Truncated
 from evidencesens.priors.expressions import number_text
@@ -43,7 +43,7 @@ class ParameterSetting(NamedTuple):
 
 
 def _header_and_entries(
-    request: Job, sampler: str, write_entry: Callable[[ParameterSetting], str | None], *remarks: str
+    request: RerunRequest, sampler: str, write_entry: Callable[[ParameterSetting], str | None], *remarks: str
 ) -> str:
     """A header, and what `write_entry` gives for each parameter whose prior changes.
 
@@ -106,7 +106,7 @@ def _numbers(*values: float, separator: str = " ") -> str:
     return separator.join(map(number_text, values))
 
 
-def cosmosis_files(request: Job) -> dict[str, str]:
+def cosmosis_files(request: RerunRequest) -> dict[str, str]:
     """CosmoSIS cuts each density of its priors file to the range in its values file, and renormalises it."""
     # The lines of each section of the two files, and the text of each table by the ending of its name.
     values: dict[str, list[str]] = {}
@@ -149,7 +149,7 @@ def cosmosis_files(request: Job) -> dict[str, str]:
     return files | tables
 
 
-def cosmomc_files(request: Job) -> dict[str, str]:
+def cosmomc_files(request: RerunRequest) -> dict[str, str]:
     def entry(setting: ParameterSetting) -> str:
         name, family, start, width = setting
         if isinstance(family, Fixed):
@@ -166,7 +166,7 @@ def cosmomc_files(request: Job) -> dict[str, str]:
     return {".ini": _header_and_entries(request, "CosmoMC", entry, remark)}
 
 
-def montepython_files(request: Job) -> dict[str, str]:
+def montepython_files(request: RerunRequest) -> dict[str, str]:
     def entry(setting: ParameterSetting) -> str:
         name, family, start, width = setting
         if isinstance(family, Fixed):
@@ -191,7 +191,7 @@ def montepython_files(request: Job) -> dict[str, str]:
     return {".param": _header_and_entries(request, "MontePython", entry, remark)}
 
 
-def bilby_files(request: Job) -> dict[str, str]:
+def bilby_files(request: RerunRequest) -> dict[str, str]:
     def entry(setting: ParameterSetting) -> str:
         name, family = setting.name, setting.family
         if not name.isidentifier():

@@ -24,7 +24,7 @@ COMMENT_WIDTH = 108
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class RerunRequest:
     """A request to sample the likelihood of `samples`, times `data`, under `prior`.
 
     `changes` are the factors of `prior` that are new. `draws` are equally weighted and lie near the new posterior.

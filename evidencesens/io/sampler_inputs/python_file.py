@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from evidencesens.io.rerun import python_source
-from evidencesens.io.rerun.job import Job, comments, start_and_width
-from evidencesens.io.rerun.python_source import (
+from evidencesens.io.sampler_inputs import python_source
+from evidencesens.io.sampler_inputs.python_source import (
     ColumnSource,
     UnstatableError,
     log_density,
     log_density_over_box,
 )
+from evidencesens.io.sampler_inputs.request import RerunRequest, comments, start_and_width
 from evidencesens.priors.factors import Density, Factor
 from evidencesens.samples import Samples
 
@@ -21,14 +21,14 @@ AnyFactor = TypeVar("AnyFactor", bound=Factor)
 _NESTED_SAMPLERS = ("polychord", "multinest", "dynesty", "ultranest", "nautilus")
 
 
-def files(request: Job) -> dict[str, str]:
+def files(request: RerunRequest) -> dict[str, str]:
     return {".py": _PythonFile(request).text()}
 
 
 class _PythonFile:
     """The file as it is being written. `x` in its functions holds the parameters that are not fixed."""
 
-    def __init__(self, request: Job) -> None:
+    def __init__(self, request: RerunRequest) -> None:
         self.request = request
         samples, prior = request.samples, request.prior
         # What the user has to write in by hand.
