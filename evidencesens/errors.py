@@ -21,11 +21,16 @@ class SpecError(InputError):
     """A prior or expression that cannot be understood or applied."""
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown `word`: the nearest known one, or else the choices."""
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """The name that `word` is probably a misspelling of, whatever its case."""
     by_lower = {name.lower(): name for name in known}
     close = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.55)
-    if close:
-        return f"did you mean {by_lower[close[0]]!r}?"
-    names = list(by_lower.values())
+    return by_lower[close[0]] if close else None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: the nearest known one, or else the choices."""
+    names = list(dict.fromkeys(known))
+    if nearest := closest(word, names):
+        return f"did you mean {nearest!r}?"
     return "choose from " + ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")

@@ -177,7 +177,7 @@ def _samples(source: Chain, options: dict[str, Any]) -> tuple[Samples, store.Ext
             raise InputError(
                 f"{with_values[0]}= takes values only for plain arrays; a {type(source).__name__} holds its own"
             )
-        from evidencesens.io.readers.arrays import from_arrays
+        from evidencesens.io.readers.plain_arrays import from_arrays
 
         for_arrays = [key for key in options if key in (*with_values, "names", "derived")]
         source = from_arrays(source, **{key: options.pop(key) for key in for_arrays})

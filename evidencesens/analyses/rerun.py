@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from evidencesens.answering import Answer, Effort, Model, answer
 from evidencesens.answering.nearest_prior import nearest
 from evidencesens.errors import InputError
-from evidencesens.io import rerun
+from evidencesens.io import sampler_inputs
 from evidencesens.io.atomic import check_target, writing
 from evidencesens.priors.grammar import split_label
 from evidencesens.priors.spec import Spec
@@ -87,7 +87,7 @@ def write_reruns(wanted: Mapping[str, Rerun], folder: Folder, overwrite: bool) -
         stems.add(stem.lower())
         texts[name] = {
             place / f"{stem}{ending}": text
-            for ending, text in rerun.files(_job(model, near, place / stem)).items()
+            for ending, text in sampler_inputs.files(_request(model, near, place / stem)).items()
         }
         _keep_off_the_chain(near.run, place / stem, list(texts[name]))
     if texts and not place.is_dir():
@@ -105,7 +105,7 @@ def write_reruns(wanted: Mapping[str, Rerun], folder: Folder, overwrite: bool) -
     return {name: tuple(map(str, files)) for name, files in texts.items()}
 
 
-def _job(model: Model, near: Answer, root: Path) -> rerun.Job:
+def _request(model: Model, near: Answer, root: Path) -> sampler_inputs.RerunRequest:
     run = near.run
     if near.make_posterior:
         draws = near.make_posterior().draws(DRAWS, run.seed)
@@ -113,7 +113,7 @@ def _job(model: Model, near: Answer, root: Path) -> rerun.Job:
         rows = resample(run.posterior.weights, DRAWS, run.seed)
         draws = {name: run.posterior.columns[name][rows] for name in run.samples.sampled}
     first = run.pool.runs[0] if run.pool else run
-    return rerun.Job(
+    return sampler_inputs.RerunRequest(
         first.samples, model.prior, Change(run.prior, model.prior).added, model.data, draws, str(root)
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens.errors import ReadError, suggestion
+from evidencesens.errors import ReadError, closest, suggestion
 from evidencesens.io.files import first_bytes, plain_name
 from evidencesens.io.hdf5 import SUFFIXES as HDF5
 from evidencesens.io.read_options import COLUMN_FIELDS, VALUE_FIELDS, ReadOptions, with_common_options
@@ -66,7 +66,7 @@ class InputFormat:
 # The first format that recognises a source reads it, so the particular ones come before the general ones.
 FORMATS: tuple[InputFormat, ...] = (
     # Formats that are one file, or live objects.
-    InputFormat("store", "an HDF5 file written by evidencesens import"),
+    InputFormat("store", "an HDF5 file written by evidencesens import", module="stored_run"),
     InputFormat("anesthetic", "its CSV, Parquet or HDF5", (".csv", ".parquet", ".pq", *HDF5), ("pandas",)),
     InputFormat("bilby", "a result in JSON or HDF5", (".json", *HDF5), ("bilby",), options=COLUMN_FIELDS),
     InputFormat("emcee", "its HDF5 backend", packages=("emcee",)),
@@ -92,7 +92,7 @@ FORMATS: tuple[InputFormat, ...] = (
     InputFormat("polychord", "ROOT.stats or ROOT_dead-birth.txt", options=("names",)),
     InputFormat("getdist", "ROOT.paramnames", packages=("getdist",), options=("names", *VALUE_FIELDS)),
     # Numbers that no sampler has given a meaning.
-    InputFormat("arrays", packages=("numpy", "builtins")),
+    InputFormat("arrays", packages=("numpy", "builtins"), module="plain_arrays"),
     InputFormat(
         "table",
         "rows of numbers in .txt, .csv, .tsv, .dat or .npz",
@@ -182,10 +182,21 @@ def _read_path(path: str, formats: Sequence[InputFormat], options: ReadOptions) 
     try:
         format, root = locate(_expanded(path), _with_files(formats))
         format.check(options)
+        if format.name == "pickle":
+            return _read_pickle(format.reader.load(root, options), root, options)
         samples: Samples = format.reader.read(root, options)
     except OSError as error:
         raise ReadError(f"{error.filename or path}: cannot be read: {error.strerror or error}") from None
     return samples
+
+
+def _read_pickle(content: object, file: Path, options: ReadOptions) -> Samples:
+    """A pickle holds a live object, which may be of any of the formats."""
+    try:
+        samples = content if isinstance(content, Samples) else _read_object(content, FORMATS, options)
+    except ReadError as error:
+        raise ReadError(f"{file}: " + error.message) from None
+    return replace(samples, source=replace(samples.source, path=str(file), files=(str(file),)))
 
 
 def _format_of_object(source: object, formats: Sequence[InputFormat]) -> InputFormat | None:
@@ -228,16 +239,9 @@ def locate(path: Path, formats: Sequence[InputFormat]) -> FoundRun:
     if files or path.is_dir():
         raise ReadError(f"{path}: holds no chain that can be read (" + _requirements(formats) + ")")
     stems = {file.name.partition(".")[0] for file in _siblings(path)}
-    nearest = _closest(path.name, stems)
+    nearest = closest(path.name, stems)
     hint = "" if nearest is None else f"; did you mean {nearest!r}?"
     raise ReadError(f"{path}: no such file, folder or root{hint}")
-
-
-def _closest(word: str, known: Iterable[str]) -> str | None:
-    """The name that `word` is probably a misspelling of, whatever its case."""
-    by_lower = {name.lower(): name for name in known}
-    close = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.55)
-    return by_lower[close[0]] if close else None
 
 
 def _locate_file(file: Path, formats: Sequence[InputFormat]) -> FoundRun:

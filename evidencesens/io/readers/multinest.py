@@ -15,10 +15,10 @@ from evidencesens.io.files import existing, first_bytes, plain_name, read_text
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers.getdist_files import ParamNames
 from evidencesens.io.readers.nested_points import (
-    Points,
-    born_points,
+    NestedPoints,
+    points_with_births,
     nested_samples,
-    table_of,
+    read_point_table,
     weighted_points,
 )
 from evidencesens.io.text import read_head, to_number
@@ -60,13 +60,13 @@ def _is_multinest(root: Path) -> bool:
     return bool(dead and live and read_head(dead).width == read_head(live).width + 1 > 1)
 
 
-def _unfinished_points(dead_file: Path, live_file: Path) -> Points:
+def _unfinished_points(dead_file: Path, live_file: Path) -> NestedPoints:
     """The points of a run that has written no posterior yet.
 
     A dead point's row ends with ln L, ln prior mass and its mode, and a live point's with ln L and its mode. The N
     live points divide what is left of the prior, which is N times the last dead point's mass.
     """
-    dead, live = table_of(dead_file, 4), table_of(live_file, 3)
+    dead, live = read_point_table(dead_file, 4), read_point_table(live_file, 3)
     if len(dead.columns) != len(live.columns) + 1:
         raise ReadError(f"{live_file}: does not have the same parameters as {dead_file.name}")
     *dead_values, log_mass, dead_modes = dead.columns
@@ -78,20 +78,20 @@ def _unfinished_points(dead_file: Path, live_file: Path) -> Points:
     *parameters, log_likelihood = map(np.concatenate, zip(dead_values, live_values, strict=True))
     log_weights = log_likelihood + np.concatenate([log_mass, np.full(live.n_rows, log_mass[-1])])
     log_weights = checked_log_weights(log_weights, f"{dead_file}: ln L + ln prior mass")
-    return Points(parameters, log_likelihood, log_weights, dead.files + live.files, dead.notes + live.notes)
+    return NestedPoints(parameters, log_likelihood, log_weights, dead.files + live.files, dead.notes + live.notes)
 
 
-def _read_points(root: Path) -> Points:
+def _read_points(root: Path) -> NestedPoints:
     dead, live = _file(root, "dead-birth.txt"), _file(root, "phys_live-birth.txt")
     if dead and live:
-        return born_points(dead, live, extra=(2, 1))
+        return points_with_births(dead, live, extra=(2, 1))
     if weighted := _file(root, ".txt"):
         return weighted_points(weighted)
     if equal := _file(root, "post_equal_weights.dat"):
-        table = table_of(equal, 2)
+        table = read_point_table(equal, 2)
         *parameters, log_likelihood = table.columns
         log_weights = np.zeros(table.n_rows)
-        return Points(parameters, log_likelihood, log_weights, table.files, table.notes, kind="independent")
+        return NestedPoints(parameters, log_likelihood, log_weights, table.files, table.notes, kind="independent")
     dead, live = _file(root, "ev.dat"), _file(root, "phys_live.points")
     if dead and live:
         return _unfinished_points(dead, live)

@@ -15,7 +15,7 @@ from evidencesens.io.files import existing, first_bytes, plain_name, read_text
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers.cobaya_model import CobayaSideFiles, from_cobaya_columns, read_side_files
 from evidencesens.io.readers.getdist_files import ParamNames
-from evidencesens.io.readers.nested_points import Points, born_points, nested_samples, weighted_points
+from evidencesens.io.readers.nested_points import NestedPoints, points_with_births, nested_samples, weighted_points
 from evidencesens.io.text import to_number
 from evidencesens.samples import SamplerEvidence, Samples
 
@@ -77,9 +77,9 @@ def _text_of(root: Path, ending: str) -> str:
     return read_text(file) if file else ""
 
 
-def _read_points(root: Path) -> Points:
+def _read_points(root: Path) -> NestedPoints:
     if dead := existing(root, "_dead-birth.txt"):
-        return born_points(dead, existing(root, "_phys_live-birth.txt"))
+        return points_with_births(dead, existing(root, "_phys_live-birth.txt"))
     if weighted := existing(root, ".txt"):
         return weighted_points(weighted)
     if equal := existing(root, "_equal_weights.txt"):
@@ -87,7 +87,7 @@ def _read_points(root: Path) -> Points:
     raise ReadError(f"{root}: PolyChord has written no {root.name}_dead-birth.txt or {root.name}.txt")
 
 
-def _evidence(stats: str, root: Path, points: Points) -> SamplerEvidence | None:
+def _evidence(stats: str, root: Path, points: NestedPoints) -> SamplerEvidence | None:
     match = re.search(r"(?m)^ *log\(Z\) *= *(\S+) *\+/- *(\S+)", stats)
     if match is None or (log_z := to_number(match[1])) is None:
         return None
@@ -114,7 +114,7 @@ def _cobaya_side_files(root: Path) -> CobayaSideFiles:
     return read_side_files(root.absolute().parent.parent / root.name)
 
 
-def _names_under_cobaya(root: Path, points: Points) -> ParamNames | None:
+def _names_under_cobaya(root: Path, points: NestedPoints) -> ParamNames | None:
     """Cobaya puts the sampled parameters first, and the terms of ln prior and ln L last."""
     if not _is_under_cobaya(root):
         return None
