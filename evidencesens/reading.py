@@ -18,7 +18,7 @@ from evidencesens.errors import InputError, SpecError, suggestion
 from evidencesens.io import ReadOptions, read_samples, store
 from evidencesens.io.atomic import check_target
 from evidencesens.io.density_files import with_files
-from evidencesens.io.stated_prior import with_prior
+from evidencesens.io.original_prior import with_prior
 from evidencesens.pooling import Pool, pool
 from evidencesens.priors.factors import Density
 from evidencesens.priors.grammar import parse

@@ -14,7 +14,7 @@ import numpy as np
 
 from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.errors import InputError
-from evidencesens.io.readers.getdist_priors import NOT_FLAT, Limits
+from evidencesens.io.readers.getdist_files import NOT_FLAT, ParameterLimits
 from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
@@ -146,7 +146,7 @@ def _limit(end: float) -> float | None:
     return float(end) if math.isfinite(end) else None
 
 
-def _defined_ends(samples: Samples, ends: Limits) -> dict[str, tuple[float, float]]:
+def _defined_ends(samples: Samples, ends: ParameterLimits) -> dict[str, tuple[float, float]]:
     """The limits of named functions of one parameter, such as r from its logarithm, unless rows lie past them."""
     found = {}
     for name, expr in samples.definitions.items():

@@ -18,7 +18,7 @@ from evidencesens.errors import InputError, ReadError
 from evidencesens.io import store
 from evidencesens.io.atomic import check_target, writing
 from evidencesens.io.export import GetDistLayout, Outgoing, anesthetic_columns
-from evidencesens.io.readers.getdist_priors import NOT_FLAT
+from evidencesens.io.readers.getdist_files import NOT_FLAT
 from evidencesens.samples import Source
 
 FORMATS = ("getdist", "anesthetic", "store", "csv")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evidencesens.errors import InputError, ReadError
-from evidencesens.io.files import most_unpacked, opening
+from evidencesens.io.files import first_bytes, max_unpacked_size
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".hd5", ".he5", ".nc", ".nc4", ".netcdf")
 MOST_BYTES = 16 * 2**30
@@ -20,7 +20,7 @@ MOST_MEMBERS = 50_000
 
 
 def is_hdf5(path: Path) -> bool:
-    return opening(path, 8) == b"\x89HDF\r\n\x1a\n"
+    return first_bytes(path, 8) == b"\x89HDF\r\n\x1a\n"
 
 
 @dataclass
@@ -102,7 +102,7 @@ def opened(path: Path) -> Iterator[Node]:
     """The root group. Any fault that the library meets, or a layout that is not the format's, is a ReadError."""
     import h5py
 
-    allowance = _Allowance(path, most_unpacked(path, MOST_BYTES))
+    allowance = _Allowance(path, max_unpacked_size(path, MOST_BYTES))
     try:
         # Without a lock, so that a running job's file can be read and the job is not stopped.
         with h5py.File(path, "r", locking=False) as file:

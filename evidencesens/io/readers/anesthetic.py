@@ -17,14 +17,12 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
 from evidencesens.io import births
-from evidencesens.io.columns import log_of_weights
-from evidencesens.io.numbers import floats, require_distinct
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.columns import floats, log_of_weights, require_distinct
+from evidencesens.io.notes import with_notes
+from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.io.readers import anesthetic_files
 from evidencesens.io.readers.anesthetic_files import Frame
-from evidencesens.io.remarks import told
-from evidencesens.io.row_order import ordered
-from evidencesens.io.stated import with_stated
+from evidencesens.io.row_order import with_row_order
 from evidencesens.io.temperature import cooled, cooling_note, found_temperature
 from evidencesens.samples import SamplerEvidence, Samples, Source
 
@@ -109,9 +107,9 @@ def _samples(frame: Frame, source: Source, options: ReadOptions) -> Samples:
         roles_known=False,
     )
     if "logL" in own and own.keys() & {"logL_birth", "nlive"}:
-        return with_stated(_without_cobaya_prior(_nested(samples, own, frame)), options, own)
-    samples = with_stated(_chains(samples, own), options, own)
-    return ordered(samples)
+        return with_column_options(_without_cobaya_prior(_nested(samples, own, frame)), options, own)
+    samples = with_column_options(_chains(samples, own), options, own)
+    return with_row_order(samples)
 
 
 def _nested(samples: Samples, own: dict[str, Floats], frame: Frame) -> Samples:
@@ -131,7 +129,7 @@ def _nested(samples: Samples, own: dict[str, Floats], frame: Frame) -> Samples:
     if beta is None:
         shift = (1 - frame.beta) * np.where(np.isfinite(log_l), log_l, 0)
         note = "rows were removed, resampled or reweighted after the run, so the frame's own weights are used"
-        return told(samples, note, kind="independent", log_weights=samples.log_weights + shift)
+        return with_notes(samples, note, kind="independent", log_weights=samples.log_weights + shift)
     samples = replace(samples, kind="nested", log_weights=log_l + log_shells)
     if log_birth is not None:
         later = log_birth[np.isfinite(log_birth)]
@@ -140,11 +138,11 @@ def _nested(samples: Samples, own: dict[str, Floats], frame: Frame) -> Samples:
                 "logL was changed after the run (importance_sample does so) but the birth contours were not, "
                 "which biases the weights; give the original run, and state the change here instead"
             )
-            return told(samples, warning=warning)
+            return with_notes(samples, warning=warning)
     log_z, error = births.evidence(log_l[order], live)
     note = "the weights and the sampler's ln Z are recomputed from the points"
     note += f"; the stored weights were for beta = {beta:.3g}" if abs(beta - 1) > 1e-3 else ""
-    return told(
+    return with_notes(
         samples, note, log_birth=log_birth, sampler_evidence=SamplerEvidence(log_z, error, "zero prior")
     )
 
@@ -172,7 +170,7 @@ def _without_cobaya_prior(samples: Samples) -> Samples:
         return samples
     finite = np.isfinite(raw)
     unchanged = np.allclose(log_l[finite], raw[finite], rtol=0, atol=1e-4)
-    return told(
+    return with_notes(
         samples,
         "ln L is the sum of Cobaya's loglike columns",
         log_likelihood=raw if unchanged else log_l,
@@ -193,21 +191,23 @@ def _chains(samples: Samples, own: dict[str, Floats]) -> Samples:
         )
     if "chi2_prior" in columns:
         note = "logL holds CosmoMC's Gaussian priors, so ln L = logL + chi2_prior/2"
-        return told(samples, note, log_likelihood=stored + columns["chi2_prior"] / 2, log_posterior=stored)
+        return with_notes(
+            samples, note, log_likelihood=stored + columns["chi2_prior"] / 2, log_posterior=stored
+        )
     if "chain" in own:
         because = (
             "anesthetic fills logL from column 2 of a chain's files, which may hold priors or twice ln L; "
             "read those files themselves, or add --log-likelihood logL if it is ln L alone"
         )
         return replace(samples, log_posterior=stored, no_likelihood_because=because)
-    return told(samples, "logL is taken as ln L, with no prior inside", log_likelihood=stored)
+    return with_notes(samples, "logL is taken as ln L, with no prior inside", log_likelihood=stored)
 
 
 def _from_cobaya(samples: Samples, tempered: Floats | None) -> Samples:
     """`tempered` is ln P / T. anesthetic once called it logL, and leaves the weights at that temperature."""
     log_l, log_prior = -samples.columns["chi2"] / 2, -samples.columns["minuslogprior"]
     log_posterior = log_l + log_prior
-    samples = told(
+    samples = with_notes(
         samples, "ln L = -chi2/2", log_likelihood=log_l, log_prior=log_prior, log_posterior=log_posterior
     )
     if tempered is None or np.allclose(tempered, log_l):
@@ -216,7 +216,7 @@ def _from_cobaya(samples: Samples, tempered: Floats | None) -> Samples:
     if temperature is None or temperature == 1:
         return samples
     source = replace(samples.source, details={"temperature": repr(temperature)})
-    return told(
+    return with_notes(
         replace(samples, source=source),
         cooling_note(temperature),
         log_weights=cooled(samples.log_weights, log_posterior, temperature),

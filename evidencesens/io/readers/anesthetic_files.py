@@ -15,10 +15,9 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
 from evidencesens.io import hdf5
-from evidencesens.io.files import opening, plain_name
-from evidencesens.io.numbers import floats
-from evidencesens.io.text import read_table
-from evidencesens.io.text_head import Head, read_head, text_columns
+from evidencesens.io.columns import floats
+from evidencesens.io.files import first_bytes, plain_name
+from evidencesens.io.text import TextHead, read_head, read_table, text_columns
 
 MOST_PARQUET_CELLS = 2**31
 
@@ -38,7 +37,7 @@ class Frame:
 def recognises(file: Path) -> bool:
     name = plain_name(file).lower()
     if name.endswith(".csv"):
-        start = opening(file).lower()
+        start = first_bytes(file).lower()
         marked = any(word in start for word in (b"weights", b"labels", b"logl_birth"))
         return marked and _csv_header(read_head(file)) is not None
     if name.endswith(hdf5.SUFFIXES):
@@ -46,7 +45,7 @@ def recognises(file: Path) -> bool:
             return False
         with hdf5.opened(file) as root:
             return bool(_frames(root))
-    return opening(file, 4) == b"PAR1" and _parquet(file, only_schema=True) is not None
+    return first_bytes(file, 4) == b"PAR1" and _parquet(file, only_schema=True) is not None
 
 
 def load(file: Path) -> Frame:
@@ -57,7 +56,7 @@ def load(file: Path) -> Frame:
     return frame
 
 
-def _csv_header(head: Head) -> tuple[list[str], list[str], bool] | None:
+def _csv_header(head: TextHead) -> tuple[list[str], list[str], bool] | None:
     """The names and labels of all columns, the index included, and whether the second is the weight."""
     width = len(head.first_row)
 

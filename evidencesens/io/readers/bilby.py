@@ -13,13 +13,11 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
-from evidencesens.io.columns import MOST_COLUMNS
-from evidencesens.io.numbers import floats, matrix_columns
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.columns import MAX_COLUMNS, floats, matrix_columns
+from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.io.readers import bilby_files
 from evidencesens.io.readers.bilby_priors import Entry, entry_of, prior_of
-from evidencesens.io.row_order import ordered
-from evidencesens.io.stated import with_stated
+from evidencesens.io.row_order import with_row_order
 from evidencesens.priors.compound import Tabulated
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
@@ -171,8 +169,8 @@ class _Reading:
             missing=missing,
             no_likelihood_because=because,
         )
-        samples = with_stated(samples, options, stored)
-        return ordered(samples) if self.sampler in _MARKOV and not walkers else samples
+        samples = with_column_options(samples, options, stored)
+        return with_row_order(samples) if self.sampler in _MARKOV and not walkers else samples
 
     def _table(self, keys: list[str] | tuple[str, ...]) -> dict[str, Floats]:
         """The posterior's columns of real numbers."""
@@ -185,8 +183,8 @@ class _Reading:
                 **matrix_columns(x, keys, self.where),
                 "log_likelihood": self.result.get("log_likelihood_evaluations"),
             }
-        if len(posterior) > MOST_COLUMNS:
-            raise ReadError(f"{self.where}: has {len(posterior):,} columns; the limit is {MOST_COLUMNS:,}")
+        if len(posterior) > MAX_COLUMNS:
+            raise ReadError(f"{self.where}: has {len(posterior):,} columns; the limit is {MAX_COLUMNS:,}")
         table = {}
         for name, values in posterior.items():
             try:

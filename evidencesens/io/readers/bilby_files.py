@@ -8,7 +8,7 @@ from typing import Any
 
 from evidencesens.errors import ReadError
 from evidencesens.io import hdf5
-from evidencesens.io.files import most_unpacked, opened, opening, plain_name
+from evidencesens.io.files import first_bytes, max_unpacked_size, opened, plain_name
 
 MOST_JSON = 2 * 2**30
 MOST_EXPANSION = 50  # of a gzipped file past its first 64 MB; results shrink about 4 times
@@ -28,7 +28,7 @@ _WANTED = {
 
 def recognises(file: Path) -> bool:
     if plain_name(file).lower().endswith(".json"):
-        start = opening(file)
+        start = first_bytes(file)
         return any(key in start for key in (b'"log_noise_evidence"', b'"search_parameter_keys"'))
     if not hdf5.is_hdf5(file):
         return False
@@ -38,7 +38,7 @@ def recognises(file: Path) -> bool:
 
 def load(file: Path) -> dict[str, Any]:
     if not hdf5.is_hdf5(file):
-        most = most_unpacked(file, MOST_JSON, MOST_EXPANSION)
+        most = max_unpacked_size(file, MOST_JSON, MOST_EXPANSION)
         with opened(file) as stream:
             data = b"" if file.stat().st_size > most else stream.read(most + 1)
         if not 0 < len(data) <= most:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from evidencesens.errors import ReadError
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.original_prior import NORMALISED_POSTERIOR
+from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.io.readers.arrays import from_arrays
-from evidencesens.io.stated import with_stated
-from evidencesens.io.stated_prior import NORMALISED_POSTERIOR
 from evidencesens.samples import Samples, Source
 
 
@@ -29,7 +28,7 @@ def convert(source: Any, options: ReadOptions) -> Samples:
     )
     details = NORMALISED_POSTERIOR if options.log_likelihood is None else {}
     assert samples.log_posterior is not None
-    return with_stated(
+    return with_column_options(
         replace(
             samples,
             source=Source("harmonic", notes=samples.source.notes, details=details),

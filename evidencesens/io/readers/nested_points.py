@@ -13,11 +13,15 @@ from evidencesens.errors import ReadError
 from evidencesens.io.births import live_counts, log_shells
 from evidencesens.io.columns import default_names, log_of_weights, named
 from evidencesens.io.files import existing
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.readers.getdist_files import ParamNames, read_paramnames, read_ranges
-from evidencesens.io.readers.getdist_priors import ASSUMED_FLAT, flat_prior
-from evidencesens.io.text import Table, read_table
-from evidencesens.io.text_head import read_head
+from evidencesens.io.read_options import ReadOptions
+from evidencesens.io.readers.getdist_files import (
+    ASSUMED_FLAT,
+    ParamNames,
+    flat_prior,
+    read_paramnames,
+    read_ranges,
+)
+from evidencesens.io.text import TextTable, read_head, read_table
 from evidencesens.samples import Kind, SamplerEvidence, Samples, Source
 
 
@@ -32,7 +36,7 @@ class Points:
     kind: Kind = "nested"
 
 
-def table_of(file: Path, least: int) -> Table:
+def table_of(file: Path, least: int) -> TextTable:
     table = read_table(file)
     if len(table.columns) < least:
         raise ReadError(f"{file}: has {len(table.columns)} columns, where there must be {least} or more")

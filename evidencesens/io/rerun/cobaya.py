@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.io.readers.cobaya_model import Model, read_model
+from evidencesens.io.readers.cobaya_model import CobayaModel, read_model
 from evidencesens.io.rerun import code
 from evidencesens.io.rerun.code import UnstatableError
 from evidencesens.io.rerun.job import Job, centre_and_width, short
@@ -42,7 +42,7 @@ def files(job: Job) -> dict[str, str]:
         and bool(info.get("likelihood"))
         and all(isinstance(info.get(block) or {}, dict) for block in blocks[:3])
     )
-    rerun = _Input(job, info if whole else {}, read_model(info) if whole else Model())
+    rerun = _Input(job, info if whole else {}, read_model(info) if whole else CobayaModel())
     rerun.change()
     if whole:
         rerun.info["output"] = f"{job.root}/chain"
@@ -59,7 +59,7 @@ def files(job: Job) -> dict[str, str]:
 class _Input:
     job: Job
     info: dict[str, Any]
-    model: Model
+    model: CobayaModel
     remarks: list[str] = field(default_factory=list)
     renamed: dict[str, str | None] = field(default_factory=dict)  # None: no longer sampled
 
