@@ -13,7 +13,7 @@ import numpy as np
 from evidencesens.audit import audit
 from evidencesens.errors import InputError, SpecError, suggestion
 from evidencesens.io.density_files import with_files
-from evidencesens.io.stated_prior import with_prior
+from evidencesens.io.original_prior import with_prior
 from evidencesens.messages import option
 from evidencesens.pooling import pooled
 from evidencesens.priors.grammar import parse, split_label

@@ -17,9 +17,13 @@ from evidencesens import limits
 from evidencesens.cli import main
 from tests.conftest import ROOT
 
-BLOCK = re.compile(r"^ *```(python|console)\n(.*?)^ *```\n(?:\n *```text\n(.*?)^ *```)?", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(
+    r"^ *```(python|console)\n(.*?)^ *```\n(?:\n *```text\n(.*?)^ *```)?", re.DOTALL | re.MULTILINE
+)
 NUMBER = re.compile(r"([-+]?\d+\.\d+)")
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
+]
 FUNCTIONS = [name for name in es.__all__ if inspect.isfunction(getattr(es, name))]
 
 
@@ -85,6 +89,10 @@ def test_a_public_function_documents_itself_with_an_example_that_holds(name, tmp
 
 
 def test_the_manuals_table_of_limits_is_current_and_every_limit_is_used():
-    assert (ROOT / "docs" / "limits.md").read_text() == runpy.run_path(ROOT / "docs" / "make_limits.py")["page"]()
+    assert (ROOT / "docs" / "limits.md").read_text() == runpy.run_path(ROOT / "docs" / "make_limits.py")[
+        "page"
+    ]()
     source = "".join(file.read_text() for file in (ROOT / "evidencesens").rglob("*.py"))
-    assert {name for name in vars(limits) if name.isupper()} == set(re.findall(r"\blimits\.([A-Z_]+)\b", source))
+    assert {name for name in vars(limits) if name.isupper()} == set(
+        re.findall(r"\blimits\.([A-Z_]+)\b", source)
+    )

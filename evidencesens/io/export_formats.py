@@ -25,7 +25,7 @@ from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.errors import InputError, ReadError
 from evidencesens.io import store
 from evidencesens.io.atomic import check_target, writing
-from evidencesens.io.readers.getdist_priors import NOT_FLAT
+from evidencesens.io.readers.getdist_files import NOT_FLAT
 from evidencesens.messages import for_command_line
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior

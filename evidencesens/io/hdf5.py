@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evidencesens.errors import InputError, ReadError
-from evidencesens.io.files import most_unpacked, opening
+from evidencesens.io.files import first_bytes, max_unpacked_size
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".hd5", ".he5", ".nc", ".nc4", ".netcdf")
 # A small file can declare datasets that would fill the memory, or groups that would take minutes to list.
@@ -21,7 +21,7 @@ MAX_GROUP_MEMBERS = 50_000
 
 
 def is_hdf5(path: Path) -> bool:
-    return opening(path, 8) == b"\x89HDF\r\n\x1a\n"
+    return first_bytes(path, 8) == b"\x89HDF\r\n\x1a\n"
 
 
 def matches(path: Path, test: Callable[[Node], object]) -> bool:
@@ -37,7 +37,7 @@ def opened(path: Path) -> Iterator[Node]:
     """The root group. Any fault that the library meets, or a layout that is not the format's, is a ReadError."""
     import h5py
 
-    budget = _ReadBudget(path, most_unpacked(path, MAX_UNPACKED_BYTES))
+    budget = _ReadBudget(path, max_unpacked_size(path, MAX_UNPACKED_BYTES))
     try:
         # No lock is taken, so that a running job's file can be read and the job is not stopped.
         with h5py.File(path, "r", locking=False) as file:

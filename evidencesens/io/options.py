@@ -2,4 +2,4 @@
 
 from evidencesens.io.read_options import ReadOptions as ReadOptions
 
-__all__ = ['ReadOptions']
+__all__ = ["ReadOptions"]

@@ -2,4 +2,4 @@
 
 from evidencesens.io.notes import with_notes as told
 
-__all__ = ['told']
+__all__ = ["told"]

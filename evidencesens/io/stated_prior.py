@@ -6,4 +6,4 @@ from evidencesens.io.original_prior import UNIT_PREFIX as UNIT_PREFIX
 from evidencesens.io.original_prior import UNIT_WARNING as UNIT_WARNING
 from evidencesens.io.original_prior import with_prior as with_prior
 
-__all__ = ['NORMALISED_POSTERIOR', 'UNIT_CUBE', 'UNIT_PREFIX', 'UNIT_WARNING', 'with_prior']
+__all__ = ["NORMALISED_POSTERIOR", "UNIT_CUBE", "UNIT_PREFIX", "UNIT_WARNING", "with_prior"]

@@ -4,8 +4,8 @@ import pytest
 from scipy.signal import lfilter
 
 from evidencesens.errors import ReadError
+from evidencesens.io.original_prior import with_prior
 from evidencesens.io.readers.plain_arrays import from_arrays
-from evidencesens.io.stated_prior import with_prior
 from tests.fixtures.generate import posterior
 from tests.io.object_checks import read, refusal
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evidencesens.errors import InputError, SpecError
-from evidencesens.io.stated_prior import with_prior
+from evidencesens.io.original_prior import with_prior
 from evidencesens.priors import spec
 from tests.fixtures.generate import posterior
 from tests.io.object_checks import FOLDER, assert_is_the_posterior, points, read, refusal

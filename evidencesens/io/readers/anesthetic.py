@@ -23,16 +23,13 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
 from evidencesens.io import births, hdf5
-from evidencesens.io.columns import log_of_weights
-from evidencesens.io.files import opening, plain_name
-from evidencesens.io.numbers import floats, require_distinct
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.remarks import told
-from evidencesens.io.row_order import ordered
-from evidencesens.io.stated import with_stated
+from evidencesens.io.columns import floats, log_of_weights, require_distinct
+from evidencesens.io.files import first_bytes, plain_name
+from evidencesens.io.notes import with_notes
+from evidencesens.io.read_options import ReadOptions, with_column_options
+from evidencesens.io.row_order import with_row_order
 from evidencesens.io.temperature import cooled, cooling_note, found_temperature
-from evidencesens.io.text import read_table
-from evidencesens.io.text_head import Head, read_head, text_columns
+from evidencesens.io.text import TextHead, read_head, read_table, text_columns
 from evidencesens.messages import option
 from evidencesens.samples import SamplerEvidence, Samples, Source
 
@@ -154,9 +151,9 @@ def _samples(frame: AnestheticFrame, source: Source, options: ReadOptions) -> Sa
     )
     if "logL" in sampler_columns and sampler_columns.keys() & {"logL_birth", "nlive"}:
         samples = _without_cobaya_prior(_as_nested_run(samples, sampler_columns, frame))
-        return with_stated(samples, options, sampler_columns)
+        return with_column_options(samples, options, sampler_columns)
     samples = _as_markov_chains(samples, sampler_columns)
-    return ordered(with_stated(samples, options, sampler_columns))
+    return with_row_order(with_column_options(samples, options, sampler_columns))
 
 
 def _standard_names(given: Sequence[str]) -> list[str]:
@@ -202,20 +199,20 @@ def _as_nested_run(samples: Samples, sampler_columns: dict[str, Floats], frame: 
             "logL was changed after the run (importance_sample does so) but the birth contours were not, "
             "which biases the weights; give the original run, and state the change here instead"
         )
-        return told(samples, warning=warning)
+        return with_notes(samples, warning=warning)
     log_z, error = births.evidence(log_l[order], n_live)
     note = "the weights and the sampler's ln Z are recomputed from the points"
     if abs(beta - 1) > 1e-3:
         note += f"; the stored weights were for beta = {beta:.3g}"
     evidence = SamplerEvidence(log_z, error, "zero prior")
-    return told(samples, note, log_birth=log_birth, sampler_evidence=evidence)
+    return with_notes(samples, note, log_birth=log_birth, sampler_evidence=evidence)
 
 
 def _with_frame_weights(samples: Samples, log_l: Floats, beta: float) -> Samples:
     """The stored weights, brought from the inverse temperature `beta` to 1."""
     log_weights = samples.log_weights + (1 - beta) * np.where(np.isfinite(log_l), log_l, 0)
     note = "rows were removed, resampled or reweighted after the run, so the frame's own weights are used"
-    return told(samples, note, kind="independent", log_weights=log_weights)
+    return with_notes(samples, note, kind="independent", log_weights=log_weights)
 
 
 def _likelihood_was_changed(log_l: Floats, log_birth: Floats) -> bool:
@@ -239,7 +236,7 @@ def _without_cobaya_prior(samples: Samples) -> Samples:
     log_l, stored = _sum_of_columns(samples, "loglike__"), samples.log_likelihood
     if log_l is None or stored is None:
         return samples
-    samples = told(
+    samples = with_notes(
         samples,
         "ln L is the sum of Cobaya's loglike columns",
         log_prior=_sum_of_columns(samples, "logprior__"),
@@ -269,21 +266,23 @@ def _as_markov_chains(samples: Samples, sampler_columns: dict[str, Floats]) -> S
         return replace(samples, no_likelihood_because=because)
     if "chi2_prior" in columns:
         note = "logL holds CosmoMC's Gaussian priors, so ln L = logL + chi2_prior/2"
-        return told(samples, note, log_likelihood=stored + columns["chi2_prior"] / 2, log_posterior=stored)
+        return with_notes(
+            samples, note, log_likelihood=stored + columns["chi2_prior"] / 2, log_posterior=stored
+        )
     if "chain" in sampler_columns:
         because = (
             "anesthetic fills logL from column 2 of a chain's files, which may hold priors or twice ln L; "
             "read those files themselves, or add " + option("log_likelihood", "logL") + " if it is ln L alone"
         )
         return replace(samples, log_posterior=stored, no_likelihood_because=because)
-    return told(samples, "logL is taken as ln L, with no prior inside", log_likelihood=stored)
+    return with_notes(samples, "logL is taken as ln L, with no prior inside", log_likelihood=stored)
 
 
 def _as_cobaya_chains(samples: Samples, tempered: Floats | None) -> Samples:
     """`tempered` is ln P / T, which older anesthetic calls logL. anesthetic leaves the weights at that T."""
     log_l, log_prior = -samples.columns["chi2"] / 2, -samples.columns["minuslogprior"]
     log_posterior = log_l + log_prior
-    samples = told(
+    samples = with_notes(
         samples, "ln L = -chi2/2", log_likelihood=log_l, log_prior=log_prior, log_posterior=log_posterior
     )
     if tempered is None or np.allclose(tempered, log_l):
@@ -292,7 +291,7 @@ def _as_cobaya_chains(samples: Samples, tempered: Floats | None) -> Samples:
     if temperature is None or temperature == 1:
         return samples
     source = replace(samples.source, details={"temperature": repr(temperature)})
-    return told(
+    return with_notes(
         replace(samples, source=source),
         cooling_note(temperature),
         log_weights=cooled(samples.log_weights, log_posterior, temperature),
@@ -311,13 +310,13 @@ class _CsvHeader(NamedTuple):
 
 
 def _is_csv_frame(file: Path) -> bool:
-    start = opening(file).lower()
+    start = first_bytes(file).lower()
     if not any(word in start for word in (b"weights", b"labels", b"logl_birth")):
         return False
     return _csv_header(read_head(file)) is not None
 
 
-def _csv_header(head: Head) -> _CsvHeader | None:
+def _csv_header(head: TextHead) -> _CsvHeader | None:
     width = len(head.first_row)
 
     def line_that(test: Callable[[Sequence[str]], bool]) -> list[str] | None:
@@ -390,7 +389,7 @@ def _parquet_levels(parquet: Any) -> tuple[list[str], list[str]]:
 
 
 def _is_parquet_frame(file: Path) -> bool:
-    if opening(file, 4) != b"PAR1":
+    if first_bytes(file, 4) != b"PAR1":
         return False
     with _opened_parquet(file) as parquet:
         header, index = _parquet_levels(parquet)

@@ -17,11 +17,9 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
 from evidencesens.io import hdf5
-from evidencesens.io.columns import MOST_COLUMNS
-from evidencesens.io.numbers import flattened
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.row_order import ordered
-from evidencesens.io.stated import with_stated
+from evidencesens.io.columns import MAX_COLUMNS, flattened
+from evidencesens.io.read_options import ReadOptions, with_column_options
+from evidencesens.io.row_order import with_row_order
 from evidencesens.messages import option
 from evidencesens.samples import Samples, Source
 
@@ -93,8 +91,8 @@ def _samples(
     for name, values in variables_of("posterior"):
         shapes[name] = values.shape[:2]
         columns |= flattened(name, values, 2)
-        if len(columns) > MOST_COLUMNS:
-            raise ReadError(f"{where}: has more than the limit of {MOST_COLUMNS:,} columns")
+        if len(columns) > MAX_COLUMNS:
+            raise ReadError(f"{where}: has more than the limit of {MAX_COLUMNS:,} columns")
     if not columns:
         raise ReadError(f"{where}: has no posterior group with numbers along the dimensions chain and draw")
     chains, draws = next(iter(shapes.values()))
@@ -135,8 +133,8 @@ def _samples(
         roles_known=from_emcee,
         no_likelihood_because=because if log_likelihood is None else "",
     )
-    samples = with_stated(samples, options, nameable)
-    return samples if from_emcee else ordered(samples)
+    samples = with_column_options(samples, options, nameable)
+    return samples if from_emcee else with_row_order(samples)
 
 
 def _sums_per_draw(variables: Variables, chains: int, draws: int) -> dict[str, Floats]:

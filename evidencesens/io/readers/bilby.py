@@ -15,13 +15,11 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
 from evidencesens.io import hdf5, limits
-from evidencesens.io.columns import MOST_COLUMNS
-from evidencesens.io.files import most_unpacked, opened, opening, plain_name
-from evidencesens.io.numbers import floats, matrix_columns
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.columns import MAX_COLUMNS, floats, matrix_columns
+from evidencesens.io.files import first_bytes, max_unpacked_size, opened, plain_name
+from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.io.readers.bilby_priors import BilbyPrior, as_bilby_prior, prior_of
-from evidencesens.io.row_order import ordered
-from evidencesens.io.stated import with_stated
+from evidencesens.io.row_order import with_row_order
 from evidencesens.messages import option
 from evidencesens.priors.compound import Tabulated
 from evidencesens.priors.families import Uniform
@@ -83,7 +81,7 @@ def root_of(file: Path) -> Path | None:
         return "search_parameter_keys" in root or (root.has("DEEPDISH_IO_VERSION") and "result" in file.name)
 
     if plain_name(file).lower().endswith(".json"):
-        start = opening(file)
+        start = first_bytes(file)
         recognised = b'"log_noise_evidence"' in start or b'"search_parameter_keys"' in start
     else:
         recognised = hdf5.matches(file, is_result)
@@ -209,8 +207,8 @@ class _BilbyResult:
             missing=missing,
             no_likelihood_because=no_likelihood_because,
         )
-        samples = with_stated(samples, options, stored)
-        return ordered(samples) if self.sampler in _MARKOV_SAMPLERS and not walkers else samples
+        samples = with_column_options(samples, options, stored)
+        return with_row_order(samples) if self.sampler in _MARKOV_SAMPLERS and not walkers else samples
 
     def _source(self) -> Source:
         details = {"sampler": f"bilby {self.sampler}".strip()}
@@ -231,8 +229,8 @@ class _BilbyResult:
                 **matrix_columns(x, keys, self.where),
                 "log_likelihood": self.result.get("log_likelihood_evaluations"),
             }
-        if len(posterior) > MOST_COLUMNS:
-            raise ReadError(f"{self.where}: has {len(posterior):,} columns; the limit is {MOST_COLUMNS:,}")
+        if len(posterior) > MAX_COLUMNS:
+            raise ReadError(f"{self.where}: has {len(posterior):,} columns; the limit is {MAX_COLUMNS:,}")
         table = {}
         for name, values in posterior.items():
             try:
@@ -415,7 +413,7 @@ def _is_true(value: Any) -> bool:
 
 
 def _read_json(file: Path) -> dict[str, Any]:
-    max_bytes = most_unpacked(file, MAX_JSON_BYTES, MAX_JSON_EXPANSION)
+    max_bytes = max_unpacked_size(file, MAX_JSON_BYTES, MAX_JSON_EXPANSION)
     with opened(file) as stream:
         data = b"" if file.stat().st_size > max_bytes else stream.read(max_bytes + 1)
     if not 0 < len(data) <= max_bytes:

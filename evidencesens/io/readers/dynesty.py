@@ -11,8 +11,8 @@ import numpy as np
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.errors import ReadError
 from evidencesens.io import births, limits
-from evidencesens.io.numbers import flattened, floats, matrix_columns
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.columns import flattened, floats, matrix_columns
+from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers import pickle
 from evidencesens.io.unit_cube import recover_prior, recovery_note
 from evidencesens.samples import SamplerEvidence, Samples, Source

@@ -11,9 +11,8 @@ import numpy as np
 
 from evidencesens.errors import ReadError
 from evidencesens.io import hdf5
-from evidencesens.io.numbers import flattened, floats, matrix_columns
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.stated import with_stated
+from evidencesens.io.columns import flattened, floats, matrix_columns
+from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.messages import option
 from evidencesens.samples import Samples, Source
 
@@ -94,7 +93,7 @@ def _samples(chain: Any, log_prob: Any, blobs: Any, source: Source, options: Rea
         log_posterior=log_posterior.ravel(),
         no_likelihood_because=_why_no_likelihood(list(blob_columns)),
     )
-    return with_stated(samples, options, {"log_prob": log_posterior.ravel()})
+    return with_column_options(samples, options, {"log_prob": log_posterior.ravel()})
 
 
 def _why_no_likelihood(blob_names: Sequence[str]) -> str:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from evidencesens.errors import ReadError
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.original_prior import NORMALISED_POSTERIOR
+from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.io.readers.plain_arrays import from_arrays
-from evidencesens.io.stated import with_stated
-from evidencesens.io.stated_prior import NORMALISED_POSTERIOR
 from evidencesens.samples import Samples, Source
 
 
@@ -35,4 +34,4 @@ def convert(source: Any, options: ReadOptions) -> Samples:
         no_likelihood_because="harmonic keeps ln L and ln prior only as their sum; state the whole prior",
     )
     assert samples.log_posterior is not None
-    return with_stated(samples, options, {"ln_posterior": samples.log_posterior})
+    return with_column_options(samples, options, {"ln_posterior": samples.log_posterior})

@@ -16,8 +16,8 @@ from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers.getdist_files import ParamNames
 from evidencesens.io.readers.nested_points import (
     NestedPoints,
-    points_with_births,
     nested_samples,
+    points_with_births,
     read_point_table,
     weighted_points,
 )
@@ -78,7 +78,9 @@ def _unfinished_points(dead_file: Path, live_file: Path) -> NestedPoints:
     *parameters, log_likelihood = map(np.concatenate, zip(dead_values, live_values, strict=True))
     log_weights = log_likelihood + np.concatenate([log_mass, np.full(live.n_rows, log_mass[-1])])
     log_weights = checked_log_weights(log_weights, f"{dead_file}: ln L + ln prior mass")
-    return NestedPoints(parameters, log_likelihood, log_weights, dead.files + live.files, dead.notes + live.notes)
+    return NestedPoints(
+        parameters, log_likelihood, log_weights, dead.files + live.files, dead.notes + live.notes
+    )
 
 
 def _read_points(root: Path) -> NestedPoints:
@@ -91,7 +93,9 @@ def _read_points(root: Path) -> NestedPoints:
         table = read_point_table(equal, 2)
         *parameters, log_likelihood = table.columns
         log_weights = np.zeros(table.n_rows)
-        return NestedPoints(parameters, log_likelihood, log_weights, table.files, table.notes, kind="independent")
+        return NestedPoints(
+            parameters, log_likelihood, log_weights, table.files, table.notes, kind="independent"
+        )
     dead, live = _file(root, "ev.dat"), _file(root, "phys_live.points")
     if dead and live:
         return _unfinished_points(dead, live)

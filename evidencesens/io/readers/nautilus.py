@@ -13,9 +13,9 @@ import numpy as np
 from evidencesens.arrays import Floats, log_sum, normalised_weights
 from evidencesens.errors import ReadError, SpecError
 from evidencesens.io import hdf5
-from evidencesens.io.numbers import checked_log_weights, flattened, floats, matrix_columns
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.stated_prior import UNIT_CUBE, UNIT_PREFIX, UNIT_WARNING
+from evidencesens.io.columns import checked_log_weights, flattened, floats, matrix_columns
+from evidencesens.io.original_prior import UNIT_CUBE, UNIT_PREFIX, UNIT_WARNING
+from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.unit_cube import recover_prior, recovery_note
 from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Scipy, Uniform

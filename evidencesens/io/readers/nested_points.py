@@ -13,11 +13,15 @@ from evidencesens.errors import ReadError
 from evidencesens.io import births
 from evidencesens.io.columns import default_names, log_of_weights, named
 from evidencesens.io.files import existing
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.readers.getdist_files import ParamNames, read_paramnames, read_ranges
-from evidencesens.io.readers.getdist_priors import ASSUMED_FLAT, flat_prior
-from evidencesens.io.text import Table, read_table
-from evidencesens.io.text_head import read_head
+from evidencesens.io.read_options import ReadOptions
+from evidencesens.io.readers.getdist_files import (
+    ASSUMED_FLAT,
+    ParamNames,
+    flat_prior,
+    read_paramnames,
+    read_ranges,
+)
+from evidencesens.io.text import TextTable, read_head, read_table
 from evidencesens.messages import option
 from evidencesens.samples import Kind, SamplerEvidence, Samples, Source
 
@@ -35,7 +39,7 @@ class NestedPoints:
     kind: Kind = "nested"
 
 
-def read_point_table(file: Path, min_columns: int) -> Table:
+def read_point_table(file: Path, min_columns: int) -> TextTable:
     table = read_table(file)
     if len(table.columns) < min_columns:
         raise ReadError(
@@ -83,7 +87,7 @@ def points_with_births(dead: Path, live: Path | None, extra: tuple[int, int] = (
     return NestedPoints(parameters, log_likelihood, log_weights, files, tuple(notes), log_birth)
 
 
-def _without_last(table: Table, count: int) -> Floats:
+def _without_last(table: TextTable, count: int) -> Floats:
     """The table as columns x rows, without its last `count` columns."""
     return np.array(table.columns[: len(table.columns) - count])
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import pickle
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from evidencesens.errors import ReadError
-from evidencesens.io.files import opened, opening
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.registry import read_samples
+from evidencesens.io.files import first_bytes, opened
+from evidencesens.io.read_options import ReadOptions
 from evidencesens.messages import option
-from evidencesens.samples import Samples
 
 
 def root_of(file: Path) -> Path | None:
     """A pickle of protocol 2 or later starts with the number of its protocol."""
-    return file if opening(file, 2) in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05") else None
+    return file if first_bytes(file, 2) in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05") else None
 
 
 class _MissingObject:

@@ -11,12 +11,17 @@ import numpy as np
 
 from evidencesens.arrays import Floats, Ints
 from evidencesens.errors import ReadError, suggestion
-from evidencesens.io.columns import log_of_weights
-from evidencesens.io.numbers import checked_log_weights, floats, matrix_columns, require_distinct
-from evidencesens.io.options import ReadOptions
-from evidencesens.io.roles import from_named_columns
-from evidencesens.io.row_order import ordered, steps_come_first
-from evidencesens.io.stated import likelihood_from
+from evidencesens.io.columns import (
+    checked_log_weights,
+    floats,
+    likelihood_from,
+    log_of_weights,
+    matrix_columns,
+    require_distinct,
+)
+from evidencesens.io.named_columns import from_named_columns
+from evidencesens.io.read_options import ReadOptions
+from evidencesens.io.row_order import steps_come_first, with_row_order
 from evidencesens.samples import Kind, Samples, Source
 
 NO_LIKELIHOOD = "no ln L was given: pass log_likelihood, with its constants and with no prior inside"
@@ -126,9 +131,9 @@ def from_arrays(
         samples = replace(samples, labels=_labels(labels, tuple(samples.columns)))
 
     if kind is None:
-        return samples if layout.has_chains else ordered(samples)
+        return samples if layout.has_chains else with_row_order(samples)
     if kind == "ensemble" and samples.chain is None:
-        samples = ordered(samples)
+        samples = with_row_order(samples)
         if samples.chain is None:
             raise ReadError("an ensemble needs its walkers: give chain, or x as (steps, walkers, parameters)")
     return replace(samples, kind=kind)

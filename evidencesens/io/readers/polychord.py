@@ -15,7 +15,12 @@ from evidencesens.io.files import existing, first_bytes, plain_name, read_text
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers.cobaya_model import CobayaSideFiles, from_cobaya_columns, read_side_files
 from evidencesens.io.readers.getdist_files import ParamNames
-from evidencesens.io.readers.nested_points import NestedPoints, points_with_births, nested_samples, weighted_points
+from evidencesens.io.readers.nested_points import (
+    NestedPoints,
+    nested_samples,
+    points_with_births,
+    weighted_points,
+)
 from evidencesens.io.text import to_number
 from evidencesens.samples import SamplerEvidence, Samples
 

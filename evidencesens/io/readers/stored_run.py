@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from evidencesens.io import store
-from evidencesens.io.options import ReadOptions
+from evidencesens.io.read_options import ReadOptions
 from evidencesens.samples import Samples
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.io.readers.cobaya_model import Model, read_model
+from evidencesens.io.readers.cobaya_model import CobayaModel, read_model
 from evidencesens.io.sampler_inputs import python_source
 from evidencesens.io.sampler_inputs.python_source import Reparametrisation, UnstatableError
 from evidencesens.io.sampler_inputs.request import RerunRequest, start_and_width, to_digits
@@ -46,7 +46,7 @@ def files(request: RerunRequest) -> dict[str, str]:
         info.pop("resume", None)
         info.pop("force", None)
     else:
-        editor = _InputEditor(request, {}, Model())
+        editor = _InputEditor(request, {}, CobayaModel())
         editor.apply_changes()
         editor.remarks.append("The run's own input is not among its files: merge these blocks into it.")
     text = io.StringIO()
@@ -67,7 +67,7 @@ class _InputEditor:
 
     request: RerunRequest
     info: dict[str, Any]
-    model: Model
+    model: CobayaModel
     remarks: list[str] = field(default_factory=list)
     # The parameter that is sampled in place of each one that no longer is. None stands for one that was fixed.
     replacements: dict[str, str | None] = field(default_factory=dict)
