@@ -23,6 +23,7 @@ from evidencesens.io import store
 from evidencesens.priors import spec
 from evidencesens.samples import Kind, Samples, Source
 
+# The runs of each kind of chain and of each benchmark posterior, and the chains' autocorrelation time.
 RUNS, SHAPE_RUNS, TAU = 100, 3, 20
 
 
@@ -41,10 +42,14 @@ def normal_chains(seed: int, d: int, chains: int, steps: int, kind: Kind = "mcmc
 
 
 def tally(audits: Iterable[Audit]) -> str:
+    """How many runs were refused or warned about, and the mean fraction that was cut as burn-in."""
     counts, cut = Counter[str](), []
     for result in audits:
         spoils = {finding.spoils for finding in result.findings}
-        counts["refused" if spoils - {"nothing"} else "warned" if spoils else "clean"] += 1
+        if spoils - {"nothing"}:
+            counts["refused"] += 1
+        elif spoils:
+            counts["warned"] += 1
         cut.append(result.burn_in_rows / result.samples.n_rows)
     return f"{counts['refused']:4d} refused {counts['warned']:4d} warned, mean cut {np.mean(cut):.1%}"
 
@@ -80,6 +85,7 @@ def as_samples(draws: samplers.Draws) -> Samples:
 
 
 def faults(samples: Samples, log_l: Floats) -> dict[str, Samples]:
+    """The same run with each fault of ln L put in."""
     half = samples.sampled[: (len(samples.sampled) + 1) // 2]
     part = Samples(samples.columns, half, samples.log_weights, samples.kind, samples.source, samples.chain)
     return {
@@ -101,8 +107,8 @@ def shapes() -> None:
             draws = samplers.draw(problem, problem.sampler.replace("dynesty", "metropolis"), seed)
             samples = as_samples(draws)
             audits.append(audit(samples))
-            for fault, spoilt in faults(samples, draws.log_likelihood).items():
-                caught[fault] += any(finding.spoils == "values" for finding in audit(spoilt).findings)
+            for fault, faulty in faults(samples, draws.log_likelihood).items():
+                caught[fault] += any(finding.spoils == "values" for finding in audit(faulty).findings)
         print(f"{name:20} {tally(audits)}  {dict(caught)}", flush=True)
         for message in {finding.message[:150] for result in audits for finding in result.findings}:
             print("    ", message)

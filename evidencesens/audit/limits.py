@@ -27,7 +27,7 @@ WARN_R_HAT: Annotated[
 MAX_R_HAT: Annotated[
     float,
     "Audit: convergence",
-    "The R-hat above which up to 6 chains give no numbers. It is Gelman and Rubin's customary value.",
+    "The R-hat above which up to 6 chains give no numbers. This is the customary value.",
 ] = 1.1
 MAX_R_HAT_OF_MANY_CHAINS: Annotated[
     float,

@@ -35,7 +35,6 @@ MAX_ADVISED_FACTOR = 20
 LOG_ZERO = -1e29
 # Only about this many insertions are tested, which bounds the cost.
 MAX_TESTED_INSERTIONS = 4000
-MIN_UNIFORMITY_POINTS = 30
 
 
 def chain_noun(samples: Samples) -> str:
@@ -215,7 +214,7 @@ def insertion_ranks(death: Floats, birth: Floats) -> Floats:
 def distance_from_uniform(values: Floats) -> tuple[float, float]:
     """Kolmogorov's statistic D for n values in [0, 1], and Massart's bound 2 exp(-2 n D^2) on its p-value."""
     n = len(values)
-    if n < MIN_UNIFORMITY_POINTS:
+    if not n:
         return 0.0, 1.0
     gap = float(np.abs(np.sort(values) - (np.arange(n) + 0.5) / n).max()) + 0.5 / n
     return gap, min(1.0, 2 * math.exp(-2 * n * gap**2))

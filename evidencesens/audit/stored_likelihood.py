@@ -155,7 +155,8 @@ class _GaussianFit:
     def is_gaussian(self) -> bool:
         """Whether the rows look Gaussian, both in their tails and in most of their marginals."""
         return (
-            GAUSSIAN_TAILS[0] < self.tail_weight < GAUSSIAN_TAILS[1] and self.bell_fraction >= MOST_MARGINALS
+            GAUSSIAN_TAILS[0] < self.tail_weight < GAUSSIAN_TAILS[1]
+            and self.bell_fraction >= GAUSSIAN_BELL_FRACTION
         )
 
 
@@ -163,7 +164,7 @@ class _GaussianFit:
 GAUSSIAN_TAILS = (0.8, 1.25)
 LIGHT_TAILS = 0.6  # below this the rows fill a box or a ring, and may rightly be densest at its rim
 HEAVY_TAILS = 1.6  # above this a few far rows set the fit
-MOST_MARGINALS, HALF_THE_MARGINALS = 0.75, 0.5
+GAUSSIAN_BELL_FRACTION = 0.75
 
 # How closely ln P follows the fitted log density, as a correlation.
 TIGHT_CORRELATION, GOOD_CORRELATION, FAIR_CORRELATION, NO_CORRELATION = 0.9, 0.85, 0.7, 0.2
@@ -178,7 +179,7 @@ def _check_against_density(
 ) -> list[Finding]:
     """The first fault that is plain, if any. `log_likelihood` is the part of ln P that may have been misread."""
     d = x.shape[1]
-    if effective_rows < max(limits.WARN_EFFECTIVE_ROWS, EFFECTIVE_ROWS_PER_PARAMETER * d):
+    if effective_rows < EFFECTIVE_ROWS_PER_PARAMETER * d:
         return []
     if not x.std(axis=0).all():
         return []
@@ -223,11 +224,7 @@ def _has_wrong_sign(fit: _GaussianFit, log_posterior: Floats, log_likelihood: Fl
         return True
     # A prior that is stated rightly hides part of a wrong sign, so see whether the other sign of ln L fits.
     flipped_correlation = _correlation(log_posterior - 2 * log_likelihood, fit.log_density)
-    return (
-        fit.correlation < NO_CORRELATION
-        and flipped_correlation > GOOD_CORRELATION
-        and fit.bell_fraction >= HALF_THE_MARGINALS
-    )
+    return fit.correlation < NO_CORRELATION and flipped_correlation > GOOD_CORRELATION
 
 
 def _rises_outwards(log_posterior: Floats, log_density: Floats) -> bool:
@@ -243,8 +240,7 @@ def _rises_outwards(log_posterior: Floats, log_density: Floats) -> bool:
 
 def _is_too_steep(fit: _GaussianFit) -> bool:
     return (
-        fit.tail_weight > LIGHT_TAILS
-        and fit.tail_weight < HEAVY_TAILS
+        fit.tail_weight < HEAVY_TAILS
         and fit.correlation > FAIR_CORRELATION
         and fit.slope - fit.slope_margin > limits.MAX_LOG_POSTERIOR_SLOPE
     )
@@ -266,11 +262,9 @@ def _has_missing_columns(fit: _GaussianFit, x: Floats, log_posterior: Floats, ef
         return False
     if fit.is_gaussian and fit.correlation < GOOD_CORRELATION:
         return True
-    # On any other shape, most of the variance must remain between neighbours. They are sought among the ranks as
-    # well, since a parameter that spans decades has false neighbours on a linear scale.
+    # On any other shape, most of the variance must remain between neighbours. They are sought among the ranks,
+    # since a parameter that spans decades has false neighbours on a linear scale.
     min_variance = max(d, float(log_posterior.var()) / 2)
-    if _variance_between_neighbours(fit.whitened, log_posterior) <= min_variance:
-        return False
     _, whitened_ranks = _whiten(normal_scores(x.T).T)
     return _variance_between_neighbours(whitened_ranks, log_posterior) > min_variance
 
@@ -302,8 +296,6 @@ NEIGHBOUR_RANK = 3
 MAX_NEIGHBOUR_COLUMNS = 8
 # A slope needs this many rows away from the edges.
 MIN_INTERIOR_ROWS = 200
-# A slope needs this standard deviation of ln L. One well-measured parameter gives 0.35 once ln L is halved.
-MIN_LOG_LIKELIHOOD_SCATTER = 0.3
 # Modes that were visited out of proportion tilt the whole, so the high and low halves must each be this steep.
 STEEP_IN_EACH_HALF = 1.15
 # A ln prior with a smaller standard deviation is flat.
@@ -346,8 +338,6 @@ def _steep_neighbour_slope(
     to_edge = (np.minimum(x - x.min(axis=0), x.max(axis=0) - x) / x.std(axis=0)).min(axis=1)
     interior = np.flatnonzero(to_edge > np.median(radius))
     if len(interior) < MIN_INTERIOR_ROWS:
-        return None
-    if log_likelihood[interior].std() < MIN_LOG_LIKELIHOOD_SCATTER:
         return None
 
     interior = interior[np.argsort(log_likelihood[interior])]

@@ -52,3 +52,18 @@ def test_a_short_ensemble_has_no_empty_batch():
     label, step = np.arange(120) // 6, np.arange(120) % 6 * 3
     split = batches.ensemble(paths(1, 120, 1)[0], np.zeros(120), label, step)
     assert np.bincount(split.index, minlength=split.count).tolist() == [20] * 6
+
+
+@pytest.mark.parametrize("kind", ["independent", "markov", "nested"])
+def test_many_means_in_one_pass_are_those_taken_one_at_a_time(kind):
+    rng, flat = np.random.default_rng(0), np.zeros(900)
+    x, other, factor = rng.standard_normal(900), rng.random(900), rng.standard_normal(900)
+    x -= x.mean()
+    split = {
+        "independent": batches.independent(900),
+        "markov": batches.markov(x[:, None], flat, np.zeros(900, int)),
+        "nested": batches.nested(flat, x),
+    }[kind]
+    means = split.weighted_means({"own": flat + 1, "other": other}, {"signed": factor}).of(x)
+    for key, expected in {"other": split.mean(other, x), "signed": split.mean(flat + 1, factor * x)}.items():
+        assert (means[key].value, means[key].error) == pytest.approx((expected.value, expected.error))
