@@ -45,6 +45,8 @@ class InputFormat:
     options: tuple[str, ...] = _COLUMN_OPTIONS
     # The module in `evidencesens.io.readers`, if it is not called `name`.
     module: str = ""
+    # Whether its files hold a live object, which its reader only `load`s.
+    is_pickle: bool = False
 
     @property
     def reader(self) -> ModuleType:
@@ -73,12 +75,13 @@ FORMATS: tuple[InputFormat, ...] = (
     InputFormat(
         "arviz", "netCDF with a posterior group", packages=("arviz", "xarray"), options=COLUMN_FIELDS
     ),
-    InputFormat("pickle", option("allow_pickle", True)),
+    InputFormat("pickle", option("allow_pickle", True), is_pickle=True),
     InputFormat(
         "dynesty",
         "a pickle of its results, or a checkpoint",
         packages=("dynesty", "builtins"),
         options=("names",),
+        is_pickle=True,
     ),
     InputFormat("harmonic", packages=("builtins",)),
     # Formats that are several text files.
@@ -181,7 +184,7 @@ def _read_path(path: str, formats: Sequence[InputFormat], options: ReadOptions) 
     try:
         format, root = locate(_expanded(path), _with_files(formats))
         format.check(options)
-        if format.name == "pickle":
+        if format.is_pickle:
             return _read_pickle(format.reader.load(root, options), root, options)
         samples: Samples = format.reader.read(root, options)
     except OSError as error:

@@ -25,7 +25,7 @@ MIN_MATCHING_LIVE_COUNTS = 0.98
 HEAVY_LOG_WEIGHT_RANGE, LOG_WEIGHT_ROUNDING = 10, 1e-4
 
 # dynesty's only files are pickles.
-root_of, read = pickle.root_of, pickle.read
+root_of, load = pickle.root_of, pickle.load
 
 
 def accepts(source: Any) -> bool:

@@ -20,7 +20,7 @@ from evidencesens.io.files import read_text
 from evidencesens.priors.expressions import Expr, column, number
 from evidencesens.priors.factors import Term, Univariate
 from evidencesens.priors.families import Family, Normal, Uniform
-from evidencesens.priors.lambdas import MOST_CHARACTERS, read_lambda
+from evidencesens.priors.lambdas import MAX_LAMBDA_CHARACTERS, read_lambda
 from evidencesens.priors.prior import Prior
 
 _PARAMETER_LINE = re.compile(r"""data\.parameters\s*\[\s*(['"])(.+?)\1\s*\]\s*=(.*)""")
@@ -106,7 +106,7 @@ def _list_items(text: str) -> list[str]:
     """The source of each item of a Python list or tuple. Any other text has no items."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text.strip()[:MOST_CHARACTERS], mode="eval").body
+            tree = ast.parse(text.strip()[:MAX_LAMBDA_CHARACTERS], mode="eval").body
         return list(map(ast.unparse, tree.elts)) if isinstance(tree, ast.List | ast.Tuple) else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
