@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from evidencesens.analyses.compare import compare as compare
     from evidencesens.analyses.evidence import evidence as evidence
     from evidencesens.analyses.export.analysis import export as export
-    from evidencesens.analyses.fisher.analysis import fisher as fisher
-    from evidencesens.analyses.hyper.analysis import hyper as hyper
+    from evidencesens.analyses.fisher import fisher as fisher
+    from evidencesens.analyses.hyper.density_ratios import hyper as hyper
     from evidencesens.analyses.info import info as info
     from evidencesens.analyses.models.analysis import models as models
     from evidencesens.analyses.models.tension import tension as tension
@@ -38,9 +38,9 @@ _HOMES = {
     "compare": "analyses.compare",
     "evidence": "analyses.evidence",
     "example_chain": "example",
-    "fisher": "analyses.fisher.analysis",
+    "fisher": "analyses.fisher",
     "export": "analyses.export.analysis",
-    "hyper": "analyses.hyper.analysis",
+    "hyper": "analyses.hyper.density_ratios",
     "import_": "reading",
     "info": "analyses.info",
     "models": "analyses.models.analysis",

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evidencesens.analyses.router import by_weights
-from evidencesens.analyses.scoring import Score
-from evidencesens.analyses.sweep_grid import Point
+from evidencesens.analyses.grid import Point
+from evidencesens.answering import Answer
+from evidencesens.answering.router import change_faults
 from evidencesens.errors import SpecError
 from evidencesens.priors import catalogue
 from evidencesens.priors.expressions import Expr
@@ -20,7 +20,8 @@ from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import apply
 from evidencesens.priors.stack import Stack
 from evidencesens.run import Run
-from evidencesens.weights.gates import Weighing
+from evidencesens.weights.change import Change
+from evidencesens.weights.importance import Reweighting, reweight_block
 
 # Cells x rows in a block: enough to share the cost of each numpy call, and few enough to take little memory.
 BLOCK = 2**18
@@ -63,10 +64,10 @@ class Blocks:
     slots: Sequence[_Slot]
 
     @classmethod
-    def of(cls, original: Score, statements: Sequence[Statement], names: Sequence[str]) -> Blocks | None:
+    def of(cls, original: Answer, statements: Sequence[Statement], names: Sequence[str]) -> Blocks | None:
         """None unless all `statements` are such swaps. They must make a prior at some value of `names`."""
         run, slots = original.run, []
-        if original.answer.log_ratio is None or original.answer.notes or run.posterior.prior != run.prior:
+        if not original.log_ratio.known or original.log_ratio.reasons or run.mixes_priors:
             return None
         if run.prior.extras and apply(run.prior, [], run.scope) != run.prior:
             return None  # any spec reorders this prior, and its normalisation may then not cancel exactly
@@ -87,7 +88,7 @@ class Blocks:
     def size(self) -> int:
         return min(max(BLOCK // len(self.run.posterior.weights), 1), MOST_CELLS)
 
-    def passed(self, points: Sequence[Point]) -> dict[Point, Weighing]:
+    def passed(self, points: Sequence[Point]) -> dict[Point, Reweighting]:
         """The points that weights answer. The others need the whole route, one at a time."""
         rows = zip(*(slot.families(self.names, points) for slot in self.slots), strict=True)
         priors = {point: row for point, row in zip(points, rows, strict=True) if all(row)}
@@ -99,5 +100,8 @@ class Blocks:
         }
         old = self.run.prior
         stacked = Prior(tuple(swaps.get(density.names, density) for density in old.densities), old.extras)
-        weighings = zip(priors, by_weights(self.run, stacked), strict=False)
-        return {point: weighing for point, weighing in weighings if not weighing.obstacle}
+        change = Change(old, stacked)
+        if change_faults(self.run, change):
+            return {}
+        weighings = zip(priors, reweight_block(self.run.posterior, change), strict=True)
+        return {point: weighing for point, weighing in weighings if weighing.log_mean.known}

@@ -14,8 +14,7 @@ from evidencesens import __version__
 from evidencesens.analyses.compare import compare
 from evidencesens.analyses.evidence import evidence
 from evidencesens.analyses.nulls import ChainNull, null_for
-from evidencesens.analyses.sweep import sweep
-from evidencesens.analyses.sweep_results import STATISTICS
+from evidencesens.analyses.sweep import STATISTICS, sweep
 from evidencesens.batching.files import Stamps, belonging, stamps
 from evidencesens.errors import InputError
 from evidencesens.reading import read

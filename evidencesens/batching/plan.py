@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evidencesens.analyses.compare import named
-from evidencesens.analyses.sweep_grid import Grid
+from evidencesens.analyses.grid import Grid
 from evidencesens.batching.files import belonging, runs_matching
 from evidencesens.batching.jobs import Job
 from evidencesens.errors import InputError, suggestion

@@ -12,7 +12,7 @@ from pathlib import PurePath
 
 from evidencesens import __version__
 from evidencesens.analyses.robustness.results import NOTABLE_MOVE, Move, Robustness, Trial
-from evidencesens.analyses.sweep_results import Sweep
+from evidencesens.analyses.sweep import Sweep
 from evidencesens.reporting.citations import citations
 from evidencesens.reporting.conclusions import SIGMA, becomes, conclusions
 from evidencesens.reporting.printed import Cell, Labelled, Table

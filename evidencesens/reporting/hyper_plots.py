@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evidencesens.analyses.hyper.results import DensityRatios
+from evidencesens.analyses.grid import point_text
+from evidencesens.analyses.hyper.density_ratios import DensityRatios
 from evidencesens.analyses.jeffreys import LEVELS
-from evidencesens.analyses.sweep_grid import point_text
 from evidencesens.reporting import style
 from evidencesens.reporting.sweep_plots import against, draw, finish, mark, section
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 from rich.console import Group, RenderableType
 
-from evidencesens.analyses.hyper.results import DensityRatios, HyperCell
-from evidencesens.analyses.sweep_grid import point_text
+from evidencesens.analyses.grid import point_text
+from evidencesens.analyses.hyper.density_ratios import DensityRatios, HyperCell
 from evidencesens.reporting.sweep_tables import conclusions, span_text, thinned
 from evidencesens.reporting.tables import listing, table
 from evidencesens.reporting.wording import log_number

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from evidencesens.analyses.sweep_grid import point_text
+from evidencesens.analyses.grid import point_text
 from evidencesens.reporting.tables import listing, table
 from evidencesens.reporting.wording import WITHHELD, log_number, measured, shortener
 
 if TYPE_CHECKING:
-    from evidencesens.analyses.fisher.analysis import Divergence, GlobalSensitivity
+    from evidencesens.analyses.fisher import Divergence, GlobalSensitivity
     from evidencesens.analyses.power.results import PowerScaling, Sensitivity
 
 MOST_MEANS, MOST_BLOCKS, MOST_CELLS = 3, 3, 50

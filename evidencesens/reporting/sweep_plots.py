@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evidencesens.analyses.grid import Axis, Grid, point_text
 from evidencesens.analyses.jeffreys import LEVELS
-from evidencesens.analyses.sweep_grid import Axis, Grid, point_text
-from evidencesens.analyses.sweep_results import Sweep
+from evidencesens.analyses.sweep import Sweep
 from evidencesens.arrays import Bools, Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.reporting import style

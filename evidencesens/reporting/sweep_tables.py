@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 from rich.console import Group, RenderableType
 
+from evidencesens.analyses.grid import point_text
 from evidencesens.analyses.jeffreys import grade
-from evidencesens.analyses.sweep_grid import point_text
-from evidencesens.analyses.sweep_results import Cell, Sweep
-from evidencesens.analyses.sweep_summary import Crossing, Extreme, Span
+from evidencesens.analyses.scan import Crossing, Extreme, Span
+from evidencesens.analyses.sweep import Cell, Sweep
 from evidencesens.reporting.tables import listing, table
 from evidencesens.reporting.wording import constraint, log_number, log_ratio, measured
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import evidencesens as es
+from evidencesens.analyses.grid import MOST_CELLS, Grid
 from evidencesens.analyses.jeffreys import grade
-from evidencesens.analyses.sweep_grid import MOST_CELLS, Grid
-from evidencesens.analyses.sweep_summary import crossings
+from evidencesens.analyses.scan import crossings
 from evidencesens.cli import main
 from tests.analyses.gaussian_runs import close, flat_log_z, run_of
 from tests.conftest import ROOT

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evidencesens as es
-from evidencesens.analyses.sweep_results import Draft
+from evidencesens.analyses.sweep import Draft
 
 NUMBERS = ("log_bf", "log_bf_err", "k_hat", "ess_fraction", "effective_rows")
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from evidencesens.analyses.hyper.curves import Curve, inputs
-from evidencesens.analyses.nulls import null_for
-from evidencesens.analyses.scoring import Model, Ratio, score
+from evidencesens.answering import Effort, Model, answer
+from evidencesens.answering.nulls import null_for
 from evidencesens.errors import SpecError
 from evidencesens.priors import spec as specs
 from evidencesens.priors.prior import Prior
+from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
+from evidencesens.value import Value
 from evidencesens.weights.change import Change
 
 
@@ -66,16 +68,15 @@ def anchored(curve: Curve, anchor: Mapping[str, float]) -> Run:
     return Run(audit, prior, run.seed, run.device)
 
 
-def log_z_at(curve: Curve, anchor: Mapping[str, float]) -> Ratio:
+def log_z_at(curve: Curve, anchor: Mapping[str, float]) -> Value:
     try:
         run = anchored(curve, anchor)
     except SpecError as error:
-        return Ratio(caveat=str(error))
-    scored = score(run, Model(run.prior), retrain=False)
-    return Ratio(scored.log_z, caveat=scored.no_log_z_because)
+        return Value.absent(Reason(Code.NO_SUCH_PRIOR, error.message))
+    return answer(run, effort=Effort.NO_RETRAINING).log_z
 
 
-def log_bf_at(curve: Curve, anchor: Mapping[str, float], null: Any) -> Ratio:
+def log_bf_at(curve: Curve, anchor: Mapping[str, float], null: Any) -> Value:
     """Against a null that is a spec, such as "delta = 0"."""
     replaced = specs.read(null, curve.run.scope, curve.run.prior).parameters
     if shared := sorted(curve.conditional.parameters - set(replaced)):
@@ -86,8 +87,8 @@ def log_bf_at(curve: Curve, anchor: Mapping[str, float], null: Any) -> Ratio:
     try:
         run = anchored(curve, anchor)
     except SpecError as error:
-        return Ratio(caveat=str(error))
+        return Value.absent(Reason(Code.NO_SUCH_PRIOR, error.message))
     simpler = null_for(run, null)
     if unknown := Change(run.prior, simpler.model(Model(run.prior)).prior).unknown:
-        return Ratio(caveat=f"give {run.hint(unknown)}")
-    return simpler.against(score(run, Model(run.prior), retrain=False))
+        return Value.absent(Reason(Code.UNKNOWN_PRIOR, run.ask_for_prior(unknown)))
+    return simpler.against(answer(run, effort=Effort.NO_RETRAINING))

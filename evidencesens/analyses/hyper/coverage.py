@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evidencesens.analyses.hyper.iwmde import Node
 from evidencesens.analyses.hyper.spec import Conditional, Part
 from evidencesens.arrays import Bools
 from evidencesens.errors import SpecError
-from evidencesens.marginal.iwmde import Node
-from evidencesens.posterior import Posterior
+from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.compound import Tabulated
 from evidencesens.priors.factors import Univariate
 from evidencesens.priors.prior import Prior
@@ -62,6 +62,8 @@ def coverages(conditional: Conditional, nodes: Sequence[Node]) -> list[Coverage]
             knots = np.unique(np.r_[edges[0], middles, edges[-1]])
             mixture = Tabulated(tuple(knots), tuple(np.interp(knots, middles, heights)))
             own = whole.rows[part.rows], whole.log_weights[part.rows], whole.batches.take(part.rows)
-            posterior = Posterior({name: x}, (name,), *own, Prior((Univariate(name, mixture),)))
+            posterior = Posterior(
+                LazyColumns.of({name: x}), (name,), *own, Prior((Univariate(name, mixture),))
+            )
             found.append(Coverage(part, name, posterior))
     return found

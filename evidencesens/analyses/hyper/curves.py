@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from evidencesens.analyses.hyper.coverage import Coverage, coverages
+from evidencesens.analyses.hyper.iwmde import Hyper, Iwmde
+from evidencesens.analyses.hyper.kde import Kde
 from evidencesens.analyses.hyper.spec import Conditional, has
 from evidencesens.arrays import Bools, Floats
 from evidencesens.errors import InputError, SpecError
-from evidencesens.marginal.iwmde import Hyper, Iwmde
-from evidencesens.marginal.kde import Kde
 from evidencesens.priors.factors import Factor
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
@@ -89,7 +89,7 @@ class Curve:
             prior, owner = sampled_under.marginal(column), sampled_under.owner(column)
             if prior is None or owner is None or not prior.proper:
                 raise SpecError(
-                    f"the files give no proper hyper-prior for {name!r}: give {run.hint([column])}"
+                    f"the files give no proper hyper-prior for {name!r}: " + run.ask_for_prior([column])
                 )
             tied = [f for f in sampled_under.extras if len(inputs(f)) > 1 and inputs(f) <= set(self.columns)]
             if len(owner.names) > 1 or tied:
@@ -110,7 +110,7 @@ class Curve:
     @cached_property
     def obstacle(self) -> str | None:
         """Why this run can give no value at all."""
-        if fault := self.run.spoilt("everything"):
+        if fault := "; ".join(f.message for f in self.run.faults()):
             return fault
         if self.hypers and not self.iwmde.consistent:
             return (

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evidencesens.analyses.hyper.curves import REFUSE, WARN, Curve, Ordinate
-from evidencesens.analyses.hyper.results import HyperCell
-from evidencesens.analyses.scoring import numbers
 from evidencesens.arrays import Bools, log_sum
 from evidencesens.stats.estimate import Estimate
 
@@ -84,23 +82,3 @@ def _added(*terms: Parts) -> Parts:
 def difference(first: Parts, second: Parts) -> Estimate:
     parts = _added(first, {run: -estimate for run, estimate in second.items()}).values()
     return Estimate(sum(part.value for part in parts), systematic=math.hypot(*(part.error for part in parts)))
-
-
-def cell(hyper: Mapping[str, float], ours: Total, theirs: Total | None, anchor: Total | None) -> HyperCell:
-    """`ours` against the null side `theirs`, and against itself at the anchor."""
-    sides = [ours, *([theirs] if theirs else [])]
-    gated = [o for side in sides for o, share, _ in side.counted if o.effective_rows is not None]
-    diagnostics = {
-        "relative_error": max((o.log_ratio.error for o in gated if o.log_ratio), default=None),
-        "effective_rows": min((o.effective_rows or 0.0 for o in gated), default=None),
-        "largest_share": max((o.largest_share for o in gated if o.largest_share), default=None),
-    }
-    refusal, warning = (
-        next(filter(None, (side.complaint(refusing) for side in sides)), None) for refusing in (True, False)
-    )
-    if refusal or ours.parts is None:
-        return HyperCell(hyper=hyper, verdict="refused", reason=refusal, **diagnostics)
-    others = {"log_bf": anchor and anchor.parts, "log_bf_vs_null": theirs and theirs.parts}
-    for name, other in others.items():
-        diagnostics |= numbers(name, difference(ours.parts, other) if other else None)
-    return HyperCell(hyper=hyper, verdict="warned" if warning else "passed", reason=warning, **diagnostics)

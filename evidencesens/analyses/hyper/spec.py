@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from evidencesens.analyses.sweep_grid import as_text, filled
+from evidencesens.analyses.grid import as_text, filled
 from evidencesens.arrays import Bools, Floats
 from evidencesens.errors import SpecError
 from evidencesens.priors import catalogue

@@ -11,6 +11,7 @@ import numpy as np
 
 from evidencesens.analyses.compare import Progress, alternative, compare, named
 from evidencesens.analyses.evidence import described
+from evidencesens.analyses.grid import GridSpec
 from evidencesens.analyses.info import info
 from evidencesens.analyses.nulls import ChainNull, null_for
 from evidencesens.analyses.power.analysis import power
@@ -19,7 +20,6 @@ from evidencesens.analyses.robustness.results import Constraint, Move, Robustnes
 from evidencesens.analyses.robustness.suggestions import suggested_sweep, suggestions
 from evidencesens.analyses.scoring import Model, score
 from evidencesens.analyses.sweep import sweep
-from evidencesens.analyses.sweep_grid import GridSpec
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import read

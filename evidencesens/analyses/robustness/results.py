@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from evidencesens.analyses.info import Info
 from evidencesens.analyses.power.results import PowerScaling, Reading
-from evidencesens.analyses.sweep_results import Sweep
+from evidencesens.analyses.sweep import Sweep
 from evidencesens.results import Alternative, Evidence, Result, by_name, plain
 from evidencesens.summaries import Summary
 

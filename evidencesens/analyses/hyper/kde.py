@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evidencesens.analyses.hyper.iwmde import Hyper
 from evidencesens.arrays import Floats
-from evidencesens.marginal.iwmde import Hyper
 from evidencesens.priors.families import Family
 
 

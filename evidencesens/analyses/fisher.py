@@ -2,25 +2,103 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 
-from evidencesens.analyses.fisher.scores import check, score_change, spread
-from evidencesens.analyses.power.terms import gated
-from evidencesens.analyses.scoring import Model, numbers
-from evidencesens.analyses.sweep_grid import Grid, GridSpec, point_text, template
+from evidencesens.analyses.grid import Grid, GridSpec, point_text, template
+from evidencesens.answering import Model
 from evidencesens.arrays import Floats, log
 from evidencesens.errors import InputError, SpecError
+from evidencesens.posterior import Posterior
+from evidencesens.priors.expressions import name_text
+from evidencesens.priors.factors import Cut, Factor, Term
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import read
+from evidencesens.reasons import explained
 from evidencesens.results import Result
 from evidencesens.run import Run
 from evidencesens.stats.lattice import lattice
 from evidencesens.weights.change import Change
+from evidencesens.weights.importance import reweight_by
+
+_NEED = "the Fisher divergence needs equal supports"
+
+
+def check(run: Run, change: Change) -> None:
+    """Refuse a change whose gradient does not exist, or would miss a part of it."""
+    if change.unknown:
+        raise SpecError(
+            f"the original prior of {', '.join(change.unknown)} is not known: "
+            + run.ask_for_prior(change.unknown)
+        )
+    if derived := [name for name in change.touched if name not in run.samples.sampled]:
+        raise SpecError(
+            f"{derived[0]} is derived, so its gradient is not known: say with --define how it follows from the "
+            "sampled parameters"
+        )
+    if change.has_point:
+        raise SpecError(f"{_NEED}, and a fixed value has none to share: use compare or sweep")
+    for name in change.touched:
+        old, new = change.old.bounds(name), change.new.bounds(name)
+        if not np.allclose(old, new, rtol=1e-6, atol=1e-6 * spread(run.posterior, name)):
+            raise SpecError(
+                f"{_NEED}, but the range of {name_text(name)} goes from [{old[0]:g}, {old[1]:g}] to "
+                f"[{new[0]:g}, {new[1]:g}]: keep it (truncnormal and *= can), or use sweep, which can move an edge"
+            )
+    for factor in change.added:
+        bounded = (
+            isinstance(factor, Term) and factor.expr.op != "name" and np.isfinite(factor.family.support).any()
+        )
+        if (
+            isinstance(factor, Cut)
+            or bounded
+            or not np.isfinite(factor.log_density(run.posterior.columns)).all()
+        ):
+            raise SpecError(f"{_NEED}, but {factor.text} excludes a part of the original's: use sweep")
+
+
+def spread(posterior: Posterior, name: str) -> float:
+    def sd() -> float:
+        x = posterior.columns[name]
+        return math.sqrt(posterior.weights @ (x - posterior.weights @ x) ** 2)
+
+    return sd()
+
+
+def score_change(posterior: Posterior, change: Change) -> dict[str, Floats]:
+    """For each parameter that the change touches."""
+    scores = {name: np.zeros(len(posterior.rows)) for name in change.touched}
+    for factor in change.removed:
+        for name in factor.names:
+            slope: Callable[[], Floats] = partial(_slope, posterior, factor, name)
+            scores[name] -= slope()
+    for factor in change.added:
+        for name in factor.names:
+            scores[name] += _slope(posterior, factor, name)
+    return scores
+
+
+def _slope(posterior: Posterior, factor: Factor, name: str) -> Floats:
+    """A central difference, with a step that shrinks near an edge, where there may be a pole. On it, one-sided."""
+    columns = {other: posterior.columns[other] for other in factor.names}
+    x, (lo, hi) = columns[name], posterior.prior.bounds(name)
+    room, sd = np.minimum(x - lo, hi - x), spread(posterior, name)
+    step = np.maximum(1e-4 * np.where(room > 0, np.minimum(sd, room), sd), 1e-10 * np.abs(x))
+    here = factor.log_density(columns)
+    ends = []
+    for moved in (x - step, x + step):
+        there = factor.log_density(columns | {name: moved})
+        ends.append((np.where(np.isfinite(there), moved, x), np.where(np.isfinite(there), there, here)))
+    (left, low), (right, high) = ends
+    usable = (right > left) & np.isfinite(here)
+    return np.subtract(high, low, out=np.zeros(len(x)), where=usable) / np.where(usable, right - left, 1.0)
+
 
 MOST_AXES = 12
 SEARCH_POINTS_PER_AXIS, SEARCH_STARTS = 32, 3
@@ -145,24 +223,21 @@ class _Family:
             "hyper": self.hyper(place),
             "changes": tuple(run.scope.shown(factor) for factor in change.added),
         }
-        doubts = [
-            f.message
-            for f in run.audit.findings
-            if f.spoils == "parameters" and {*f.parameters} & {*change.touched}
-        ]
-        if fault := run.spoilt("everything") or "; ".join(doubts):
+        if fault := explained(run.faults(priors=change.touched)):
             return Divergence(**common, reason=fault)
         squares = {name: score**2 for name, score in self.scores(change).items()}
         total = sum(squares.values(), np.zeros(len(posterior.rows)))
         # A mean of squares needs the same checks as a mean of weights: beside a pole it may not exist.
-        weighing = gated(posterior, log(total)) if total.any() else None
-        k_hat = weighing.k_hat if weighing else None
-        if weighing and weighing.obstacle:
-            reason = f"the divergence may be infinite, or needs a longer chain: {weighing.obstacle}"
+        weighing = reweight_by(posterior, log(total)) if total.any() else None
+        k_hat = weighing.diagnostics.k_hat if weighing else None
+        if weighing and weighing.log_mean.reason:
+            reason = f"the divergence may be infinite, or needs a longer chain: {weighing.log_mean.reason}"
             return Divergence(**common, k_hat=k_hat, reason=reason)
         parts = {name: float(posterior.weights @ values) for name, values in squares.items()}
         mean = posterior.batches.mean(posterior.weights, total)
-        return Divergence(**common, **numbers("divergence", mean), parts=parts, k_hat=k_hat)
+        return Divergence(
+            **common, divergence=float(mean.value), divergence_err=mean.error, parts=parts, k_hat=k_hat
+        )
 
 
 def _extreme_at_ends(family: _Family, ends: Floats) -> bool:

@@ -10,8 +10,8 @@ from itertools import pairwise, product
 
 import numpy as np
 
+from evidencesens.analyses.grid import Grid, Point
 from evidencesens.analyses.jeffreys import LEVELS
-from evidencesens.analyses.sweep_grid import Grid, Point
 from evidencesens.arrays import Bools, Floats
 
 FINEST_STEP = 1 / 64  # of a grid spacing

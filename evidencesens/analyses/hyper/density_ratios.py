@@ -6,31 +6,110 @@ BF(g) = BF(g0) x p(g | data) / p(g0 | data) x pi(g0) / pi(g) (Bartos et al. 2026
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from evidencesens.analyses import sweep_summary as summary
+from evidencesens.analyses import scan as summary
+from evidencesens.analyses.grid import Grid, GridSpec, Point, as_text, flat_row, point_text
 from evidencesens.analyses.hyper import models
 from evidencesens.analyses.hyper.anchors import log_bf_at, log_z_at
 from evidencesens.analyses.hyper.curves import NO_PRIOR, REFUSE, WARN, Curve
 from evidencesens.analyses.hyper.models import Member
-from evidencesens.analyses.hyper.results import DensityRatios, HyperCell
 from evidencesens.analyses.hyper.spec import Conditional, clauses, rows_where, shared_out
 from evidencesens.analyses.jeffreys import grades
-from evidencesens.analyses.nulls import mismatches
-from evidencesens.analyses.scoring import Ratio
-from evidencesens.analyses.sweep_grid import Grid, GridSpec, Point, as_text, point_text
-from evidencesens.errors import InputError, SpecError
+from evidencesens.analyses.scan import Crossing, Span
+from evidencesens.answering.comparable import mismatches
+from evidencesens.arrays import Floats
+from evidencesens.errors import InputError, SpecError, suggestion
+from evidencesens.io import names_a_run
 from evidencesens.priors.scope import Scope
 from evidencesens.progress import Progress
-from evidencesens.reading import names_a_file, read
+from evidencesens.reading import read
+from evidencesens.results import Result
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
+from evidencesens.value import Value
+
+KEYS = (
+    *("log_bf", "log_bf_err", "log_bf_vs_null", "log_bf_vs_null_err"),
+    *("relative_error", "effective_rows", "largest_share"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HyperCell(Result):
+    """`log_bf` = ln Z(`hyper`) - ln Z(anchor). The diagnostics are those of the worst density that counts here."""
+
+    hyper: Mapping[str, float]
+    verdict: Literal["passed", "warned", "refused"]
+    log_bf: float | None = None
+    log_bf_err: float | None = None
+    log_bf_vs_null: float | None = None
+    log_bf_vs_null_err: float | None = None
+    relative_error: float | None = None
+    effective_rows: float | None = None
+    largest_share: float | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DensityRatios(Result):
+    """Laid out as a `Sweep` is. With several models `log_bf_vs_null` is the inclusion Bayes factor.
+
+    `anchored_by` says where the Bayes factor at `anchor` came from, and `reason` why every cell lacks a number.
+    """
+
+    spec: str
+    grid: Grid
+    method: str
+    hyper_prior: tuple[str, ...]
+    null: str | None
+    measure: str
+    anchor: Mapping[str, float]
+    anchored_by: str | None
+    reference: Mapping[str, float]
+    spans: Mapping[str, Span]
+    grades: Mapping[str, int]
+    crossings: tuple[Crossing, ...]
+    n_refused: int
+    reason: str | None
+    warnings: tuple[str, ...]
+    cells: tuple[HyperCell, ...]
+    labels: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def __iter__(self) -> Iterator[HyperCell]:
+        return iter(self.cells)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, index: int) -> HyperCell:
+        return self.cells[index]
+
+    def __repr__(self) -> str:
+        return f"<DensityRatios of {self.spec}: {len(self.cells)} cells, {self.n_refused} refused>"
+
+    @property
+    def withheld(self) -> bool:
+        return bool(self.n_refused or self.reason)
+
+    def array(self, key: str | None = None) -> Floats:
+        """One of the cells' numbers (by default `measure`) in the grid's shape, with NaN where it is withheld."""
+        key = key or self.measure
+        if key not in KEYS:
+            raise InputError(f"the cells have no {key!r}; {suggestion(key, KEYS)}")
+        return self.grid.array([getattr(cell, key) for cell in self.cells])
+
+    def records(self) -> list[dict[str, Any]]:
+        """One flat row for each cell."""
+        keys = [key for key in ("verdict", *KEYS, "reason") if self.null or "null" not in key]
+        return [flat_row(cell.hyper, {key: getattr(cell, key) for key in keys}) for cell in self.cells]
+
 
 METHODS = ("iwmde", "kde")
 MOST_HYPERS, MOST_MODELS = 2, 1000
@@ -79,13 +158,15 @@ def hyper(
         raise InputError(f"`hyper` takes one or two hyper-parameters, not {len(box.axes)}")
     if method not in METHODS:
         raise InputError(f"the method is {' or '.join(METHODS)}, not {method!r}")
-    is_spec = isinstance(null, Mapping) or (isinstance(null, str) and not names_a_file(null))
+    is_spec = isinstance(null, Mapping) or (
+        isinstance(null, str) and not names_a_run(null) and bool(set(null) & set("~=<>"))
+    )
     ours, theirs = _sources(source, None if is_spec else null, spec, box.names, method, options)
     curves = [curve for curve in (*ours, *theirs) if isinstance(curve, Curve)]
     at = _anchor(anchor, box, curves)
     reason = next(filter(None, (curve.obstacle for curve in curves)), None)
     warnings = [w if len(curves) == 1 else f"{curve.name}: {w}" for curve in curves for w in curve.warnings]
-    warnings += [w for curve in curves[1:] for w in mismatches(curves[0].run, curve.run)]
+    warnings += [w.message for curve in curves[1:] for w in mismatches(curves[0].run, curve.run)]
 
     if include is not None or prior_inclusion is not None:
         if (
@@ -117,7 +198,7 @@ def hyper(
         if reason or not sides.ours:
             return HyperCell(hyper=values, verdict="refused", reason=reason or sides.reason)
         other = models.total(sides.theirs, values, named) if sides.theirs else None
-        found = models.cell(values, models.total(sides.ours, values, named), other, at_anchor)
+        found = _cell(values, models.total(sides.ours, values, named), other, at_anchor)
         return (
             replace(found, log_bf=0.0, log_bf_err=0.0) if values == at and found.log_bf is not None else found
         )
@@ -231,7 +312,7 @@ def _anchor_complaint(curves: Sequence[Curve], anchor: Mapping[str, float], refu
     return None
 
 
-def _given(values: Any, error: float, anchor: Any, runs: int) -> list[Ratio] | None:
+def _given(values: Any, error: float, anchor: Any, runs: int) -> list[Value] | None:
     listed = [] if values is None else list(values) if np.ndim(values) else [values]
     if not listed:
         return None
@@ -240,7 +321,7 @@ def _given(values: Any, error: float, anchor: Any, runs: int) -> list[Ratio] | N
     if len(listed) != runs:
         raise InputError(f"give one anchor value for each of the {runs} run(s), in order, not {len(listed)}")
     error = abs(_finite(error, "the anchor's error"))
-    return [Ratio(Estimate(_finite(value, "an anchor value"), systematic=error)) for value in listed]
+    return [Value(Estimate(_finite(value, "an anchor value"), systematic=error)) for value in listed]
 
 
 def _product_space(curve: Curve, include: str | None, prior_inclusion: float | None) -> _Sides:
@@ -264,7 +345,7 @@ def _anchored(
     theirs: list[Source],
     null_spec: Any,
     anchor: Mapping[str, float],
-    given: list[Ratio] | None,
+    given: list[Value] | None,
     model_priors: Sequence[float] | None,
 ) -> _Sides:
     """Each model's curve, raised to its evidence at the anchor."""
@@ -290,7 +371,7 @@ def _anchored(
     bases = dict(zip(curves, given or [find(curve, anchor) for curve in curves], strict=True))
     for curve, base in bases.items():
         if base.estimate is None:
-            reason = f"the anchor cannot be computed for {curve.name} ({base.caveat}): give it with --anchor-log-bf"
+            reason = f"the anchor cannot be computed for {curve.name} ({base.reason!s}): give it with --anchor-log-bf"
             return _Sides(bare, null=null, reason=reason)
 
     def member(source: Source, probability: float) -> Member:
@@ -308,3 +389,28 @@ def _anchored(
         "the value given" if given else "this run's marginal density" if null_spec else "each run's own ln Z"
     )
     return _Sides(next(sides), next(sides), null or None, how)
+
+
+def _cell(
+    hyper: Mapping[str, float], ours: models.Total, theirs: models.Total | None, anchor: models.Total | None
+) -> HyperCell:
+    """`ours` against the null side `theirs`, and against itself at the anchor."""
+    sides = [ours, *([theirs] if theirs else [])]
+    gated = [o for side in sides for o, share, _ in side.counted if o.effective_rows is not None]
+    diagnostics = {
+        "relative_error": max((o.log_ratio.error for o in gated if o.log_ratio), default=None),
+        "effective_rows": min((o.effective_rows or 0.0 for o in gated), default=None),
+        "largest_share": max((o.largest_share for o in gated if o.largest_share), default=None),
+    }
+    refusal, warning = (
+        next(filter(None, (side.complaint(refusing) for side in sides)), None) for refusing in (True, False)
+    )
+    if refusal or ours.parts is None:
+        return HyperCell(hyper=hyper, verdict="refused", reason=refusal, **diagnostics)
+    others = {"log_bf": anchor and anchor.parts, "log_bf_vs_null": theirs and theirs.parts}
+    for name, other in others.items():
+        diagnostics |= {
+            name: (e := models.difference(ours.parts, other) if other else None) and e.value,
+            name + "_err": e and e.error,
+        }
+    return HyperCell(hyper=hyper, verdict="warned" if warning else "passed", reason=warning, **diagnostics)

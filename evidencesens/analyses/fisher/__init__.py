@@ -1,1 +1,0 @@
-"""The Fisher divergence between posteriors, over a box of priors."""
