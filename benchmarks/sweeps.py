@@ -1,7 +1,7 @@
 """The speed and memory of `sweep`, beside a loop of scipy's log densities and arviz-stats' `psislw`.
 
 Run `python -m benchmarks.sweeps`. Each chain is read before the clock starts, and no ln Z is asked for.
-When the clock stops, every cell's ln B, error, k-hat, effective size and verdict is in hand, and so is the summary.
+When the clock stops, every cell's ln B, error, k-hat and effective size are in hand, and so is the summary.
 The `Cell` objects, with their text, are made only when read, and that is timed apart.
 """
 
@@ -70,15 +70,15 @@ def swept(rows: int, cells: dict[str, Floats], repeats: int) -> tuple[float, flo
         for _ in range(repeats)
     ]
 
-    def job() -> tuple[Any, dict[str, Floats], Counter[str]]:
+    def job() -> tuple[Any, dict[str, Floats]]:
         result = es.sweep(runs.pop(), "x ~ normal(m, s)", cells, log_z=False)
         numbers = {key: result.array(key) for key in ("log_bf", "log_bf_err", "k_hat", "effective_rows")}
-        return result, numbers, Counter(entry.verdict for entry in result.entries)
+        return result, numbers
 
-    (result, numbers, verdicts), wall, cpu = timed(job, repeats)
+    (result, numbers), wall, cpu = timed(job, repeats)
     worst = np.nanmax(np.abs(numbers["log_bf"] - truth(cells)) / numbers["log_bf_err"])
     print(f"{len(result):,} cells on {rows:,} rows: {wall:.3f} s, {cpu:.3f} s of CPU")
-    print(f"  {dict(verdicts)}; furthest from the closed form: {worst:.1f} errors")
+    print(f"  {result.n_refused} refused; furthest from the closed form: {worst:.1f} errors")
     print(f"  writing out every Cell afterwards: {timed(lambda: result.cells)[2]:.3f} s of CPU")
     return wall, cpu
 

@@ -1,4 +1,8 @@
-"""Global sensitivity by the Fisher divergence (Odnoblyudova, Dellaporta & Briol 2026, arXiv:2605.28099)."""
+"""Global sensitivity by the Fisher divergence (Odnoblyudova, Dellaporta & Briol 2026, arXiv:2605.28099).
+
+The *score* of a density is the gradient of its logarithm. The likelihood cancels in the difference of two
+posteriors' scores, so the divergence is the posterior mean of |gradient of ln(new prior / original)|^2.
+"""
 
 from __future__ import annotations
 
@@ -11,97 +15,44 @@ from typing import Any, Literal
 
 import numpy as np
 
-from evidencesens.analyses.grid import Grid, GridSpec, point_text, template
+from evidencesens.analyses.grid import Grid, GridSpec, Point, Position, SpecTemplate, point_text
+from evidencesens.analyses.scan import Evaluation, Scan
 from evidencesens.answering import Model
 from evidencesens.arrays import Floats, log
+from evidencesens.cache import cached
 from evidencesens.errors import InputError, SpecError
+from evidencesens.messages import option
 from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import name_text
-from evidencesens.priors.factors import Cut, Factor, Term
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.spec import Spec
-from evidencesens.reading import read
-from evidencesens.reasons import explained
+from evidencesens.reading import Chain, read
+from evidencesens.reasons import Reason, explained
 from evidencesens.results import Result
 from evidencesens.run import Run
+from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.lattice import lattice
+from evidencesens.value import Value
 from evidencesens.weights.change import Change
 from evidencesens.weights.importance import reweight_by
 
-_NEED = "the Fisher divergence needs equal supports"
-
-
-def check(run: Run, change: Change) -> None:
-    """Refuse a change whose gradient does not exist, or would miss a part of it."""
-    if change.unknown:
-        raise SpecError(
-            f"the original prior of {', '.join(change.unknown)} is not known: "
-            + run.ask_for_prior(change.unknown)
-        )
-    if derived := [name for name in change.touched if name not in run.samples.sampled]:
-        raise SpecError(
-            f"{derived[0]} is derived, so its gradient is not known: say with --define how it follows from the "
-            "sampled parameters"
-        )
-    if change.has_point:
-        raise SpecError(f"{_NEED}, and a fixed value has none to share: use compare or sweep")
-    for name in change.touched:
-        old, new = change.old.bounds(name), change.new.bounds(name)
-        if not np.allclose(old, new, rtol=1e-6, atol=1e-6 * spread(run.posterior, name)):
-            raise SpecError(
-                f"{_NEED}, but the range of {name_text(name)} goes from [{old[0]:g}, {old[1]:g}] to "
-                f"[{new[0]:g}, {new[1]:g}]: keep it (truncnormal and *= can), or use sweep, which can move an edge"
-            )
-    for factor in change.added:
-        bounded = (
-            isinstance(factor, Term) and factor.expr.op != "name" and np.isfinite(factor.family.support).any()
-        )
-        if (
-            isinstance(factor, Cut)
-            or bounded
-            or not np.isfinite(factor.log_density(run.posterior.columns)).all()
-        ):
-            raise SpecError(f"{_NEED}, but {factor.text} excludes a part of the original's: use sweep")
-
-
-def spread(posterior: Posterior, name: str) -> float:
-    def sd() -> float:
-        x = posterior.columns[name]
-        return math.sqrt(posterior.weights @ (x - posterior.weights @ x) ** 2)
-
-    return sd()
-
-
-def score_change(posterior: Posterior, change: Change) -> dict[str, Floats]:
-    """For each parameter that the change touches."""
-    scores = {name: np.zeros(len(posterior.rows)) for name in change.touched}
-    for factor in change.removed:
-        for name in factor.names:
-            slope: Callable[[], Floats] = partial(_slope, posterior, factor, name)
-            scores[name] -= slope()
-    for factor in change.added:
-        for name in factor.names:
-            scores[name] += _slope(posterior, factor, name)
-    return scores
-
-
-def _slope(posterior: Posterior, factor: Factor, name: str) -> Floats:
-    """A central difference, with a step that shrinks near an edge, where there may be a pole. On it, one-sided."""
-    columns = {other: posterior.columns[other] for other in factor.names}
-    x, (lo, hi) = columns[name], posterior.prior.bounds(name)
-    room, sd = np.minimum(x - lo, hi - x), spread(posterior, name)
-    step = np.maximum(1e-4 * np.where(room > 0, np.minimum(sd, room), sd), 1e-10 * np.abs(x))
-    here = factor.log_density(columns)
-    ends = []
-    for moved in (x - step, x + step):
-        there = factor.log_density(columns | {name: moved})
-        ends.append((np.where(np.isfinite(there), moved, x), np.where(np.isfinite(there), there, here)))
-    (left, low), (right, high) = ends
-    usable = (right > left) & np.isfinite(here)
-    return np.subtract(high, low, out=np.zeros(len(x)), where=usable) / np.where(usable, right - left, 1.0)
-
-
-MOST_AXES = 12
+# Each hyper-parameter doubles the vertices of the box.
+MAX_BOX_AXES = 12
+# A search starts from the best few of this many points for each axis, because the divergence may have several peaks.
 SEARCH_POINTS_PER_AXIS, SEARCH_STARTS = 32, 3
+# A search's last step, in grid spacings. It is finer than a sweep's, since a box often has only its two ends.
+FINEST_SEARCH_STEP = 1 / 1024
+# Straightness is tested on this many lines along each axis, at places that no symmetry of a family picks out.
+STRAIGHTNESS_LINES, STRAIGHTNESS_FRACTIONS = 3, (0.13, 0.38, 0.61, 0.89)
+# Scores and limits that agree to these relative tolerances differ only by finite differences or by rounding.
+SCORE_TOLERANCE, ROUNDING_TOLERANCE = 1e-5, 1e-6
+# A finite difference steps by this fraction of the posterior's width, and by at least this fraction of the value.
+DIFFERENCE_STEP, MIN_RELATIVE_STEP = 1e-4, 1e-10
+
+_EQUAL_SUPPORTS = "the Fisher divergence needs equal supports"
+
+# For each parameter that a change touches, the gradient of ln(new prior / original) on each row.
+Scores = Mapping[str, Floats]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,13 +65,20 @@ class Divergence(Result):
     divergence_err: float | None = None
     parts: Mapping[str, float] = field(default_factory=dict)
     k_hat: float | None = None
-    reason: str | None = None
+    reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    reason: str | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", explained(self.reasons))
 
 
 @dataclass(frozen=True, kw_only=True)
 class GlobalSensitivity(Result):
-    """`supremum` is over the box that the grid spans. It is exact for these rows if `found_by` is "vertices";
-    a "search" can miss a narrow peak. If `standardised`, each parameter is measured in its posterior sd."""
+    """What `fisher` returns. If `standardised`, each parameter is measured in its posterior standard deviation.
+
+    `supremum` is over the box that the grid spans. It is exact for these rows if `found_by` is "vertices", while a
+    "search" can miss a narrow peak.
+    """
 
     supremum: Divergence
     found_by: Literal["vertices", "search"]
@@ -135,44 +93,77 @@ class GlobalSensitivity(Result):
 
     def records(self) -> list[dict[str, Any]]:
         """One flat record for each cell, and a last for the supremum."""
-        return [
-            {"point": "supremum" if i == len(self.cells) else "cell"}
-            | {f"hyper.{name}": value for name, value in cell.hyper.items()}
-            | {"divergence": cell.divergence, "divergence_err": cell.divergence_err, "k_hat": cell.k_hat}
-            | {"prior": "; ".join(cell.changes), "reason": cell.reason}
-            for i, cell in enumerate((*self.cells, self.supremum))
-        ]
+        return [*(_record("cell", cell) for cell in self.cells), _record("supremum", self.supremum)]
+
+
+def _record(kind: str, cell: Divergence) -> dict[str, Any]:
+    return {
+        "point": kind,
+        **{f"hyper.{name}": value for name, value in cell.hyper.items()},
+        "divergence": cell.divergence,
+        "divergence_err": cell.divergence_err,
+        "k_hat": cell.k_hat,
+        "prior": "; ".join(cell.changes),
+        "reason": cell.reason,
+    }
 
 
 def fisher(
-    source: Any, spec: Spec, grid: GridSpec | None = None, *, standardise: bool = True, **options: Any
+    source: Chain, spec: Spec, grid: GridSpec | None = None, *, standardise: bool = True, **options: Any
 ) -> GlobalSensitivity:
-    """The posterior mean of |gradient of ln(new prior / original)|^2, and its largest value over a box.
+    """The Fisher divergence from the original posterior, and its largest value over a box of priors.
 
-    `spec` and `grid` are as for `sweep`; without a grid, `spec` is one prior. It must keep the original's support.
-    Without `standardise`, the gradient is in the chain's own units.
+    Parameters
+    ----------
+    source
+        A Run of one chain, or anything that `read` takes.
+    spec
+        A family of priors, as for `sweep`, or one prior if there is no grid. It must keep the original's support.
+    grid
+        As for `sweep`. Its ends are those of the box.
+    standardise
+        Measure each parameter in its posterior standard deviation, and not in the chain's own units.
+    **options
+        As for `read`.
+
+    Returns
+    -------
+    GlobalSensitivity
+        The divergence in each of the `cells`, and its `supremum` over the whole box.
+
+    Examples
+    --------
+    >>> result = es.fisher(es.example_chain(), "r ~ truncnormal(0, s, 0, 0.5)", {"s": [0.05, 0.2]})
+    >>> result.found_by, result.supremum.hyper
+    ('vertices', {'s': 0.05})
     """
     box = Grid.of(grid) if grid else Grid(())
-    if len(box.axes) > MOST_AXES:
-        raise InputError(f"a box has at most {MOST_AXES} hyper-parameters, since each doubles its vertices")
-    run = read(source, **options)
-    family = _Family(run, box, template(spec, box.names, run.scope) if grid else lambda _: spec, standardise)
-    places = [np.array(index, np.float64) for index in np.ndindex(box.shape)]
-    cells = tuple(map(family.divergence, places))
-    ends = np.array(box.shape, np.float64) - 1
-    vertices = [np.array(corner) for corner in product(*({0.0, end} for end in ends))]
-    at_vertices = _extreme_at_ends(family, ends)
-    # The grid's ends are the box's, so each vertex is a cell already.
-    refused = [cell for cell in cells if cell.divergence is None]
-    best = refused[0] if refused else max(cells, key=lambda cell: cell.divergence or 0.0)
-    if not refused:
-        at_vertices = at_vertices and (best.divergence or 0.0) <= (1 + 1e-6) * max(
-            map(family.value, vertices)
+    if len(box.axes) > MAX_BOX_AXES:
+        raise InputError(
+            f"a box has at most {MAX_BOX_AXES} hyper-parameters, since each doubles its vertices"
         )
-        if not at_vertices:
-            best = family.divergence(_searched(family, ends, places[cells.index(best)]))
+    run = read(source, **options)
+    template = SpecTemplate.of(spec, box, run.scope) if grid else SpecTemplate("", function=lambda: spec)
+    if run.mixes_priors:
+        raise InputError("the Fisher divergence takes one chain, not several pooled")
+
+    def scores_at(point: Point) -> Scores:
+        return _scores(run.posterior, _change(run, template, box.named(point)), standardise)
+
+    def evaluate(point: Point) -> Evaluation[Divergence]:
+        return _evaluation(run, template, box.named(point), standardise)
+
+    scan = Scan(box, evaluate, probe=partial(_probe, run.posterior, scores_at))
+    cells = tuple(evaluation.cell() for evaluation in scan.evaluations)
+    at_vertices = _scores_are_straight(run.posterior, box, scores_at)
+    if refused := [cell for cell in cells if cell.divergence is None]:
+        supremum = refused[0]
+    elif at_vertices and _largest_cell_is_a_vertex(scan):
+        supremum = max(cells, key=lambda cell: cell.divergence or 0.0)
+    else:
+        at_vertices, supremum = False, evaluate(_highest_point(scan)).cell()
     return GlobalSensitivity(
-        supremum=best,
+        supremum=supremum,
         found_by="vertices" if at_vertices else "search",
         standardised=standardise,
         cells=cells,
@@ -181,109 +172,208 @@ def fisher(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Family:
-    """A place is a fractional index along each axis of the grid."""
+# The divergence at one point.
 
-    run: Run
-    grid: Grid
-    spec_at: Callable[[Mapping[str, float]], Spec]
-    standardise: bool
 
-    def hyper(self, place: Floats) -> dict[str, float]:
-        return self.grid.named(self.grid.at(place.tolist()))
-
-    def change(self, place: Floats) -> Change:
-        run, hyper = self.run, self.hyper(place)
-        if run.posterior.prior != run.prior:
-            raise InputError("the Fisher divergence takes one chain, not several pooled")
-        try:
-            change = Change(run.prior, Model.stated(run, self.spec_at(hyper)).prior)
-            check(run, change)
-        except SpecError as error:
-            raise SpecError(f"at {point_text(hyper)}: {error}" if hyper else str(error)) from None
-        return change
-
-    def scores(self, change: Change) -> dict[str, Floats]:
-        posterior = self.run.posterior
-        scores = score_change(posterior, change)
-        return {
-            name: score * (spread(posterior, name) if self.standardise else 1)
-            for name, score in scores.items()
-        }
-
-    def value(self, place: Floats) -> float:
-        weights = self.run.posterior.weights
-        return sum(float(weights @ score**2) for score in self.scores(self.change(place)).values())
-
-    def divergence(self, place: Floats) -> Divergence:
-        run, change = self.run, self.change(place)
-        posterior = run.posterior
-        common: dict[str, Any] = {
-            "hyper": self.hyper(place),
-            "changes": tuple(run.scope.shown(factor) for factor in change.added),
-        }
-        if fault := explained(run.faults(priors=change.touched)):
-            return Divergence(**common, reason=fault)
-        squares = {name: score**2 for name, score in self.scores(change).items()}
-        total = sum(squares.values(), np.zeros(len(posterior.rows)))
-        # A mean of squares needs the same checks as a mean of weights: beside a pole it may not exist.
-        weighing = reweight_by(posterior, log(total)) if total.any() else None
-        k_hat = weighing.diagnostics.k_hat if weighing else None
-        if weighing and weighing.log_mean.reason:
-            reason = f"the divergence may be infinite, or needs a longer chain: {weighing.log_mean.reason}"
-            return Divergence(**common, k_hat=k_hat, reason=reason)
-        parts = {name: float(posterior.weights @ values) for name, values in squares.items()}
-        mean = posterior.batches.mean(posterior.weights, total)
-        return Divergence(
-            **common, divergence=float(mean.value), divergence_err=mean.error, parts=parts, k_hat=k_hat
+def _evaluation(
+    run: Run, template: SpecTemplate, hyper: Mapping[str, float], standardise: bool
+) -> Evaluation[Divergence]:
+    posterior, change = run.posterior, _change(run, template, hyper)
+    changes = tuple(run.scope.shown(factor) for factor in change.added)
+    if faults := run.faults(priors=change.touched):
+        return Evaluation(
+            {"on_rows": Value.absent(*faults)}, Divergence(hyper=hyper, changes=changes, reasons=faults)
         )
 
+    squares = {name: score**2 for name, score in _scores(posterior, change, standardise).items()}
+    parts = {name: float(posterior.weights @ square) for name, square in squares.items()}
+    total = sum(squares.values(), np.zeros(len(posterior.rows)))
+    divergence, k_hat = Value(posterior.batches.mean(posterior.weights, total)), None
+    if total.any():
+        # A mean of squares needs the same checks as a mean of weights, because beside a pole it may not exist.
+        checked = reweight_by(posterior, log(total))
+        k_hat = checked.diagnostics.k_hat
+        if not checked.log_mean.known:
+            divergence = Value.absent(*map(_as_possible_pole, checked.log_mean.reasons))
+    cell = Divergence(
+        hyper=hyper,
+        changes=changes,
+        divergence=divergence.value,
+        divergence_err=divergence.error,
+        parts=parts if divergence.known else {},
+        k_hat=k_hat,
+        reasons=divergence.reasons,
+    )
+    return Evaluation({"on_rows": Value(Estimate(sum(parts.values())))}, cell)
 
-def _extreme_at_ends(family: _Family, ends: Floats) -> bool:
+
+def _as_possible_pole(failure: Reason) -> Reason:
+    text = "the divergence may be infinite, since " + failure.text
+    return Reason(failure.code, text, "if the prior has no pole there, run a longer chain")
+
+
+def _probe(posterior: Posterior, scores_at: Callable[[Point], Scores], point: Point) -> dict[str, Value]:
+    """The plain mean over the rows, with no error and no gate.
+
+    A search must climb towards a pole, and not pass round it, so that the gate then withholds the supremum.
+    """
+    mean = sum(float(posterior.weights @ score**2) for score in scores_at(point).values())
+    return {"on_rows": Value(Estimate(mean))}
+
+
+def _change(run: Run, template: SpecTemplate, hyper: Mapping[str, float]) -> Change:
+    try:
+        change = Change(run.prior, Model.stated(run, template.at(hyper)).prior)
+        _check_gradient_exists(run, change)
+    except SpecError as error:
+        context = f"at {point_text(hyper)}: " if hyper else ""
+        raise SpecError(context + error.message) from None
+    return change
+
+
+def _check_gradient_exists(run: Run, change: Change) -> None:
+    """Refuse a change whose gradient does not exist, or would miss a part of it."""
+    if change.unknown:
+        text = f"the original prior of {', '.join(change.unknown)} is not known: "
+        raise SpecError(text + run.ask_for_prior(change.unknown))
+    if derived := [name for name in change.touched if name not in run.samples.sampled]:
+        raise SpecError(
+            f"{derived[0]} is derived, so its gradient is not known: say with "
+            + option("define")
+            + " how it follows from the sampled parameters"
+        )
+    if change.has_point:
+        raise SpecError(f"{_EQUAL_SUPPORTS}, and a fixed value has none to share: use compare or sweep")
+    for name in change.touched:
+        old, new = change.old.bounds(name), change.new.bounds(name)
+        if not np.allclose(
+            old, new, rtol=ROUNDING_TOLERANCE, atol=ROUNDING_TOLERANCE * _sd(run.posterior, name)
+        ):
+            raise SpecError(
+                f"{_EQUAL_SUPPORTS}, but the range of {name_text(name)} goes from [{old[0]:g}, {old[1]:g}] to "
+                f"[{new[0]:g}, {new[1]:g}]: keep it (truncnormal and *= can), or use sweep, which can move an edge"
+            )
+    for factor in change.added:
+        if _has_oblique_edge(factor) or not np.isfinite(factor.log_density(run.posterior.columns)).all():
+            raise SpecError(
+                f"{_EQUAL_SUPPORTS}, but {factor.text} excludes a part of the original's: use sweep"
+            )
+
+
+def _has_oblique_edge(factor: Factor) -> bool:
+    """Whether it is a cut, or bounds a function of the parameters, which their own ranges need not show."""
+    if factor.inequality:
+        return True
+    if factor.is_density:
+        return False
+    return any(expr.op != "name" and np.isfinite(family.support).any() for expr, family in factor.univariate)
+
+
+def _scores(posterior: Posterior, change: Change, standardise: bool) -> Scores:
+    scores = {name: np.zeros(len(posterior.rows)) for name in change.touched}
+    for factor in change.removed:
+        for name in factor.names:
+            scores[name] -= _original_score(posterior, factor, name)
+    for factor in change.added:
+        for name in factor.names:
+            scores[name] += _score(posterior, factor, name)
+    if standardise:
+        for name in scores:
+            scores[name] *= _sd(posterior, name)
+    return scores
+
+
+@cached()
+def _sd(posterior: Posterior, name: str) -> float:
+    x = posterior.columns[name]
+    return math.sqrt(posterior.weights @ (x - posterior.weights @ x) ** 2)
+
+
+@cached()
+def _original_score(posterior: Posterior, factor: Factor, name: str) -> Floats:
+    return _score(posterior, factor, name)
+
+
+def _score(posterior: Posterior, factor: Factor, name: str) -> Floats:
+    """d ln(factor) / d name on each row, by a central difference that is one-sided on an edge.
+
+    The step shrinks near an edge, where there may be a pole.
+    """
+    columns = {other: posterior.columns[other] for other in factor.names}
+    x, sd = columns[name], _sd(posterior, name)
+    lo, hi = posterior.prior.bounds(name)
+    to_edge = np.minimum(x - lo, hi - x)
+    scale = np.where(to_edge > 0, np.minimum(sd, to_edge), sd)
+    step = np.maximum(DIFFERENCE_STEP * scale, MIN_RELATIVE_STEP * np.abs(x))
+    here = factor.log_density(columns)
+
+    def neighbour(moved: Floats) -> tuple[Floats, Floats]:
+        there = factor.log_density(columns | {name: moved})
+        inside = np.isfinite(there)
+        return np.where(inside, moved, x), np.where(inside, there, here)
+
+    left, at_left = neighbour(x - step)
+    right, at_right = neighbour(x + step)
+    usable = (right > left) & np.isfinite(here)
+    rise = np.subtract(at_right, at_left, out=np.zeros(len(x)), where=usable)
+    return rise / np.where(usable, right - left, 1.0)
+
+
+# The supremum over the box.
+
+
+def _scores_are_straight(posterior: Posterior, grid: Grid, scores_at: Callable[[Point], Scores]) -> bool:
     """Whether along each axis the scores stay on the straight segment between their values at its two ends.
 
     The divergence is then a convex quadratic of the position on that segment, so it is largest at a vertex. That
     holds for natural parameters, and for monotonic functions of them, such as a Gaussian's mean and width.
     """
-    root = np.sqrt(family.run.posterior.weights)
-
-    def along(place: Floats, axis: int, share: float) -> dict[str, Floats]:
-        moved = np.where(np.arange(len(ends)) == axis, share * ends, place)
-        return family.scores(family.change(moved))
-
-    for unit, axis in product(
-        lattice(3, max(len(ends), 1))[: 3 if len(ends) > 1 else 1], np.flatnonzero(ends)
-    ):
-        found = [along(unit * ends, int(axis), share) for share in (0, 1, 0.13, 0.38, 0.61, 0.89)]
-        names = list(dict.fromkeys(name for scores in found for name in scores))
-        if not names:
-            continue
-        first, last, *inner = (
-            np.concatenate([root * scores.get(name, 0.0) for name in names]) for scores in found
-        )
-        segment = last - first
-        tolerance = 1e-5 * (np.linalg.norm(first) + np.linalg.norm(last))
-        for point in inner:
-            position = np.clip((point - first) @ segment / max(segment @ segment, 1e-300), 0, 1)
-            if np.linalg.norm(point - first - position * segment) > tolerance:
-                return False
+    ends = np.array(grid.shape) - 1.0
+    if not ends.any():
+        return True
+    lines = lattice(STRAIGHTNESS_LINES, len(ends)) * ends
+    for position, axis in product(lines if len(ends) > 1 else lines[:1], np.flatnonzero(ends)):
+        along_axis = []
+        for fraction in (0, *STRAIGHTNESS_FRACTIONS, 1):
+            moved = position.tolist()
+            moved[axis] = float(fraction * ends[axis])
+            along_axis.append(scores_at(grid.at(moved)))
+        if not _on_one_segment(along_axis, posterior.weights):
+            return False
     return True
 
 
-def _searched(family: _Family, ends: Floats, best_cell: Floats) -> Floats:
-    """Local climbs from the best of the cells and of points spread through the box."""
-    from scipy.optimize import minimize
+def _on_one_segment(scores: list[Scores], weights: Floats) -> bool:
+    """Whether each lies between the first and the last, as vectors whose squared length is the divergence."""
+    names = list(dict.fromkeys(name for each in scores for name in each))
+    if not names:
+        return True
+    root = np.sqrt(weights)
+    first, *inner, last = (np.concatenate([root * each.get(name, 0.0) for name in names]) for each in scores)
+    segment = last - first
+    tolerance = SCORE_TOLERANCE * (np.linalg.norm(first) + np.linalg.norm(last))
+    for vector in inner:
+        fraction = np.clip((vector - first) @ segment / max(segment @ segment, 1e-300), 0, 1)
+        if np.linalg.norm(vector - first - fraction * segment) > tolerance:
+            return False
+    return True
 
-    units = [best_cell / np.maximum(ends, 1), *lattice(SEARCH_POINTS_PER_AXIS * len(ends), len(ends))]
-    heights = np.array([family.value(unit * ends) for unit in units])
-    top = max(float(heights.max()), 1e-300)
 
-    def depth(unit: Floats) -> float:
-        return -family.value(np.clip(unit, 0, 1) * ends) / top
+def _largest_cell_is_a_vertex(scan: Scan[Divergence]) -> bool:
+    values, _ = scan.arrays("on_rows")
+    at_vertices = max(values[vertex] for vertex in product((0, -1), repeat=values.ndim))
+    return bool(values.max() <= (1 + ROUNDING_TOLERANCE) * at_vertices)
 
-    climbs = [
-        minimize(depth, units[i], method="L-BFGS-B", bounds=[(0, 1)] * len(ends), options={"eps": 1e-5})
-        for i in np.argsort(-heights)[:SEARCH_STARTS]
-    ]
-    return np.clip(min(climbs, key=lambda climb: climb.fun).x, 0, 1) * ends
+
+def _highest_point(scan: Scan[Divergence]) -> Point:
+    """The best of a few local searches, from the best cell and from points spread through the box."""
+    ends = np.array(scan.grid.shape) - 1.0
+    spread_out = lattice(SEARCH_POINTS_PER_AXIS * len(ends), len(ends)) * ends
+
+    def divergence(position: Position) -> float:
+        found = scan.estimate("on_rows", position)
+        return found.value if found else 0.0
+
+    starts = sorted([scan.best_cell("on_rows", +1), *spread_out.tolist()], key=divergence, reverse=True)
+    peaks = [scan.extreme("on_rows", +1, start, FINEST_SEARCH_STEP) for start in starts[:SEARCH_STARTS]]
+    return tuple(max(peaks, key=lambda peak: peak.value).hyper.values())

@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, SpecError, suggestion
@@ -20,13 +20,21 @@ from evidencesens.priors.grammar import Statement, parse, parse_expression, spli
 from evidencesens.priors.scope import Scope
 from evidencesens.priors.spec import Spec
 
-MOST_CELLS = 100_000
-MOST_AXES = 16
+# A result keeps every cell, so a mistyped count must not be allowed to fill the memory.
+MAX_CELLS = 100_000
+# With two values each, one axis more would pass MAX_CELLS.
+MAX_AXES = 16
+# Computed values keep this many digits of the grid's spacing, which drops the noise of their arithmetic.
+DIGITS_OF_SPACING = 11
+
 _FORMS = "write NAME=START:STOP:COUNT, with :log after it for log spacing, or NAME=A,B,C"
 
 # {name: values, or "start:stop:count[:log]"}, or one or more "name=start:stop:count[:log]".
-GridSpec = Mapping[str, Any] | Sequence[str] | str
+GridSpec = Mapping[str, ArrayLike] | Sequence[str] | str
+# One value of each hyper-parameter.
 Point = tuple[float, ...]
+# An index along each axis. It is fractional between the cells.
+Position = Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,13 @@ class Axis:
     values: tuple[float, ...]
     log: bool = False
 
-    def at(self, place: float) -> float:
+    def at(self, index: float) -> float:
         """The value at a fractional index."""
-        if place == int(place):
-            return self.values[int(place)]
-        (a, b), share = self.values[int(place) : int(place) + 2], place % 1
-        return _tidy(a * (b / a) ** share if self.log else a + (b - a) * share, abs(b - a))
+        whole, fraction = int(index), index % 1
+        if not fraction:
+            return self.values[whole]
+        a, b = self.values[whole : whole + 2]
+        return _rounded(a * (b / a) ** fraction if self.log else a + (b - a) * fraction, abs(b - a))
 
 
 @dataclass(frozen=True)
@@ -53,14 +62,17 @@ class Grid:
 
     @classmethod
     def of(cls, given: GridSpec) -> Grid:
+        """The grid that a user gave."""
         if isinstance(given, Mapping):
             pairs = [(str(name), values) for name, values in given.items()]
-        elif isinstance(given, str | list | tuple):
-            pairs = [_split(text) for text in ([given] if isinstance(given, str) else given)]
+        elif isinstance(given, str):
+            pairs = [_name_and_values(given)]
+        elif isinstance(given, list | tuple):
+            pairs = [_name_and_values(str(text)) for text in given]
         else:
             raise InputError(f"a grid is a mapping from names to values, or text: {_FORMS}")
-        if not 0 < len(pairs) <= MOST_AXES:
-            raise InputError(f"a grid has from 1 to {MOST_AXES} hyper-parameters: {_FORMS}")
+        if not 0 < len(pairs) <= MAX_AXES:
+            raise InputError(f"a grid has from 1 to {MAX_AXES} hyper-parameters: {_FORMS}")
         grid = cls(tuple(_axis(name, values) for name, values in pairs))
         if len(set(grid.names)) < len(pairs):
             raise InputError(f"{max(grid.names, key=grid.names.count)!r} is given two grids")
@@ -79,11 +91,15 @@ class Grid:
     def points(self) -> list[Point]:
         return list(product(*(axis.values for axis in self.axes)))
 
-    def at(self, place: Sequence[float]) -> Point:
-        return tuple(axis.at(index) for axis, index in zip(self.axes, place, strict=True))
+    def at(self, position: Position) -> Point:
+        return tuple(axis.at(index) for axis, index in zip(self.axes, position, strict=True))
+
+    def index(self, cell_number: int) -> tuple[int, ...]:
+        """The index along each axis of `points[cell_number]`."""
+        return tuple(int(index) for index in np.unravel_index(cell_number, self.shape))
 
     def nearest(self, hyper: Mapping[str, float]) -> tuple[int, ...]:
-        """The index of the cell nearest to these values."""
+        """The index of the cell that is nearest to these values."""
         return tuple(int(np.argmin(np.abs(np.subtract(axis.values, hyper[axis.name])))) for axis in self.axes)
 
     def named(self, point: Point) -> dict[str, float]:
@@ -98,62 +114,73 @@ def point_text(hyper: Mapping[str, float], digits: int = 6) -> str:
     return ", ".join(f"{name} = {value:.{digits}g}" for name, value in hyper.items())
 
 
-def flat_row(hyper: Mapping[str, float], numbers: dict[str, Any]) -> dict[str, Any]:
-    """A cell as a table's row. A hyper-parameter named like another column gets "hyper." in front."""
-    return {f"hyper.{name}" if name in numbers else name: value for name, value in hyper.items()} | numbers
-
-
 def _check_size(cells: float) -> None:
-    if cells > MOST_CELLS:
-        raise InputError(f"the grid has {cells:,.0f} cells, and at most {MOST_CELLS:,} are allowed")
+    if cells > MAX_CELLS:
+        raise InputError(f"the grid has {cells:,.0f} cells, and at most {MAX_CELLS:,} are allowed")
 
 
-def _split(text: Any) -> tuple[str, str]:
-    name, equals, values = str(text).partition("=")
+def _name_and_values(text: str) -> tuple[str, ArrayLike]:
+    name, equals, values = text.partition("=")
     if not equals or not name.strip():
-        raise InputError(f"cannot read the grid {str(text)[:60]!r}: {_FORMS}")
+        raise InputError(f"cannot read the grid {text[:60]!r}: {_FORMS}")
     return name.strip().strip("`"), values
 
 
-def _tidy(value: float, step: float) -> float:
-    """Without the rounding noise of its arithmetic, so that 0.1 + 0.2 on a grid is the 0.3 of a stated prior."""
-    return round(float(value), 11 - math.floor(math.log10(step))) + 0.0 if step else float(value)
+def _rounded(value: float, spacing: float) -> float:
+    """`value` without rounding noise, so that 0.1 + 0.2 on a grid is the 0.3 of a stated prior."""
+    if not spacing:
+        return float(value)
+    return round(float(value), DIGITS_OF_SPACING - math.floor(math.log10(spacing))) + 0.0
 
 
-def _axis(name: str, given: Any) -> Axis:
+def _axis(name: str, given: ArrayLike) -> Axis:
+    log = None
     try:
-        values, log = _from_text(given) if isinstance(given, str) else (np.array(given, float, ndmin=1), None)
-    except (TypeError, ValueError) as error:
-        cause = error if isinstance(error, InputError) else "its values are not numbers"
-        raise InputError(f"cannot use the grid of {name!r}: {cause}") from None
+        if not isinstance(given, str):
+            values = np.array(given, float, ndmin=1)
+        elif ":" in given:
+            values, log = _spaced_values(given)
+        else:
+            words = re.split(r",(?![^(]*\))", given.strip().strip("[],"))  # A comma in brackets is a call's.
+            values = np.array(_numbers(words, given))
+    except InputError as error:
+        raise InputError(f"cannot use the grid of {name!r}: " + error.message) from None
+    except (TypeError, ValueError):
+        raise InputError(f"cannot use the grid of {name!r}: its values are not numbers") from None
     if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
         raise InputError(f"the grid of {name!r} needs a list of finite numbers")
     _check_size(len(values))
     if not ((np.diff(values) > 0).all() or (np.diff(values) < 0).all()):
         values = np.unique(values)
-    if log is None:  # a list counts as logarithmic if that spaces it more evenly
-        steps = [np.abs(np.diff(x)) for x in (values, np.log(np.maximum(values, 1e-300)))]
-        log = len(values) > 2 and values.min() > 0 and _unevenness(steps[1]) < _unevenness(steps[0]) / 2
-    return Axis(name, tuple(values.tolist()), bool(log))
+    return Axis(name, tuple(values.tolist()), _is_logarithmic(values) if log is None else log)
 
 
-def _unevenness(steps: Floats) -> float:
-    return float(steps.max() / max(steps.min(), 1e-300))
+def _is_logarithmic(values: Floats) -> bool:
+    """A list counts as logarithmic if its logarithms are spaced at least twice as evenly as it is."""
+
+    def unevenness(x: Floats) -> float:
+        steps = np.abs(np.diff(x))
+        return float(steps.max() / max(steps.min(), 1e-300))
+
+    if len(values) < 3 or values.min() <= 0:
+        return False
+    return unevenness(np.log(values)) < unevenness(values) / 2
 
 
-def _from_text(text: str) -> tuple[Floats, bool | None]:
-    def numbers(words: Sequence[str]) -> list[float]:
-        try:
-            return [constant(parse_expression(word)) for word in words]
-        except SpecError:
-            raise InputError(f"cannot read {text[:60]!r}; {_FORMS}") from None
+def _numbers(words: Sequence[str], text: str) -> list[float]:
+    try:
+        return [constant(parse_expression(word)) for word in words]
+    except SpecError:
+        raise InputError(f"cannot read {text[:60]!r}; {_FORMS}") from None
 
-    if ":" not in text:
-        return np.array(numbers(re.split(r",(?![^(]*\))", text.strip().strip("[],")))), None
+
+def _spaced_values(text: str) -> tuple[Floats, bool]:
+    """The values of "start:stop:count[:log]", and whether they are spaced logarithmically."""
     words = [word.strip().lower() for word in text.split(":")]
     if len(words) < 3 or words[3:] not in ([], ["log"], ["lin"], ["linear"]):
         raise InputError(f"cannot read {text[:60]!r}; {_FORMS}")
-    (start, stop, count), log = numbers(words[:3]), words[3:] == ["log"]
+    start, stop, count = _numbers(words[:3], text)
+    log = words[3:] == ["log"]
     if not math.isfinite(stop - start):
         raise InputError("its ends must be finite")
     _check_size(count)
@@ -163,53 +190,69 @@ def _from_text(text: str) -> tuple[Floats, bool | None]:
         )
     if log and min(start, stop) <= 0:
         raise InputError("log spacing needs ends above 0")
-    values = (np.geomspace if log else np.linspace)(start, stop, int(count))
-    if count > 2:
-        values[1:-1] = [
-            _tidy(v, step) for v, step in zip(values[1:-1], np.abs(np.diff(values)), strict=False)
-        ]
+    values = np.geomspace(start, stop, int(count)) if log else np.linspace(start, stop, int(count))
+    spacings = np.abs(np.diff(values))
+    for i in range(1, len(values) - 1):
+        values[i] = _rounded(values[i], spacings[i - 1])
     return values, log
 
 
-def as_text(spec: Any, scope: Scope) -> str:
+@dataclass(frozen=True)
+class SpecTemplate:
+    """A spec in which the names of a grid stand for numbers, or a `function` of those names that returns a spec."""
+
+    text: str
+    statements: tuple[Statement, ...] = ()
+    function: Callable[..., Spec] | None = None
+
+    @classmethod
+    def of(cls, spec: Spec, grid: Grid, scope: Scope) -> SpecTemplate:
+        if callable(spec):
+            return cls(f"<{getattr(spec, '__name__', 'function').strip('<>')}>", function=spec)
+        text = as_text(spec, scope)
+        statements = tuple(parse(text, scope.names))
+        used: list[str] = []
+        for statement in statements:
+            used += [name for expr in (*statement.targets, statement.right) for name in expr.names]
+        for name in grid.names:
+            if name in scope.names:
+                raise SpecError(
+                    f"the grid's {name!r} is also a column of the chain: give the hyper-parameter another name"
+                )
+            if name not in used:
+                free = [word for word in used if word not in scope.names and word not in grid.names]
+                raise unused_name(name, free)
+        return cls(text, statements)
+
+    def at(self, hyper: Mapping[str, float]) -> Spec:
+        return self.function(**hyper) if self.function else with_numbers(self.statements, hyper)
+
+
+def unused_name(name: str, free_names: Sequence[str] = ()) -> SpecError:
+    """The error for a name of the grid that the spec lacks. `free_names` are those that it may be a slip for."""
+    advice = f"; {suggestion(name, free_names)}" if free_names else ": write it where a number would stand"
+    return SpecError(f"the spec does not use the grid's {name!r}{advice}")
+
+
+def as_text(spec: Spec, scope: Scope) -> str:
     """Text, a list of texts, or {parameter: text}, as one text without labels."""
     if isinstance(spec, Mapping):
-        spec = [
-            f"{name_text(name) if name in scope.names else name} {'~' if isinstance(value, str) else '='} {value}"
-            for name, value in spec.items()
-        ]
+        statements = []
+        for name, value in spec.items():
+            target = name_text(name) if name in scope.names else name
+            statements.append(f"{target} ~ {value}" if isinstance(value, str) else f"{target} = {value}")
+        spec = statements
     texts = [spec] if isinstance(spec, str) else spec
     if not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
         raise SpecError("give the family of priors as text, such as 'r ~ uniform(0, hi)'")
     return "; ".join(split_label(text)[1] for text in texts)
 
 
-def filled(statements: Sequence[Statement], hyper: Mapping[str, float]) -> list[Statement]:
-    """With numbers in place of the hyper-parameters."""
+def with_numbers(statements: Sequence[Statement], hyper: Mapping[str, float]) -> list[Statement]:
+    """The statements with numbers in place of the hyper-parameters."""
     meanings = {name: number(value) for name, value in hyper.items()}
-    return [
-        Statement(
-            s.relation, tuple(t.substituted(meanings) for t in s.targets), s.right.substituted(meanings)
-        )
-        for s in statements
-    ]
-
-
-def template(spec: Any, names: Sequence[str], scope: Scope) -> Callable[[Mapping[str, float]], Spec]:
-    """The spec at each value of the hyper-parameters `names`. A function is called with them as keywords."""
-    if callable(spec):
-        return lambda hyper: spec(**hyper)
-    parsed = parse(as_text(spec, scope), scope.names)
-    used = [name for s in parsed for expr in (*s.targets, s.right) for name in expr.names]
-    for name in names:
-        if name in scope.names:
-            raise SpecError(
-                f"the grid's {name!r} is also a column of the chain: give the hyper-parameter another name"
-            )
-        if name not in used:
-            free = [word for word in used if word not in scope.names and word not in names]
-            raise SpecError(
-                f"the spec does not use the grid's {name!r}"
-                + (f"; {suggestion(name, free)}" if free else ": write it where a number would stand")
-            )
-    return partial(filled, parsed)
+    filled = []
+    for statement in statements:
+        targets = tuple(target.substituted(meanings) for target in statement.targets)
+        filled.append(Statement(statement.relation, targets, statement.right.substituted(meanings)))
+    return filled

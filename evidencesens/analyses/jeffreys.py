@@ -9,17 +9,20 @@ import numpy as np
 from evidencesens.arrays import Floats
 
 SCALE = "Jeffreys, as in Trotta (2008): |ln B| of 1, 2.5 and 5 is weak, moderate and strong"
-# Each grade's least |ln B|.
+# Each grade begins at this |ln B|.
 GRADES = {"strong": 5.0, "moderate": 2.5, "weak": 1.0, "inconclusive": 0.0}
+# The values of ln B at which the grade or the sign changes. Adding 0.0 turns -0.0 into 0.0.
 LEVELS = tuple(sorted({sign * level + 0.0 for level in GRADES.values() for sign in (-1, 1)}))
 
 
 def grade(log_bf: float) -> str:
-    """Such as "weak for" or "strong against"."""
-    name = next(name for name, least in GRADES.items() if abs(log_bf) >= least)
-    return f"{name} {'for' if log_bf > 0 else 'against'}" if GRADES[name] else name
+    """The grade of one Bayes factor, such as "weak for" or "strong against"."""
+    for name, least in GRADES.items():
+        if least and abs(log_bf) >= least:
+            return f"{name} for" if log_bf > 0 else f"{name} against"
+    return "inconclusive"
 
 
-def grades(values: Floats) -> dict[str, int]:
-    """How many cells have each grade, from the lowest ln B up."""
-    return dict(Counter(map(grade, np.sort(values[np.isfinite(values)]).tolist())))
+def grades(log_bfs: Floats) -> dict[str, int]:
+    """How many of the finite values have each grade, from the lowest ln B up."""
+    return dict(Counter(map(grade, np.sort(log_bfs[np.isfinite(log_bfs)]).tolist())))

@@ -2,36 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evidencesens.analyses import scan as summary
 from evidencesens.analyses.alternative_row import alternative_row
-from evidencesens.analyses.grid import Grid, GridSpec, Point, as_text, flat_row, point_text, template
+from evidencesens.analyses.grid import Grid, GridSpec, Point, SpecTemplate, point_text
 from evidencesens.analyses.jeffreys import grades
-from evidencesens.analyses.scan import Crossing, Span
-from evidencesens.analyses.sweep_blocks import Blocks
+from evidencesens.analyses.scan import Evaluation, Index, Scan, ScanResult
 from evidencesens.answering import Answer, Effort, Model, answer
-from evidencesens.answering.nulls import Null, null_for
-from evidencesens.arrays import Floats
-from evidencesens.errors import InputError, SpecError, suggestion
+from evidencesens.answering.nulls import Null, NullSource, null_for
+from evidencesens.answering.router import change_faults
+from evidencesens.errors import SpecError
 from evidencesens.posterior import Posterior
-from evidencesens.priors.grammar import parse
-from evidencesens.priors.spec import Spec
+from evidencesens.priors import catalogue
+from evidencesens.priors.expressions import Expr
+from evidencesens.priors.factors import Univariate
+from evidencesens.priors.families import Family
+from evidencesens.priors.grammar import Statement
+from evidencesens.priors.prior import Prior
+from evidencesens.priors.spec import Spec, apply
+from evidencesens.priors.stack import Stack
 from evidencesens.progress import Progress
-from evidencesens.reading import read
-from evidencesens.reasons import Code, Reason
-from evidencesens.results import Alternative, Result, plain
+from evidencesens.reading import Chain, read
+from evidencesens.reasons import Code, Reason, explained
+from evidencesens.results import Alternative
 from evidencesens.run import Run
+from evidencesens.stats.estimate import Estimate
 from evidencesens.summaries import Summary
-from evidencesens.weights.importance import Reweighting
+from evidencesens.value import Value
+from evidencesens.weights.change import Change
+from evidencesens.weights.gate import Diagnostics
+from evidencesens.weights.importance import Reweighting, reweight_block
 
+# Each cell has these statistics of each quantity, and all but the median get a span.
 STATISTICS = ("mean", "sd", "median", "lower_95", "upper_95")
-_DIAGNOSTICS = ("k_hat", "ess_fraction", "effective_rows")
+_SPANNED_STATISTICS = ("mean", "sd", "lower_95", "upper_95")
+
+# A block has enough cells to share the cost of each numpy call, and few enough cells x rows to take little memory.
+MAX_BLOCK_CELLS, MAX_BLOCK_RATIOS = 256, 2**18
+
+# These reasons say that a prior is too far from the rows, which a run for `hyper` would mend.
+_TOO_FAR = (Code.NO_ROWS, Code.UNCOVERED, Code.HEAVY_TAIL, Code.FEW_EFFECTIVE_ROWS)
+_NO_RATIOS = np.empty(0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,316 +57,351 @@ class Cell(Alternative):
     hyper: Mapping[str, float]
     summaries: Mapping[str, Summary] = field(default_factory=dict)
 
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING:  # mypy does not let a property replace a cached property.
 
         @property
         def posterior(self) -> Posterior | None:
-            """Worked out afresh each time, so that a loop over the cells does not fill the memory."""
+            """It is made afresh each time, so that a loop over the cells does not fill the memory."""
             return self.make_posterior() if self.make_posterior else None
 
     def number(self, key: str) -> float | None:
         """A field such as "log_bf", or a statistic of a quantity such as "r.upper_95" or "r.mean_err"."""
         quantity, _, statistic = key.rpartition(".")
-        return getattr(self.summaries.get(quantity), statistic, None) if quantity else getattr(self, key)
+        if not quantity:
+            return getattr(self, key)
+        return getattr(self.summaries.get(quantity), statistic, None)
 
 
-class Draft:
-    """A cell that weights have answered. Its numbers are known; its text is written when it is first read."""
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Sweep(ScanResult[Cell]):
+    """What `sweep` returns. `reference` is the cell that is nearest to the original prior.
 
-    def __init__(self, found: Reweighting, write: Callable[[Reweighting], Cell]) -> None:
-        self._answer, self._write, self.verdict = (
-            found._replace(log_ratios=found.log_ratios[:0].copy()),
-            write,
-            "reweight",
-        )
-        self.log_bf, self.log_bf_err = found.log_mean.value, found.log_mean.error
-        self.effective_rows, self.ess_fraction, self.k_hat = found.diagnostics[:3]
-
-    @cached_property
-    def cell(self) -> Cell:
-        return self._write(self._answer)
-
-    def number(self, key: str) -> float | None:
-        return getattr(self, key) if hasattr(self, key) else self.cell.number(key)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Sweep(Result):
-    """`cells` run through `grid` with the last hyper-parameter fastest.
-
-    `grades` and `crossings` describe `measure`: "log_bf_vs_null" if there is a `null`, else "log_bf". `spans` has
-    the extremes of that and of each quantity's statistics. `reference` is the cell nearest the original prior.
+    `spans` has the extremes of the Bayes factors and of each quantity's statistics.
     """
 
-    spec: str
-    grid: Grid
     original_prior: tuple[str, ...]
-    null: str | None
-    measure: str
     quantities: tuple[str, ...]
-    reference: Mapping[str, float] | None
-    spans: Mapping[str, Span]
-    grades: Mapping[str, int]
-    crossings: tuple[Crossing, ...]
-    n_refused: int
     withheld: bool
     advice: str | None
-    warnings: tuple[str, ...]
-    entries: tuple[Cell | Draft, ...] = field(repr=False)
-    labels: Mapping[str, str] = field(default_factory=dict, repr=False)
-
-    @cached_property
-    def cells(self) -> tuple[Cell, ...]:
-        return tuple(entry.cell if isinstance(entry, Draft) else entry for entry in self.entries)
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"cells": plain(self.cells)}
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sweep) and self.to_dict() == other.to_dict()
-
-    def __iter__(self) -> Iterator[Cell]:
-        return iter(self.cells)
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __getitem__(self, index: int) -> Cell:
-        return self.cells[index]
-
-    def __repr__(self) -> str:
-        return f"<Sweep of {self.spec}: {len(self)} cells, {self.n_refused} refused>"
 
     @property
     def keys(self) -> list[str]:
-        """The numbers that each cell has."""
-        ratios = ["log_bf", *(["log_bf_vs_null"] if self.null else [])]
-        keys = [f"{name}{end}" for name in ratios for end in ("", "_err", "_lower", "_upper")]
-        keys += ["log_z", "log_z_err", *_DIAGNOSTICS]
-        return keys + [f"{q}.{s}{end}" for q in self.quantities for s in STATISTICS for end in ("", "_err")]
+        keys = ["log_bf", "log_bf_err", "log_bf_lower", "log_bf_upper"]
+        if self.null:
+            keys += ["log_bf_vs_null", "log_bf_vs_null_err", "log_bf_vs_null_lower", "log_bf_vs_null_upper"]
+        keys += ["log_z", "log_z_err", "k_hat", "ess_fraction", "effective_rows"]
+        for quantity in self.quantities:
+            keys += [f"{quantity}.{statistic}{end}" for statistic in STATISTICS for end in ("", "_err")]
+        return keys
 
-    def array(self, key: str | None = None) -> Floats:
-        """One of `keys` (by default `measure`) in the grid's shape, with NaN where it is withheld."""
-        key = key or self.measure
-        if key not in self.keys:
-            raise InputError(f"the sweep has no {key!r}; {suggestion(key, self.keys)}")
-        return self.grid.array([entry.number(key) for entry in self.entries])
-
-    def records(self) -> list[dict[str, Any]]:
-        """One flat row for each cell."""
-        keys = ["verdict", *self.keys]
-        return [
-            flat_row(
-                cell.hyper,
-                {key: cell.number(key) for key in keys}
-                | {"prior": "; ".join(cell.changes), "reason": cell.reason or cell.null_reason},
-            )
-            for cell in self.cells
-        ]
-
-
-_SPANNED = ("mean", "sd", "lower_95", "upper_95")
-_ADVICE = (
-    "One further run can cover the refused cells: sample {names} too, under a hyper-prior that spans the grid, "
-    "and give that chain to `evidencesens hyper`"
-)
+    def _record(self, cell: Cell) -> dict[str, Any]:
+        numbers = {key: cell.number(key) for key in self.keys}
+        texts = {"prior": "; ".join(cell.changes), "reason": cell.reason or cell.null_reason}
+        return {"verdict": cell.verdict, **numbers, **texts}
 
 
 def sweep(
-    source: Any,
+    source: Chain,
     spec: Spec,
     grid: GridSpec,
     *,
-    null: Any = None,
+    null: NullSource = None,
     quantities: Sequence[str] | str = (),
     log_z: bool = True,
     refine: bool = True,
     progress: Progress = iter,
     **options: Any,
 ) -> Sweep:
-    """What `source` says under `spec`, such as "r ~ uniform(0, hi)", at each point of `grid`.
+    """What a chain says under a family of priors: ln B at each point of a grid, and the worst case.
 
-    `grid` is {name: values} or "hi=0.05:0.5:46", and `spec` may be a function of its names that returns a spec.
-    `quantities` are the columns or expressions to summarise in each cell. Without `log_z` no flow is fitted for
-    the sake of ln Z; without `refine` the extremes are those of the cells. The rest is as for `compare`.
+    Parameters
+    ----------
+    source
+        A Run, or anything that `read` takes.
+    spec
+        A spec with names where numbers would stand, such as "r ~ uniform(0, hi)", or a function of those names
+        that returns a spec.
+    grid
+        The values of each name: {name: values}, or one or more texts such as "hi=0.05:0.5:46".
+    null
+        The simpler model that each prior is tested against, as for `compare`.
+    quantities
+        The columns or expressions to summarise in each cell.
+    log_z
+        Without it, no flow is fitted for the sake of ln Z.
+    refine
+        Without it, extremes and crossings come from the cells alone.
+    progress
+        A function such as `tqdm` that wraps the list of cells.
+    **options
+        As for `read`.
+
+    Returns
+    -------
+    Sweep
+        The `cells`, each an alternative as in `compare`, their numbers as an `array`, the extremes in `spans`, and
+        the `crossings` where the conclusion changes.
+
+    Examples
+    --------
+    >>> result = es.sweep(es.example_chain(), "r ~ uniform(0, hi)", {"hi": [0.1, 0.25, 0.5]}, log_z=False)
+    >>> result.array("log_bf").round(1).tolist()
+    [1.5, 0.7, 0.0]
     """
     box = Grid.of(grid)
     run = read(source, **options)
     names = tuple(dict.fromkeys([quantities] if isinstance(quantities, str) else quantities))
     simpler = None if null is None else null_for(run, null, Effort.NO_RETRAINING)
-    family = _Family(run, box, spec, template(spec, box.names, run.scope), simpler, names, log_z)
-    family.check()
-    points = box.points
-    cells = tuple(cell for _, cell in zip(progress(points), family.cells(points), strict=True))
+    template = SpecTemplate.of(spec, box, run.scope)
+    _check_before_work(run, box, template, names)
 
+    original = answer(run, effort=Effort.NO_RETRAINING)
+    maker = _CellMaker(original, box, template, simpler, names, log_z)
+    swaps = _swaps(original, template.statements, box.names)
+    scan = Scan(
+        box,
+        maker.evaluate,
+        evaluate_block=partial(maker.evaluate_block, swaps) if swaps else None,
+        block_size=min(max(MAX_BLOCK_RATIOS // len(run.posterior.rows), 1), MAX_BLOCK_CELLS),
+        refine=refine,
+        progress=progress,
+    )
     measure = "log_bf_vs_null" if simpler else "log_bf"
-    reference = _nearest_original(cells)
-    index = None if reference is None else tuple(map(int, np.unravel_index(reference, box.shape)))
-    keys = [*dict.fromkeys([measure, "log_bf"]), *(f"{q}.{s}" for q in names for s in _SPANNED)]
-    tables = {
-        key: [box.array([cell.number(key + end) for cell in cells]) for end in ("", "_err")] for key in keys
-    }
-    if refine:
-        family.prepare(list(summary.first_probes(box, tables[measure][0])))
-    probes = {key: partial(family.probe, key) if refine else None for key in keys}
-    exists = box.array([isinstance(cell, Draft) or bool(cell.prior) for cell in cells]) > 0
-    spans = {
-        key: summary.span(box, values, errors, index, probes[key], exists)
-        for key, (values, errors) in tables.items()
-    }
-    values, errors = tables[measure]
+    if maker.needs_only_weights:
+        scan.prefetch(measure)
+
+    reference = _nearest_original(scan)
+    values, _ = scan.arrays(measure)
+    log_bf, log_bf_err = scan.arrays("log_bf")
+    diagnostics = [evaluation.diagnostics for evaluation in scan.evaluations]
+    # A cell that has a Bayes factor has a ln Z whenever the original prior has one.
+    lacks_log_z = log_z and not original.log_z.known
+    cautions = [*run.cautions, *(simpler.cautions if simpler else ())]
+    warnings = [caution.message for caution in cautions]
+    if lacks_log_z and (unsaid := explained(r for r in original.log_z.reasons if r not in cautions)):
+        warnings.append("no ln Z under the original prior: " + unsaid)
     return Sweep(
-        spec=f"<{getattr(spec, '__name__', 'function').strip('<>')}>"
-        if callable(spec)
-        else as_text(spec, run.scope),
+        spec=template.text,
         grid=box,
         original_prior=run.prior.statements,
         null=simpler.name if simpler else None,
         measure=measure,
         quantities=names,
-        reference=None if reference is None else box.named(points[reference]),
-        spans={key: span for key, span in spans.items() if span},
+        reference=None if reference is None else box.named(box.at(reference)),
+        spans=scan.spans(maker.keys, reference),
         grades=grades(values),
-        crossings=summary.crossings(box, values, errors, index, probes[measure]),
+        crossings=scan.crossings(measure, reference),
         n_refused=int(np.isnan(values).sum()),
-        withheld=any(map(family.withholds, cells)),
-        advice=_ADVICE.format(names=" and ".join(box.names)) if any(map(_needs_a_run, cells)) else None,
-        warnings=(
-            *run.warnings,
-            *(c.message for c in (simpler.cautions if simpler else ())),
-            *_no_log_z(family),
-        ),
-        entries=cells,
+        withheld=bool(lacks_log_z or np.isnan(values).any() or np.isnan(log_bf).any()),
+        advice=_advice(scan),
+        warnings=tuple(warnings),
+        evaluations=scan.evaluations,
+        ready_arrays={
+            "log_bf": log_bf,
+            "log_bf_err": log_bf_err,
+            "k_hat": box.array([found.k_hat for found in diagnostics]),
+            "ess_fraction": box.array([found.ess_fraction for found in diagnostics]),
+            "effective_rows": box.array([found.effective_rows for found in diagnostics]),
+        },
         labels=run.samples.labels,
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Family:
-    """The cell at any point of the box."""
+def _check_before_work(run: Run, grid: Grid, template: SpecTemplate, quantities: Sequence[str]) -> None:
+    """Refuse a quantity that does not exist, and a spec that makes no prior in any cell."""
+    for quantity in quantities:
+        run.scope.quantity(quantity)
+    first_error = None
+    for point in grid.points:
+        try:
+            Model.stated(run, template.at(grid.named(point)))
+        except SpecError as error:
+            first_error = first_error or error
+        else:
+            return
+    assert first_error is not None
+    raise first_error
 
-    run: Run
+
+def _nearest_original(scan: Scan[Cell]) -> Index | None:
+    """The answered cell that moves the posterior least and, among equals, the evidence."""
+    log_bf = scan.arrays("log_bf")[0].ravel()
+    if np.isnan(log_bf).all():
+        return None
+    ess_fraction = np.round([found.diagnostics.ess_fraction or 0.0 for found in scan.evaluations], 6)
+    return scan.grid.index(int(np.lexsort((np.abs(log_bf), -ess_fraction, np.isnan(log_bf)))[0]))
+
+
+def _advice(scan: Scan[Cell]) -> str | None:
+    """What to run, if cells were refused for lying too far from the rows and not for a faulty chain or spec."""
+    for i in np.flatnonzero(np.isnan(scan.arrays("log_bf")[0])):
+        if scan.evaluations[i].values["log_bf"].has(*_TOO_FAR):
+            return (
+                f"One further run can cover the refused cells: sample {' and '.join(scan.grid.names)} too, under "
+                "a hyper-prior that spans the grid, and give that chain to `evidencesens hyper`"
+            )
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class _CellMaker:
+    """Asks the same question of the run at any point of the grid's box."""
+
+    original: Answer
     grid: Grid
-    spec: Spec
-    spec_at: Callable[[Mapping[str, float]], Spec]
+    template: SpecTemplate
     null: Null | None
     quantities: tuple[str, ...]
-    log_z: bool
-    _probed: dict[Point, Cell | Draft] = field(default_factory=dict, init=False)
+    with_log_z: bool
 
-    @cached_property
-    def original(self) -> Answer:
-        return answer(self.run, effort=Effort.NO_RETRAINING)
+    @property
+    def keys(self) -> list[str]:
+        """The numbers whose extremes are wanted."""
+        keys = ["log_bf_vs_null", "log_bf"] if self.null else ["log_bf"]
+        return keys + [f"{name}.{statistic}" for name in self.quantities for statistic in _SPANNED_STATISTICS]
 
-    @cached_property
-    def blocks(self) -> Blocks | None:
-        if callable(self.spec):
-            return None
-        scope = self.run.scope
-        return Blocks.of(self.original, parse(as_text(self.spec, scope), scope.names), self.grid.names)
+    @property
+    def needs_only_weights(self) -> bool:
+        """Whether the average weight is the only number that the scan follows."""
+        return self.null is None and not self.quantities
 
-    def model(self, point: Point) -> Model | SpecError:
+    def cell(self, point: Point, reweighting: Reweighting | None = None) -> Cell:
+        run, hyper = self.original.run, self.grid.named(point)
         try:
-            return Model.stated(self.run, self.spec_at(self.grid.named(point)))
+            model = Model.stated(run, self.template.at(hyper))
         except SpecError as error:
-            return error
-
-    def check(self) -> None:
-        """Refuse, before any long work, a spec that makes no prior anywhere and a quantity that does not exist."""
-        for quantity in self.quantities:
-            if quantity not in self.run.scope.names:
-                self.run.scope.resolve(quantity)
-        first = self.model(self.grid.at([0] * len(self.grid.shape)))
-        if isinstance(first, SpecError) and all(
-            isinstance(self.model(p), SpecError) for p in self.grid.points
-        ):
-            raise first
-
-    def cells(self, points: Sequence[Point]) -> Iterator[Cell | Draft]:
-        for point, weighing in self._weighings(points):
-            yield self._weighed(point, weighing) if weighing else self.cell(point)
-
-    def prepare(self, points: Sequence[Point]) -> None:
-        """Answer likely probes in advance, where blocks make that cheap."""
-        if not (self.null or self.quantities):
-            self._probed.update((p, self._weighed(p, found)) for p, found in self._weighings(points) if found)
-
-    def _weighings(self, points: Sequence[Point]) -> Iterator[tuple[Point, Reweighting | None]]:
-        size = self.blocks.size if self.blocks else 1
-        for block in (points[start : start + size] for start in range(0, len(points), size)):
-            passed = self.blocks.passed(block) if self.blocks else {}
-            yield from ((point, passed.get(point)) for point in block)
-
-    def _weighed(self, point: Point, weighing: Reweighting) -> Cell | Draft:
-        if self.null or self.quantities:
-            return self.cell(point, weighing)
-        return Draft(weighing, partial(self.cell, point))
-
-    def cell(self, point: Point, weighing: Reweighting | None = None) -> Cell:
-        hyper, model = self.grid.named(point), self.model(point)
-        name = point_text(hyper)
-        if isinstance(model, SpecError):
-            reason = Reason(Code.NO_SUCH_PRIOR, "these values make no prior: " + model.message)
             return Cell(
-                name=name,
+                name=point_text(hyper),
                 hyper=hyper,
                 prior=(),
                 verdict="refit",
                 convention=self.original.model.convention,
-                reasons=(reason,),
+                reasons=(Reason(Code.NO_SUCH_PRIOR, "these values make no prior: " + error.message),),
             )
-        found = answer(self.run, model, Effort.NO_RETRAINING, weighing)
-        make = found.make_posterior
-        cloud = make() if make and self.quantities else None
+        found, summaries = answer(run, model, Effort.NO_RETRAINING, reweighting), {}
+        if self.quantities and found.make_posterior:
+            posterior = found.make_posterior()
+            summaries = {quantity: posterior.summary(quantity) for quantity in self.quantities}
         return alternative_row(
             Cell,
-            name,
+            point_text(hyper),
             found,
             self.original,
             self.null,
-            with_log_z=self.log_z,
+            with_log_z=self.with_log_z,
             hyper=hyper,
-            summaries={quantity: cloud.summary(quantity) for quantity in self.quantities} if cloud else {},
-            make_posterior=partial(_cloud, self.run, model) if make else None,
+            summaries=summaries,
+            # The answer's own function holds a ratio for every row, which a cell must not keep.
+            make_posterior=partial(_posterior_afresh, run, model) if found.make_posterior else None,
         )
 
-    def withholds(self, cell: Cell | Draft) -> bool:
-        if isinstance(cell, Draft):  # it has a ln Z if the original has
-            return self.log_z and not self.original.log_z.known
-        return None in (cell.log_bf, cell.log_bf_vs_null if self.null else 0, cell.log_z if self.log_z else 0)
+    def evaluate(self, point: Point, reweighting: Reweighting | None = None) -> Evaluation[Cell]:
+        cell, values = self.cell(point, reweighting), {}
+        for key in self.keys:
+            value, error = cell.number(key), cell.number(f"{key}_err")
+            if value is None or error is None:
+                reasons = cell.null_reasons if key == "log_bf_vs_null" else ()
+                values[key] = Value.absent(*(reasons or cell.reasons))
+            else:
+                values[key] = Value(Estimate(value, systematic=error))
+        return Evaluation(values, cell, Diagnostics(cell.effective_rows, cell.ess_fraction, cell.k_hat))
 
-    def probe(self, key: str, point: Point) -> tuple[float, float] | None:
-        if point not in self._probed:
-            (self._probed[point],) = self.cells([point])
-        value, error = (self._probed[point].number(key + end) for end in ("", "_err"))
-        return None if value is None or error is None else (value, error)
-
-
-def _cloud(run: Run, model: Model) -> Posterior:
-    make = answer(run, model, Effort.NO_RETRAINING).make_posterior
-    assert make is not None
-    return make()
-
-
-def _nearest_original(cells: Sequence[Cell | Draft]) -> int | None:
-    """The answered cell that moves the posterior least and, among equals, the evidence."""
-    distances = [
-        (-round(cell.ess_fraction or 0.0, 6), abs(cell.log_bf), i)
-        for i, cell in enumerate(cells)
-        if cell.log_bf is not None
-    ]
-    return min(distances)[2] if distances else None
-
-
-def _needs_a_run(cell: Cell | Draft) -> bool:
-    """Whether the gates refused it: they leave an ESS fraction, which a faulty chain or spec does not."""
-    return cell.verdict == "refit" and cell.ess_fraction is not None
+    def evaluate_block(
+        self, swaps: Sequence[_Swap], points: Sequence[Point]
+    ) -> dict[Point, Evaluation[Cell]]:
+        """The points that weights answer. The others need the whole route, one at a time."""
+        evaluations: dict[Point, Evaluation[Cell]] = {}
+        for point, reweighting in _reweighted_together(self.original.run, swaps, self.grid.names, points):
+            log_mean, diagnostics, _, on_rows = reweighting
+            if not log_mean.known:
+                continue
+            if self.needs_only_weights:
+                make_cell = partial(self.cell, point, Reweighting(log_mean, diagnostics, _NO_RATIOS, on_rows))
+                evaluations[point] = Evaluation({"log_bf": log_mean}, make_cell, diagnostics)
+            else:
+                evaluations[point] = self.evaluate(point, reweighting)
+        return evaluations
 
 
-def _no_log_z(family: _Family) -> list[str]:
-    reason = family.log_z and family.original.log_z.reason
-    return (
-        ["no ln Z under the original prior: " + reason]
-        if reason and reason not in family.run.warnings
-        else []
-    )
+def _posterior_afresh(run: Run, model: Model) -> Posterior:
+    make_posterior = answer(run, model, Effort.NO_RETRAINING).make_posterior
+    assert make_posterior is not None
+    return make_posterior()
+
+
+# Cells a block at a time, for specs that only put new numbers into `name ~ family(...)`.
+
+
+@dataclass(frozen=True, eq=False)
+class _Swap:
+    """One parameter's `old` prior, and its new one: `make` of the `arguments`, which read the hyper-parameters."""
+
+    name: str
+    old: Family
+    make: Callable[..., Family]
+    arguments: Sequence[Expr]
+
+    def families(self, hyper_names: Sequence[str], points: Sequence[Point]) -> list[Family | None]:
+        """The new prior at each point. It is None where the numbers make no proper prior, or change nothing."""
+        hyper = {"pi": np.array(np.pi)} | dict(zip(hyper_names, np.array(points).T, strict=True))
+        numbers = np.empty((len(points), len(self.arguments)))
+        for i, argument in enumerate(self.arguments):
+            numbers[:, i] = argument(hyper)
+        return [self._family(row) for row in numbers.tolist()]
+
+    def _family(self, numbers: list[float]) -> Family | None:
+        try:
+            family = self.make(*numbers)
+        except SpecError:
+            return None
+        return family if family.proper and family != self.old else None
+
+
+def _swaps(original: Answer, statements: Sequence[Statement], hyper_names: Sequence[str]) -> list[_Swap]:
+    """The statements as swaps of one normalised density for another, or no swaps unless all of them are such.
+
+    Nothing else in the prior may read a swapped parameter. No normalisation then changes, so the average weight is
+    itself ln B.
+    """
+    run = original.run
+    if not original.log_ratio.known or original.log_ratio.reasons or run.mixes_priors:
+        return []
+    if any(factor.borrowed for factor in run.prior.factors):
+        return []  # A density that was fitted to another chain adds an error of its own to each cell.
+    if run.prior.extras and apply(run.prior, [], run.scope) != run.prior:
+        return []  # Any spec reorders this prior, and its normalisation may then not cancel exactly.
+    independent_parts, swaps = run.prior.blocks(), []
+    for statement in statements:
+        if statement.relation != "~" or [target.op for target in statement.targets] != ["name"]:
+            return []
+        word, call = statement.targets[0].leaf, catalogue.plain(statement.right)
+        if word in hyper_names or call is None:
+            return []
+        name = run.scope.full_name(word)
+        owner = run.prior.owner(name)
+        if owner is None or Prior((owner,)) not in independent_parts:
+            return []
+        old = owner.column_family
+        if old is None or not old.proper or not old.constants:
+            return []
+        swaps.append(_Swap(name, old, *call))
+    return swaps
+
+
+def _reweighted_together(
+    run: Run, swaps: Sequence[_Swap], hyper_names: Sequence[str], points: Sequence[Point]
+) -> list[tuple[Point, Reweighting]]:
+    """What the weights say at each of the points where every swap makes a new prior."""
+    families = [swap.families(hyper_names, points) for swap in swaps]
+    usable = [i for i, at_point in enumerate(zip(*families, strict=True)) if all(at_point)]
+    if not usable:
+        return []
+    stacked: dict[tuple[str, ...], Univariate] = {}
+    for swap, own in zip(swaps, families, strict=True):
+        members = [family for i in usable if (family := own[i])]
+        stacked[swap.name,] = Univariate(swap.name, Stack(members))
+    densities = tuple(stacked.get(density.names, density) for density in run.prior.densities)
+    change = Change(run.prior, Prior(densities, run.prior.extras))
+    if change_faults(run, change):
+        return []
+    return list(zip([points[i] for i in usable], reweight_block(run.posterior, change), strict=True))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,12 @@ def test_a_heavy_tailed_family_is_searched_to_the_maximum_of_its_analytic_score(
     assert result.supremum.divergence == pytest.approx(max(heights), rel=1e-3)
 
 
+def test_a_search_climbs_to_a_pole_between_the_cells_and_withholds_the_supremum(run):
+    result = es.fisher(run, "u ~ beta(1 + t*(1 - t), 1)", "t=0,1")
+    assert [cell.divergence for cell in result.cells] == [0, 0]
+    assert result.supremum.divergence is None and "may be infinite" in result.supremum.reason
+
+
 def test_parts_add_up_in_posterior_units_and_an_unchanged_prior_gives_zero(run):
     top = es.fisher(run, "x ~ normal(1, 2); y ~ gamma(3, 1)").supremum
     inverse_square = stats.gamma(6, scale=0.5).expect(lambda y: y**-2.0)
@@ -71,6 +78,7 @@ def test_an_infinite_divergence_is_withheld(run):
     assert result.supremum.divergence is None
     assert "may be infinite" in result.supremum.reason
     assert result.withheld
+    assert pickle.loads(pickle.dumps(result)) == result
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 from itertools import product
 
 import numpy as np
@@ -103,7 +104,7 @@ def test_a_stored_ln_l_that_may_hold_the_conditional_prior_is_not_used(draws):
     run = as_run(inside, [HYPER_PRIOR, "delta ~ uniform(-5, 5)"], values=True)
     assert matches(es.hyper(run, CAUCHY, "g=0.3:2:5", null="delta = 0"), TEST.log_bf, 0.2)
     against_a_number = es.hyper(run, CAUCHY, "g=0.3:2:5", null=0.0)
-    assert "--anchor-log-bf" in against_a_number.reason and against_a_number[0].log_bf_vs_null is None
+    assert "anchor_log_bf=" in against_a_number.reason and against_a_number[0].log_bf_vs_null is None
 
 
 def test_a_given_anchor_passes_on_its_value_and_error(run):
@@ -220,10 +221,10 @@ def test_an_anchor_where_the_data_say_little(run):
     ("spec", "grid", "options", "message"),
     [
         (META.spec, BOX, {}, "if INDICATOR == 1"),
-        (FOUR, BOX, {"include": "effect"}, "--prior-inclusion"),
+        (FOUR, BOX, {"include": "effect"}, "prior_inclusion="),
         (FOUR, BOX, {"include": "effect", "prior_inclusion": 0.5, "null": "mu = 0"}, "takes no other"),
         (FOUR, BOX, {"null": "mu = 0"}, "keeps the conditional prior of tau"),
-        (FOUR, BOX, {"anchor_log_bf": 1.0}, "--anchor"),
+        (FOUR, BOX, {"anchor_log_bf": 1.0}, "with anchor="),
         (FOUR, BOX, {"anchor": "g=1"}, "one value for each hyper-parameter"),
         (FOUR, BOX, {"method": "histogram"}, "iwmde or kde"),
         (FOUR, BOX | {"k": [1]}, {}, "one or two"),
@@ -231,12 +232,38 @@ def test_an_anchor_where_the_data_say_little(run):
         ("mu ~ normal(0, s)", "s=1", {}, "use `sweep`"),
         ("nu ~ normal(0, g)", "g=1", {}, "no parameter 'nu'"),
         ("mu ~ norml(0, g) if effect", "g=1", {}, "did you mean 'normal'"),
-        ("mu ~ normal(0, g); g ~ uniform(0, 1)", "g=1", {}, "goes in --prior"),
+        ("mu ~ normal(0, g); g ~ uniform(0, 1)", "g=1", {}, "goes in prior="),
     ],
 )
 def test_input_that_cannot_be_used_is_named(product_space, spec, grid, options, message):
     with pytest.raises(es.InputError, match=message):
         es.hyper(product_space, spec, grid, **options)
+
+
+def test_a_result_can_be_pickled(run):
+    result = es.hyper(run, CAUCHY, "g=-1,1,2", anchor="g=1", anchor_log_bf=1.0)
+    assert pickle.loads(pickle.dumps(result)) == result != es.hyper(run, CAUCHY, "g=-1,1,2", anchor="g=1")
+
+
+def test_a_null_that_is_both_a_spec_and_a_run_is_never_guessed_at(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(es.InputError, match="nowhere"):
+        es.hyper(run, CAUCHY, "g=1", null="nowhere")
+    (tmp_path / "delta=0").mkdir()
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    np.savetxt(tmp_path / "delta=0" / "chain.csv", rows, delimiter=",", header="a,b", comments="")
+    with pytest.raises(es.InputError, match="is a spec, and also"):
+        es.hyper(run, CAUCHY, "g=1", null="delta=0")
+
+
+def test_each_run_takes_the_hyper_priors_that_it_lacks():
+    both, fixed = (as_run(META.draws(1000, i, model=m), None) for i, m in enumerate([(1, 1), (1, 0)]))
+    options = {"null": 0.0, "anchor": "g=0.4,h=0.2", "anchor_log_bf": [1.0, 2.0]}
+    as_mapping = dict(statement.strip().split(" ~ ") for statement in META.prior.split(";"))
+    first, second = (
+        es.hyper([both, fixed], META.spec, BOX, prior=prior, **options) for prior in (META.prior, as_mapping)
+    )
+    assert first == second and not first.n_refused
 
 
 def test_the_command(draws, tmp_path, capsys):

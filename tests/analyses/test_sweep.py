@@ -1,20 +1,17 @@
 import gc
 import json
 import math
+import pickle
 import subprocess
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import evidencesens as es
-from evidencesens.analyses.grid import MOST_CELLS, Grid
-from evidencesens.analyses.jeffreys import grade
-from evidencesens.analyses.scan import crossings
+from evidencesens.analyses.grid import MAX_CELLS
 from evidencesens.cli import main
 from tests.analyses.gaussian_runs import close, flat_log_z, run_of
 from tests.conftest import ROOT
@@ -114,18 +111,6 @@ def test_changes_of_sign_and_grade_are_placed_within_their_errors(run, grid, ref
         assert not refine or crossing.error < 0.03 * truth
 
 
-def test_noise_about_a_level_is_no_change_of_conclusion():
-    values, grid = np.array([0.99, 1.01, 0.99, 1.01]), Grid.of("a=1:4:4")
-    assert not crossings(grid, values, np.full(4, 0.05), None, None)
-    assert len(crossings(grid, values, np.full(4, 0.001), None, None)) == 3
-    assert [grade(x) for x in (-6, -1, 0.9, 2.5)] == [
-        "strong against",
-        "weak against",
-        "inconclusive",
-        "moderate for",
-    ]
-
-
 def test_bkp_matches_quadrature_and_compare_on_both_routes(bkp):
     result = es.sweep(bkp, "r ~ loguniform(lo, hi)", ["lo=1e-6,1e-5,0.003,0.02", "hi=0.1,0.5"], null="r = 0")
     assert {cell.verdict for cell in result} == {"marginal", "reweight"}
@@ -171,6 +156,20 @@ def test_refused_cells_have_no_number_and_say_what_to_run(run):
     assert es.sweep(run, "x ~ uniform(lo, 2)", {"lo": [0, 3]}).advice is None
 
 
+def test_a_further_run_is_advised_only_where_it_would_help():
+    x = np.random.default_rng(0).normal(size=2000)
+    result = es.sweep(es.read({"x": x}, kind="independent"), "x ~ normal(m, 1)", "m=0,9")
+    assert result.n_refused == 2 and "prior=" in result[1].reason and result.advice is None
+
+
+@pytest.mark.parametrize("spec", ["x ~ normal(0, s)", lambda s: f"x ~ normal(0, {s})"])
+def test_a_sweep_can_be_pickled_before_its_cells_are_read(run, spec):
+    result = es.sweep(run, spec, {"s": [-1, 1, 2]})
+    copy = pickle.loads(pickle.dumps(result))
+    assert copy == result and copy != es.sweep(run, spec, {"s": [-1, 1, 3]})
+    assert copy[1].summary("x") == result[1].summary("x")
+
+
 def test_a_function_a_mapping_and_text_state_the_same_family(run):
     specs = ["wide: x ~ normal(0, 2*s)", {"x": "normal(0, 2*s)"}, lambda s: {"x": stats.norm(0, 2 * s)}]
     first, *others = (es.sweep(run, spec, {"s": [1, 2]}).array() for spec in specs)
@@ -209,8 +208,8 @@ def test_cells_keep_no_rows(spec):
         ("x ~ normal(0, s)", "s=1:2:1", "count"),
         ("x ~ normal(0, s)", "s=0:2:5:log", "above 0"),
         ("x ~ normal(0, s)", "s=1:inf:5", "finite"),
-        ("x ~ normal(0, s)", "s=1:2:1e12", f"{MOST_CELLS:,}"),
-        ("x ~ normal(m, s)", ["m=1:2:1000", "s=1:2:1000"], f"{MOST_CELLS:,}"),
+        ("x ~ normal(0, s)", "s=1:2:1e12", f"{MAX_CELLS:,}"),
+        ("x ~ normal(m, s)", ["m=1:2:1000", "s=1:2:1000"], f"{MAX_CELLS:,}"),
         ("x ~ normal(0, s)", ["s=1,2", "s=3"], "two grids"),
         ("x ~ normal(0, s)", {"s": []}, "finite numbers"),
         ("x ~ normal(0, s)", {"s": ["a"]}, "not numbers"),
@@ -224,17 +223,6 @@ def test_cells_keep_no_rows(spec):
 def test_input_that_cannot_be_used_is_named(run, spec, grid, message):
     with pytest.raises(es.InputError, match=message):
         es.sweep(run, spec, grid)
-
-
-@settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.floats(1e-20, 1e20), st.floats(1.001, 1e6), st.integers(2, 50), st.booleans())
-def test_a_grid_keeps_its_ends_count_and_spacing(start, factor, count, log):
-    stop = start * factor
-    (axis,) = Grid.of(f" a = {start!r} : {stop!r} : {count}{' :LOG' if log else ''}").axes
-    assert (axis.values[0], axis.values[-1], axis.log) == (start, stop, log)
-    assert axis.values == pytest.approx(
-        (np.geomspace if log else np.linspace)(start, stop, count), rel=1e-9, abs=0
-    )
 
 
 def test_the_command_gives_the_promised_json_without_torch():

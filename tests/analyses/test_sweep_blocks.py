@@ -1,10 +1,11 @@
 """Cells that are answered in blocks are those that the whole route gives one at a time."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import evidencesens as es
-from evidencesens.analyses.sweep import Draft
 
 NUMBERS = ("log_bf", "log_bf_err", "k_hat", "ess_fraction", "effective_rows")
 
@@ -17,12 +18,17 @@ def run_with(prior="x ~ uniform(0, 1); y ~ normal(0, 5)", weighted=False):
     return es.read(columns, prior=prior, kind="independent")
 
 
+def from_blocks(result):
+    """Whether a block answered any cell. Only those cells are left to be made when they are read."""
+    return any(callable(evaluation.cell_or_maker) for evaluation in result.evaluations)
+
+
 def both_ways(run, spec, grid):
     """A function for a spec is never put into blocks."""
     options = {"log_z": False, "refine": False}
     blocked = es.sweep(run, spec.replace("{", "").replace("}", ""), grid, **options)
     single = es.sweep(run, lambda **hyper: spec.format(**hyper), grid, **options)
-    assert not any(isinstance(entry, Draft) for entry in single.entries)
+    assert not from_blocks(single)
     for key in NUMBERS:
         np.testing.assert_allclose(blocked.array(key), single.array(key), rtol=1e-7, atol=1e-12)
     for ours, theirs in zip(blocked, single, strict=True):
@@ -50,16 +56,23 @@ def both_ways(run, spec, grid):
 )
 def test_blocks_agree_with_single_cells(spec, grid, weighted):
     result = both_ways(run_with(weighted=weighted), spec, grid)
-    assert any(isinstance(entry, Draft) for entry in result.entries)
+    assert from_blocks(result)
 
 
 def test_a_cut_on_the_parameter_is_renormalised_in_every_cell():
     run = run_with("x ~ uniform(0, 1); y ~ normal(0, 5); y > -4")
     result = both_ways(run, "y ~ normal(0, {a})", {"a": [2, 20]})
-    assert not any(isinstance(entry, Draft) for entry in result.entries)
+    assert not from_blocks(result)
 
 
 def test_a_cell_from_a_block_has_its_posterior():
     run = run_with()
     cell = es.sweep(run, "y ~ normal(0, s)", {"s": [1, 2]}, log_z=False)[0]
     assert cell.summary("y").mean == pytest.approx(1 / (2 - 1 / 25), abs=0.06)
+
+
+def test_cells_that_are_not_yet_made_keep_no_rows():
+    run = run_with()
+    few, many = (es.sweep(run, "y ~ normal(0, s)", f"s=1:2:{count}", log_z=False) for count in (10, 110))
+    bytes_per_cell = (len(pickle.dumps(many)) - len(pickle.dumps(few))) / 100
+    assert from_blocks(many) and bytes_per_cell < 8 * len(run.posterior.rows) / 10

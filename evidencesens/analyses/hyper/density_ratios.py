@@ -1,44 +1,57 @@
 """Bayes factors over a range of priors, from runs that sampled the priors' hyper-parameters.
 
-BF(g) = BF(g0) x p(g | data) / p(g0 | data) x pi(g0) / pi(g) (Bartos et al. 2026, arXiv:2604.21596).
+B(g) = B(g0) x p(g | data) / p(g0 | data) x pi(g0) / pi(g) (Bartos et al. 2026, arXiv:2604.21596).
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
-from evidencesens.analyses import scan as summary
-from evidencesens.analyses.grid import Grid, GridSpec, Point, as_text, flat_row, point_text
-from evidencesens.analyses.hyper import models
-from evidencesens.analyses.hyper.anchors import log_bf_at, log_z_at
-from evidencesens.analyses.hyper.curves import NO_PRIOR, REFUSE, WARN, Curve
-from evidencesens.analyses.hyper.models import Member
-from evidencesens.analyses.hyper.spec import Conditional, clauses, rows_where, shared_out
+from evidencesens.analyses.grid import Grid, GridSpec, Point, as_text, point_text
+from evidencesens.analyses.hyper.conditional_prior import ConditionalPrior, parse_clauses
+from evidencesens.analyses.hyper.extended_run import ExtendedRun, gate_failure
+from evidencesens.analyses.hyper.model_average import (
+    Hypotheses,
+    ModelAverage,
+    average_at,
+    in_product_space,
+    tied_to_anchor,
+)
 from evidencesens.analyses.jeffreys import grades
-from evidencesens.analyses.scan import Crossing, Span
+from evidencesens.analyses.scan import Evaluation, Scan, ScanResult
 from evidencesens.answering.comparable import mismatches
-from evidencesens.arrays import Floats
-from evidencesens.errors import InputError, SpecError, suggestion
+from evidencesens.answering.nulls import NullSource
+from evidencesens.errors import InputError, SpecError
 from evidencesens.io import names_a_run
+from evidencesens.messages import option
+from evidencesens.priors import spec as specs
 from evidencesens.priors.scope import Scope
+from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
-from evidencesens.reading import read
+from evidencesens.reading import Chain, read
+from evidencesens.reasons import Code, Reason, explained
 from evidencesens.results import Result
 from evidencesens.run import Run
+from evidencesens.spec_or_path import spec_or_path
+from evidencesens.stating import shared_among
 from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
+from evidencesens.weights.gate import DENSITY_RATIO_GATE, DENSITY_RATIO_WARNING, Gate
 
-KEYS = (
-    *("log_bf", "log_bf_err", "log_bf_vs_null", "log_bf_vs_null_err"),
-    *("relative_error", "effective_rows", "largest_share"),
-)
+METHODS = ("iwmde", "kde")
+# The quadrature on each row is a product over the hyper-parameters, so more would take too long.
+MAX_HYPER_PARAMETERS = 2
+# Every model's run is held in memory at once.
+MAX_AVERAGED_MODELS = 1000
+
+_WIDER_HYPER_PRIOR = "run again with a hyper-prior that puts more of its mass there"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,87 +67,57 @@ class HyperCell(Result):
     relative_error: float | None = None
     effective_rows: float | None = None
     largest_share: float | None = None
-    reason: str | None = None
+    reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    reason: str | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", explained(self.reasons))
+
+    def number(self, key: str) -> float | None:
+        return getattr(self, key)
 
 
-@dataclass(frozen=True, kw_only=True)
-class DensityRatios(Result):
-    """Laid out as a `Sweep` is. With several models `log_bf_vs_null` is the inclusion Bayes factor.
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class DensityRatios(ScanResult[HyperCell]):
+    """What `hyper` returns. With several models, `log_bf_vs_null` is the inclusion Bayes factor.
 
     `anchored_by` says where the Bayes factor at `anchor` came from, and `reason` why every cell lacks a number.
+    `reference` is the cell that is nearest to the anchor.
     """
 
-    spec: str
-    grid: Grid
+    reference: Mapping[str, float]
     method: str
     hyper_prior: tuple[str, ...]
-    null: str | None
-    measure: str
     anchor: Mapping[str, float]
     anchored_by: str | None
-    reference: Mapping[str, float]
-    spans: Mapping[str, Span]
-    grades: Mapping[str, int]
-    crossings: tuple[Crossing, ...]
-    n_refused: int
-    reason: str | None
-    warnings: tuple[str, ...]
-    cells: tuple[HyperCell, ...]
-    labels: Mapping[str, str] = field(default_factory=dict, repr=False)
+    reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    reason: str | None = field(init=False)
 
-    def __iter__(self) -> Iterator[HyperCell]:
-        return iter(self.cells)
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    def __getitem__(self, index: int) -> HyperCell:
-        return self.cells[index]
-
-    def __repr__(self) -> str:
-        return f"<DensityRatios of {self.spec}: {len(self.cells)} cells, {self.n_refused} refused>"
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", explained(self.reasons))
 
     @property
     def withheld(self) -> bool:
-        return bool(self.n_refused or self.reason)
+        return bool(self.n_refused or self.reasons)
 
-    def array(self, key: str | None = None) -> Floats:
-        """One of the cells' numbers (by default `measure`) in the grid's shape, with NaN where it is withheld."""
-        key = key or self.measure
-        if key not in KEYS:
-            raise InputError(f"the cells have no {key!r}; {suggestion(key, KEYS)}")
-        return self.grid.array([getattr(cell, key) for cell in self.cells])
+    @property
+    def keys(self) -> list[str]:
+        ratios = ["log_bf", "log_bf_err", "log_bf_vs_null", "log_bf_vs_null_err"]
+        return [*ratios, "relative_error", "effective_rows", "largest_share"]
 
-    def records(self) -> list[dict[str, Any]]:
-        """One flat row for each cell."""
-        keys = [key for key in ("verdict", *KEYS, "reason") if self.null or "null" not in key]
-        return [flat_row(cell.hyper, {key: getattr(cell, key) for key in keys}) for cell in self.cells]
-
-
-METHODS = ("iwmde", "kde")
-MOST_HYPERS, MOST_MODELS = 2, 1000
-
-# A model is a run's curve, or the ln Z of a model that has no parameters.
-Source = Curve | float
-
-
-@dataclass(frozen=True)
-class _Sides:
-    """The models on each side of the Bayes factor. With a `reason`, only the first side's curve is left."""
-
-    ours: Sequence[Member]
-    theirs: Sequence[Member] = ()
-    null: str | None = None
-    anchored_by: str | None = None
-    reason: str | None = None
+    def _record(self, cell: HyperCell) -> dict[str, Any]:
+        numbers = {key: cell.number(key) for key in self.keys}
+        if not self.null:
+            del numbers["log_bf_vs_null"], numbers["log_bf_vs_null_err"]
+        return {"verdict": cell.verdict, **numbers, "reason": cell.reason}
 
 
 def hyper(
-    source: Any,
-    spec: Any,
+    source: Chain,
+    spec: Spec,
     grid: GridSpec,
     *,
-    null: Any = None,
+    null: NullSource = None,
     anchor: Mapping[str, float] | Sequence[str] | str | None = None,
     anchor_log_bf: float | Sequence[float] | None = None,
     anchor_error: float = 0.0,
@@ -145,141 +128,276 @@ def hyper(
     progress: Progress = iter,
     **options: Any,
 ) -> DensityRatios:
-    """The Bayes factor over `grid`, from a run that sampled g under the conditional prior `spec`.
+    """The Bayes factor over a grid of priors, from a run that sampled their hyper-parameters too.
 
-    `spec` is such as "delta ~ cauchy(0, g)". The Bayes factor at `anchor` is `anchor_log_bf` if given, and is
-    otherwise computed against `null`. For a product-space run, `include` is the test that picks the rows of the
-    models with the effect, whose prior probability was `prior_inclusion`. For a run of each model, `source` and
-    `null` are lists, in which a number is a model's ln Z; `anchor_log_bf` then has a value for each run (against
-    any one model, or its ln Z), and `model_priors` one for each model.
+    Parameters
+    ----------
+    source
+        A Run, or anything that `read` takes. A list holds one run for each model with the effect, and is not pooled.
+    spec
+        The conditional prior as it was sampled, such as "delta ~ cauchy(0, g)".
+    grid
+        The values of one or two hyper-parameters, as for `sweep`.
+    null
+        The simpler model: a spec such as "delta = 0", a run, or the ln Z of a model that has no parameters. A list
+        of runs and numbers holds the models without the effect.
+    anchor
+        The values that `log_bf` is relative to. The default is the posterior median.
+    anchor_log_bf, anchor_error
+        ln B at the anchor and its error, if they are known. With several runs, give a value for each, against any
+        one model.
+    include, prior_inclusion
+        For a product-space run: the test that picks the rows of the models with the effect, such as "effect == 1",
+        and the probability that the run's prior gave those models.
+    model_priors
+        The prior probability of each model, those of `source` first. By default they are equal.
+    method
+        "iwmde", or "kde" for comparison.
+    progress
+        A function such as `tqdm` that wraps the list of cells.
+    **options
+        As for `read`. Several runs share `prior` and `define` as the chains of a pool do.
+
+    Returns
+    -------
+    DensityRatios
+        The `cells`, `array`, `spans` and `crossings`, as for a sweep.
+
+    Examples
+    --------
+    An effect that is measured as 0.5 +- 0.2, under normal(0, g) with g sampled too:
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> g = rng.uniform(0.1, 2, 20_000)
+    >>> delta = rng.normal(0, g)
+    >>> kept = rng.random(g.size) < np.exp(-0.5 * ((delta - 0.5) / 0.2) ** 2)
+    >>> run = es.read({"delta": delta[kept], "g": g[kept]}, prior="g ~ uniform(0.1, 2)")
+    >>> es.hyper(run, "delta ~ normal(0, g)", "g=0.5,1,2", anchor="g=1").array().round(1).tolist()
+    [0.3, 0.0, -0.6]
     """
     box = Grid.of(grid)
-    if len(box.axes) > MOST_HYPERS:
+    if len(box.axes) > MAX_HYPER_PARAMETERS:
         raise InputError(f"`hyper` takes one or two hyper-parameters, not {len(box.axes)}")
     if method not in METHODS:
         raise InputError(f"the method is {' or '.join(METHODS)}, not {method!r}")
-    is_spec = isinstance(null, Mapping) or (
-        isinstance(null, str) and not names_a_run(null) and bool(set(null) & set("~=<>"))
-    )
-    ours, theirs = _sources(source, None if is_spec else null, spec, box.names, method, options)
-    curves = [curve for curve in (*ours, *theirs) if isinstance(curve, Curve)]
-    at = _anchor(anchor, box, curves)
-    reason = next(filter(None, (curve.obstacle for curve in curves)), None)
-    warnings = [w if len(curves) == 1 else f"{curve.name}: {w}" for curve in curves for w in curve.warnings]
-    warnings += [w.message for curve in curves[1:] for w in mismatches(curves[0].run, curve.run)]
+    read_models, n_with_effect, null_spec = _read_models(source, null, options)
+    models = _with_conditional_priors(read_models, spec, box.names, method)
+    runs = [model for model in models if isinstance(model, ExtendedRun)]
+    anchor_values = _anchor_values(anchor, box, runs)
+    faults = next(filter(None, (extended.faults for extended in runs)), ())
+    cautions = _cautions(runs)
 
     if include is not None or prior_inclusion is not None:
-        if (
-            len(curves) < len(ours)
-            or len(ours) > 1
-            or any(np.size(other) for other in (null, anchor_log_bf, model_priors) if other is not None)
-        ):
+        if len(models) > 1 or null_spec is not None or _listed(anchor_log_bf) or _listed(model_priors):
             raise InputError(
                 "a product-space run holds every model, so it takes no other run, null or anchor value"
             )
-        sides = _product_space(curves[0], include, prior_inclusion)
+        hypotheses = in_product_space(runs[0], include, prior_inclusion)
     else:
-        reason = reason or _anchor_complaint(curves, at, refusing=True)
-        given = _given(anchor_log_bf, anchor_error, anchor, len(curves))
-        sides = (
-            _Sides(())
-            if reason
-            else _anchored(ours, theirs, null if is_spec else None, at, given, model_priors)
+        faults = faults or _poor_anchor(
+            runs, anchor_values, DENSITY_RATIO_GATE, "so no cell can be tied to it"
         )
-        warnings += filter(None, [None if reason else _anchor_complaint(curves, at, refusing=False)])
+        given = _given_evidences(anchor_log_bf, anchor_error, bool(anchor), len(runs))
+        hypotheses = Hypotheses()
+        if not faults:
+            sides = models[:n_with_effect], models[n_with_effect:]
+            priors = _model_priors(model_priors, len(models))
+            hypotheses = tied_to_anchor(*sides, null_spec, anchor_values, given, priors)
+            cautions += _poor_anchor(
+                runs, anchor_values, DENSITY_RATIO_WARNING, "and every cell inherits its error"
+            )
+    measure = "log_bf_vs_null" if hypotheses.without_effect else "log_bf"
+    if faults:
+        hypotheses = replace(hypotheses, with_effect=(), reasons=faults)
 
-    named = len(curves) > 1
-    at_anchor = models.total(sides.ours, at, named) if sides.ours and not reason else None
-    at_anchor = None if at_anchor is None or at_anchor.complaint(refusing=True) else at_anchor
-
-    @cache
-    def cell(point: Point) -> HyperCell:
-        values = box.named(point)
-        if reason or not sides.ours:
-            return HyperCell(hyper=values, verdict="refused", reason=reason or sides.reason)
-        other = models.total(sides.theirs, values, named) if sides.theirs else None
-        found = _cell(values, models.total(sides.ours, values, named), other, at_anchor)
-        return (
-            replace(found, log_bf=0.0, log_bf_err=0.0) if values == at and found.log_bf is not None else found
-        )
-
-    cells = tuple(cell(point) for point in progress(box.points))
-    measure = "log_bf_vs_null" if sides.theirs else "log_bf"
-
-    def probe(key: str, point: Point) -> tuple[float, float] | None:
-        value, error = (getattr(cell(point), key + end) for end in ("", "_err"))
-        return None if value is None else (value, error)
-
-    values, errors = (box.array([getattr(c, measure + end) for c in cells]) for end in ("", "_err"))
-    exists = box.array([not (c.reason or "").startswith(NO_PRIOR) for c in cells]) > 0
-    index = box.nearest(at)
-    span = summary.span(box, values, errors, index, partial(probe, measure), exists)
-    hyper_prior = (owner.text for c in curves for owner in map(c.run.prior.owner, c.columns) if owner)
+    name_runs = len(runs) > 1
+    at_anchor = (
+        average_at(hypotheses.with_effect, anchor_values, name_runs) if hypotheses.with_effect else None
+    )
+    evaluate = partial(_evaluation, box, hypotheses, anchor_values, at_anchor, name_runs)
+    scan = Scan(box, evaluate, progress=progress)
+    reference = box.nearest(anchor_values)
+    values, _ = scan.arrays(measure)
     return DensityRatios(
-        spec=as_text(spec, curves[0].run.scope),
+        spec=as_text(spec, runs[0].run.scope),
         grid=box,
         method=method,
-        hyper_prior=tuple(dict.fromkeys(hyper_prior)),
-        null=sides.null,
+        hyper_prior=_hyper_priors(runs),
+        null=hypotheses.null_name,
         measure=measure,
-        anchor=at,
-        anchored_by=sides.anchored_by,
-        reference=box.named(box.at(index)),
-        spans={measure: span} if span else {},
+        anchor=anchor_values,
+        anchored_by=hypotheses.anchored_by,
+        reference=box.named(box.at(reference)),
+        spans=scan.spans([measure], reference),
         grades=grades(values),
-        crossings=summary.crossings(box, values, errors, index, partial(probe, measure)),
+        crossings=scan.crossings(measure, reference),
         n_refused=int(np.isnan(values).sum()),
-        reason=reason or sides.reason,
-        warnings=tuple(dict.fromkeys(warnings)),
-        cells=cells,
-        labels={name: label for curve in curves for name, label in curve.run.samples.labels.items()},
+        reasons=hypotheses.reasons,
+        warnings=tuple(dict.fromkeys(caution.message for caution in cautions)),
+        evaluations=scan.evaluations,
+        labels={name: label for extended in runs for name, label in extended.run.samples.labels.items()},
     )
 
 
-def _sources(
-    source: Any, null: Any, spec: Any, names: tuple[str, ...], method: str, options: dict[str, Any]
-) -> tuple[list[Source], list[Source]]:
-    sides = [
-        list(side) if isinstance(side, list | tuple) else [side]
-        for side in (source, [] if null is None else null)
-    ]
-    if (count := len(sides[0]) + len(sides[1])) > MOST_MODELS:
-        raise InputError(f"an ensemble may have at most {MOST_MODELS:,} models")
-    prior = options.pop("prior", None) if count > 1 else None
-    found = [
-        [_finite(s, "a model's ln Z") if isinstance(s, Real) else read(s, **options) for s in side]
-        for side in sides
-    ]
-    runs = [run for side in found for run in side if isinstance(run, Run)]
-    if not runs or not found[0]:
+def _evaluation(
+    grid: Grid,
+    hypotheses: Hypotheses,
+    anchor: Mapping[str, float],
+    at_anchor: ModelAverage | None,
+    name_runs: bool,
+    point: Point,
+) -> Evaluation[HyperCell]:
+    """The models with the effect at `point`, against those without it and against themselves at the anchor."""
+    hyper = grid.named(point)
+    if not hypotheses.with_effect:
+        withheld = Value.absent(*hypotheses.reasons)
+        cell = HyperCell(hyper=hyper, verdict="refused", reasons=hypotheses.reasons)
+        return Evaluation({"log_bf": withheld, "log_bf_vs_null": withheld}, cell)
+
+    ours = average_at(hypotheses.with_effect, hyper, name_runs)
+    theirs = average_at(hypotheses.without_effect, hyper, name_runs) if hypotheses.without_effect else None
+    sides = [ours, theirs] if theirs else [ours]
+    refusals = [side.refusal for side in sides if side.refusal]
+    warnings = [side.warning for side in sides if side.warning]
+    verdict: Literal["passed", "warned", "refused"]
+    if refusals:
+        refusal = refusals[0]
+        if refusal.code is not Code.NO_SUCH_PRIOR:
+            refusal = replace(refusal, remedy=_WIDER_HYPER_PRIOR)
+        verdict, reasons = "refused", [refusal]
+        log_bf = vs_null = Value.absent(refusal)
+    else:
+        verdict, reasons = "warned" if warnings else "passed", warnings[:1]
+        log_bf, vs_null = ours.over(at_anchor), ours.over(theirs)
+        if hyper == anchor and log_bf.known:
+            log_bf = Value(Estimate(0.0))
+
+    counted = [found for side in sides for found in side.diagnostics]
+    cell = HyperCell(
+        hyper=hyper,
+        verdict=verdict,
+        log_bf=log_bf.value,
+        log_bf_err=log_bf.error,
+        log_bf_vs_null=vs_null.value,
+        log_bf_vs_null_err=vs_null.error,
+        relative_error=max((d.error for d in counted if d.error is not None), default=None),
+        effective_rows=min((d.effective_rows for d in counted if d.effective_rows is not None), default=None),
+        largest_share=max((d.largest_share for d in counted if d.largest_share is not None), default=None),
+        reasons=tuple(reasons),
+    )
+    return Evaluation({"log_bf": log_bf, "log_bf_vs_null": vs_null}, cell)
+
+
+def _cautions(runs: Sequence[ExtendedRun]) -> list[Reason]:
+    cautions = []
+    for extended in runs:
+        own = extended.cautions
+        cautions += own if len(runs) == 1 else [caution.within(extended.name) for caution in own]
+    for extended in runs[1:]:
+        cautions += mismatches(runs[0].run, extended.run)
+    return cautions
+
+
+def _hyper_priors(runs: Sequence[ExtendedRun]) -> tuple[str, ...]:
+    owners = [extended.run.prior.owner(column) for extended in runs for column in extended.hyper_columns]
+    return tuple(dict.fromkeys(owner.text for owner in owners if owner))
+
+
+# Reading the models.
+
+
+def _read_models(
+    source: Chain, null: NullSource, options: dict[str, Any]
+) -> tuple[list[Run | float], int, Spec | None]:
+    """Each model's run or ln Z, how many of them (the first) have the effect, and the null if it is a spec."""
+    with_effect = list(source) if isinstance(source, list | tuple) else [source]
+    if null is None or isinstance(null, Mapping):
+        without_effect = []
+    elif isinstance(null, str):
+        without_effect = [null] if names_a_run(null) else []
+    else:
+        without_effect = list(null) if isinstance(null, list | tuple) else [null]
+    given = [*with_effect, *without_effect]
+    if len(given) > MAX_AVERAGED_MODELS:
+        raise InputError(f"an ensemble may have at most {MAX_AVERAGED_MODELS:,} models")
+    n_runs = sum(not isinstance(model, Real) for model in given)
+    if not n_runs or not with_effect:
         raise InputError("give the chain of at least one extended model")
+
+    statements = {key: options.pop(key, None) for key in ("prior", "define")} if n_runs > 1 else {}
+    models: list[Run | float] = []
+    for model in given:
+        models.append(_finite(model, "a model's ln Z") if isinstance(model, Real) else read(model, **options))
+    runs = [model for model in models if isinstance(model, Run)]
+    null_spec = _null_spec(null, runs[0])
     if len({run.samples.source.files or run for run in runs}) < len(runs):
         raise InputError(
             "a run is named twice: each CHAIN is one model, and any one of a run's files names it all"
         )
-    everything = Scope(dict.fromkeys((name for run in runs for name in run.scope.names), np.empty(0)), ())
-    stated = clauses(spec, names, everything)
-    priors = shared_out(prior, runs, everything) if prior else [None] * len(runs)
-    curves = {
-        run: Curve(Conditional.of(read(run, prior=own), stated, names), method)
-        for run, own in zip(runs, priors, strict=True)
-    }
-    for clause in stated:
-        if not any(clause in curve.conditional.clauses for curve in curves.values()):
+    if statements:
+        names = [run.name for run in runs]
+        named = {run.name if names.count(run.name) == 1 else str(i): run for i, run in enumerate(runs, 1)}
+        restated = dict(zip(runs, shared_among(named, **statements).values(), strict=True))
+        models = [restated[model] if isinstance(model, Run) else model for model in models]
+    return models, len(with_effect), null_spec
+
+
+def _null_spec(null: NullSource, run: Run) -> Spec | None:
+    """The null if it is a spec for `run`. Text that is both a spec and a run, or is neither, is refused."""
+    if not isinstance(null, str):
+        return null if isinstance(null, Mapping) else None
+
+    def as_spec() -> Spec | None:
+        specs.read(null, run.scope, run.prior)
+        return null
+
+    def as_path() -> Spec | None:
+        if not names_a_run(null):
+            read(null)  # The reader's error says what is wrong with the path.
+        return None
+
+    return spec_or_path("null", null, as_spec=as_spec, as_path=as_path, exists=names_a_run)
+
+
+def _with_conditional_priors(
+    models: Sequence[Run | float], spec: Spec, hyper_names: Sequence[str], method: str
+) -> list[ExtendedRun | float]:
+    """The models, after each run has taken the clauses of `spec` that it has the parameters for."""
+    runs = [model for model in models if isinstance(model, Run)]
+    all_names = Scope(dict.fromkeys((name for run in runs for name in run.scope.names), np.empty(0)), ())
+    clauses = parse_clauses(spec, hyper_names, all_names)
+    conditionals = {run: ConditionalPrior.of(run, clauses, hyper_names) for run in runs}
+    for clause in clauses:
+        if not any(clause in conditional.clauses for conditional in conditionals.values()):
             for target in clause.statement.targets:
-                runs[0].scope.resolve(target)
-    ours, theirs = ([curves[item] if isinstance(item, Run) else item for item in side] for side in found)
-    return ours, theirs
+                runs[0].scope.resolve(target)  # Its error names the parameter that is lacking.
+    return [ExtendedRun(conditionals[model], method) if isinstance(model, Run) else model for model in models]
 
 
-def _finite(value: Any, what: str) -> float:
+def _finite(value: object, what: str) -> float:
     if not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"{what} must be a finite number, not {value!r}")
     return float(value)
 
 
-def _anchor(given: Any, grid: Grid, curves: Sequence[Curve]) -> dict[str, float]:
-    """As given; by default the posterior median, where the rows say most, rounded to a number that can be quoted."""
+def _listed(numbers: float | Sequence[float] | None) -> list[object]:
+    return [] if numbers is None else list(np.array(numbers, dtype=object, ndmin=1))
+
+
+def _model_priors(given: Sequence[float] | None, n_models: int) -> list[float]:
+    priors = [_finite(prior, "a model's prior") for prior in _listed(given)] or [1.0] * n_models
+    if len(priors) != n_models or min(priors) <= 0:
+        raise InputError(f"give a positive prior probability for each of the {n_models} models, in order")
+    return priors
+
+
+# The anchor.
+
+
+def _anchor_values(
+    given: Mapping[str, float] | Sequence[str] | str | None, grid: Grid, runs: Sequence[ExtendedRun]
+) -> dict[str, float]:
     if given:
         if not isinstance(given, Mapping):
             given = (given if isinstance(given, str) else ",".join(map(str, given))).split(",")
@@ -287,130 +405,48 @@ def _anchor(given: Any, grid: Grid, curves: Sequence[Curve]) -> dict[str, float]
         if set(stated.names) != set(grid.names) or max(stated.shape) > 1:
             example = ",".join(f"{axis.name}={axis.values[0]:g}" for axis in grid.axes)
             raise InputError(f"the anchor needs one value for each hyper-parameter, as in {example}")
-        anchor = {name: stated.named(stated.points[0])[name] for name in grid.names}
+        values = stated.named(stated.points[0])
+        anchor = {name: values[name] for name in grid.names}
     else:
-        anchor = {}
-        for name in grid.names:
-            own = [c.hypers[c.conditional.names.index(name)] for c in curves if name in c.conditional.names]
-            quartiles = [np.interp([0.25, 0.5, 0.75], *hyper.distribution()[::-1]) for hyper in own]
-            low, middle, high = np.median(quartiles, axis=0).tolist()
-            anchor[name] = round(middle, -math.floor(math.log10(max(high - low, 1e-300) / 5))) + 0.0
-    for curve in curves:
-        if fault := curve.conditional.fault(curve.point(anchor)):
-            raise SpecError(f"at the anchor {point_text(anchor)}: {fault}")
+        anchor = {name: _rounded_median(name, runs) for name in grid.names}
+    for extended in runs:
+        if fault := extended.conditional.fault(extended.conditional.point(anchor)):
+            raise SpecError(fault.within(f"at the anchor {point_text(anchor)}").message)
     return anchor
 
 
-def _anchor_complaint(curves: Sequence[Curve], anchor: Mapping[str, float], refusing: bool) -> str | None:
-    for curve in curves:
-        if why := curve.at(anchor).fails(REFUSE if refusing else WARN):
-            effect = "so no cell can be tied to it" if refusing else "and every cell inherits its error"
-            return (
-                f"the anchor {point_text(anchor)} lies where {curve.name} says little ({why}), {effect}: "
-                "choose one nearer the middle of the posterior"
-            )
-    return None
+def _rounded_median(name: str, runs: Sequence[ExtendedRun]) -> float:
+    """The posterior median, where the rows say most, to a fifth of the interquartile range so that it can be quoted."""
+    sampled = [extended.hypers[name] for extended in runs if name in extended.conditional.hyper_names]
+    low, median, high = np.median([each.quantiles([0.25, 0.5, 0.75]) for each in sampled], axis=0).tolist()
+    decimals = -math.floor(math.log10(max(high - low, 1e-300) / 5))
+    return round(median, decimals) + 0.0
 
 
-def _given(values: Any, error: float, anchor: Any, runs: int) -> list[Value] | None:
-    listed = [] if values is None else list(values) if np.ndim(values) else [values]
+def _poor_anchor(
+    runs: Sequence[ExtendedRun], anchor: Mapping[str, float], gate: Gate, consequence: str
+) -> tuple[Reason, ...]:
+    """The reason, if any run's density at the anchor fails `gate`."""
+    for extended in runs:
+        if failure := gate_failure(gate, *extended.log_density_ratio(anchor)):
+            text = f"the anchor {point_text(anchor)} lies where {extended.name} says little ("
+            text += failure.text + f"), {consequence}"
+            return (Reason(failure.code, text, "choose one nearer the middle of the posterior"),)
+    return ()
+
+
+def _given_evidences(
+    values: float | Sequence[float] | None, error: float, has_anchor: bool, n_runs: int
+) -> list[Value]:
+    """Each run's ln B at the anchor, if the user gave them."""
+    listed = _listed(values)
     if not listed:
-        return None
-    if not anchor:
-        raise InputError("say at which values the given Bayes factor holds, with --anchor")
-    if len(listed) != runs:
-        raise InputError(f"give one anchor value for each of the {runs} run(s), in order, not {len(listed)}")
+        return []
+    if not has_anchor:
+        raise InputError("say at which values the given Bayes factor holds, with " + option("anchor"))
+    if len(listed) != n_runs:
+        raise InputError(
+            f"give one anchor value for each of the {n_runs} run(s), in order, not {len(listed)}"
+        )
     error = abs(_finite(error, "the anchor's error"))
     return [Value(Estimate(_finite(value, "an anchor value"), systematic=error)) for value in listed]
-
-
-def _product_space(curve: Curve, include: str | None, prior_inclusion: float | None) -> _Sides:
-    if include is None or prior_inclusion is None or not 0 < prior_inclusion < 1:
-        raise InputError(
-            'a product-space run needs both --include, such as "effect == 1", and --prior-inclusion, the '
-            "probability (between 0 and 1) that the sampler's prior gave those models"
-        )
-    rows = rows_where(curve.run, include)
-    null = f"the models without {include}"
-    if rows.all() or not rows.any():
-        reason = f"{include} is {bool(rows.any())} on every row: run again with prior odds that favour the other side"
-        return _Sides((), null=null, reason=reason)
-    ours = Member(curve, Estimate(-math.log(prior_inclusion)), rows)
-    theirs = Member(curve, Estimate(-math.log1p(-prior_inclusion)), ~rows)
-    return _Sides([ours], [theirs], null, f"the model indicator, with prior inclusion {prior_inclusion:g}")
-
-
-def _anchored(
-    ours: list[Source],
-    theirs: list[Source],
-    null_spec: Any,
-    anchor: Mapping[str, float],
-    given: list[Value] | None,
-    model_priors: Sequence[float] | None,
-) -> _Sides:
-    """Each model's curve, raised to its evidence at the anchor."""
-    everyone = [*ours, *theirs]
-    curves = [curve for curve in everyone if isinstance(curve, Curve)]
-    stated = model_priors if model_priors is not None and len(model_priors) else [1.0] * len(everyone)
-    priors = np.array([_finite(p, "a model's prior") for p in stated])
-    if len(priors) != len(everyone) or priors.min() <= 0:
-        raise InputError(
-            f"give a positive prior probability for each of the {len(everyone)} models, in order"
-        )
-    if null_spec is not None and len(ours) > 1:
-        raise InputError("with several runs, the null models are runs too, or numbers (their ln Z)")
-    bare = [Member(curves[0], Estimate(0.0))] if len(ours) == 1 and ours[0] is curves[0] else []
-    if len(everyone) == 1 and not given and null_spec is None:
-        return _Sides(bare)
-
-    names = [source.name if isinstance(source, Curve) else f"ln Z = {source:g}" for source in theirs]
-    null = str(null_spec or (", ".join(names) if len(names) < 3 else f"{len(names)} models"))
-    if len(everyone) == 1:
-        theirs, priors, null = [0.0], np.ones(2), null or "the anchor's null model"
-    find = log_z_at if null_spec is None else partial(log_bf_at, null=null_spec)
-    bases = dict(zip(curves, given or [find(curve, anchor) for curve in curves], strict=True))
-    for curve, base in bases.items():
-        if base.estimate is None:
-            reason = f"the anchor cannot be computed for {curve.name} ({base.reason!s}): give it with --anchor-log-bf"
-            return _Sides(bare, null=null, reason=reason)
-
-    def member(source: Source, probability: float) -> Member:
-        if not isinstance(source, Curve):
-            return Member(None, Estimate(source + math.log(probability)))
-        base, ordinate = bases[source].estimate, source.at(anchor).log_ratio
-        assert base is not None and ordinate is not None
-        return Member(source, base - ordinate + math.log(probability))
-
-    sides = (
-        [member(source, p) for source, p in zip(side, shares / shares.sum(), strict=True)]
-        for side, shares in zip((ours, theirs), np.split(priors, [len(ours)]), strict=True)
-    )
-    how = (
-        "the value given" if given else "this run's marginal density" if null_spec else "each run's own ln Z"
-    )
-    return _Sides(next(sides), next(sides), null or None, how)
-
-
-def _cell(
-    hyper: Mapping[str, float], ours: models.Total, theirs: models.Total | None, anchor: models.Total | None
-) -> HyperCell:
-    """`ours` against the null side `theirs`, and against itself at the anchor."""
-    sides = [ours, *([theirs] if theirs else [])]
-    gated = [o for side in sides for o, share, _ in side.counted if o.effective_rows is not None]
-    diagnostics = {
-        "relative_error": max((o.log_ratio.error for o in gated if o.log_ratio), default=None),
-        "effective_rows": min((o.effective_rows or 0.0 for o in gated), default=None),
-        "largest_share": max((o.largest_share for o in gated if o.largest_share), default=None),
-    }
-    refusal, warning = (
-        next(filter(None, (side.complaint(refusing) for side in sides)), None) for refusing in (True, False)
-    )
-    if refusal or ours.parts is None:
-        return HyperCell(hyper=hyper, verdict="refused", reason=refusal, **diagnostics)
-    others = {"log_bf": anchor and anchor.parts, "log_bf_vs_null": theirs and theirs.parts}
-    for name, other in others.items():
-        diagnostics |= {
-            name: (e := models.difference(ours.parts, other) if other else None) and e.value,
-            name + "_err": e and e.error,
-        }
-    return HyperCell(hyper=hyper, verdict="warned" if warning else "passed", reason=warning, **diagnostics)
