@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 MAX_LISTED_NAMES = 6
 
@@ -70,6 +70,17 @@ def for_python(text: str) -> str:
 def for_command_line(text: str) -> str:
     """`text` as a plain string that names flags."""
     return text.with_flags if isinstance(text, Message) else text
+
+
+# `for_python` or `for_command_line`. Each output chooses one, at the place where it is written.
+Wording = Callable[[str], str]
+
+
+def edited(text: str, edit: Callable[[str], str]) -> str:
+    """`edit(text)`, applied to both wordings."""
+    if isinstance(text, Message):
+        return Message(edit(for_python(text)), edit(text.with_flags))
+    return edit(text)
 
 
 def joined(separator: str, parts: Iterable[str | None]) -> str:

@@ -83,8 +83,13 @@ class Reason:
         return Reason(self.code, context + ": " + self.text, self.remedy)
 
 
-def explained(reasons: Iterable[Reason]) -> str | None:
-    """The reasons as one text, each said once. A remedy that several share comes after the last of them."""
+def explanations(reasons: Iterable[Reason]) -> list[str]:
+    """A clause for each distinct reason. A remedy that several share comes after the last of them."""
     distinct = list({reason.message: reason for reason in reasons}.values())
     last_with = {reason.remedy: reason for reason in distinct}
-    return joined("; ", [r.message if last_with[r.remedy] is r else r.text for r in distinct]) or None
+    return [reason.message if last_with[reason.remedy] is reason else reason.text for reason in distinct]
+
+
+def explained(reasons: Iterable[Reason]) -> str | None:
+    """The reasons as one text, or None if there are none."""
+    return joined("; ", explanations(reasons)) or None
