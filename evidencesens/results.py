@@ -1,4 +1,4 @@
-"""Frozen results. A number that cannot be trusted is None, and `reason` says why."""
+"""Frozen results, and their conversions. A number that cannot be trusted is None, and `reason` says why."""
 
 from __future__ import annotations
 
@@ -7,39 +7,66 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
-from importlib import import_module
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, final
 
 import numpy as np
 
 from evidencesens.answering import Verdict
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
+from evidencesens.io.atomic import write_text
+from evidencesens.messages import Wording, for_python, joined
 from evidencesens.posterior import Posterior
 from evidencesens.reasons import Reason, explained
 from evidencesens.summaries import Summary
+from evidencesens.tables import as_data, as_html, as_latex
+from evidencesens.tables.abridging import abridged
+from evidencesens.tables.digest import digest
+from evidencesens.tables.parts import Table
 
-_Row = TypeVar("_Row")
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+MAX_NOTEBOOK_ROWS = 60
 _LEADING = ("name", "verdict", "log_z", "log_bf", "log_bf_vs_null", "k_hat", "ess_fraction", "sampler_log_z")
 
 
-def plain(value: Any) -> Any:
-    """`value` as what strict JSON can hold. Fields left out of a result's repr are left out here too."""
-    if isinstance(value, Result):
-        return value.to_dict()
-    if is_dataclass(value):
-        return {item.name: plain(getattr(value, item.name)) for item in fields(value) if item.repr}
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list | np.ndarray):
-        return [plain(item) for item in value]
+def plain(value: Any, wording: Wording = for_python) -> Any:
+    """`value` as what strict JSON can hold, with its text in one `wording`.
+
+    Fields that are left out of a dataclass's repr are left out here too.
+    """
     if isinstance(value, np.generic):
         value = value.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str):
+        return wording(value)
+    if isinstance(value, Result):
+        return value.to_dict(wording=wording)
+    if is_dataclass(value):
+        value = _shown_fields(value)
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, wording) for key, item in value.items()}
+    if isinstance(value, tuple | list | np.ndarray):
+        return [plain(item, wording) for item in value]
+    return value
+
+
+def _shown_fields(instance: Any) -> dict[str, Any]:
+    return {item.name: getattr(instance, item.name) for item in fields(instance) if item.repr}
+
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_Row = TypeVar("_Row", bound=_HasName)
 
 
 def by_name(rows: Sequence[_Row], name: str, noun: str) -> _Row:
-    found = {row.name: row for row in rows}  # type: ignore[attr-defined]
+    found = {row.name: row for row in rows}
     if name not in found:
         raise KeyError(f"no {noun} is named {name!r}; {suggestion(str(name), found)}")
     return found[name]
@@ -47,24 +74,85 @@ def by_name(rows: Sequence[_Row], name: str, noun: str) -> _Row:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return {item.name: plain(getattr(self, item.name)) for item in fields(self) if item.repr}
+    """What every analysis returns. It shows as a table in a notebook, converts to other forms, and pickles."""
 
-    def records(self) -> list[dict[str, Any]]:
-        """Flat rows of numbers and text. A result that is no list of things gives one."""
-        values = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
-        flat = {key: plain(value) for key, value in values.items() if value is None or np.isscalar(value)}
-        texts = {key: value for key, value in values.items() if _is_texts(value)}
-        return [flat | {key: "; ".join(value) for key, value in texts.items()}]
+    # A subclass says what it holds by overriding the next two methods. They keep both wordings of each message,
+    # and `to_dict` and `records` then choose one.
 
-    def to_pandas(self) -> Any:
-        """`records` as a DataFrame, with NaN for a withheld number."""
-        return _conversions().data_frame(self.records())
+    def _json_fields(self) -> dict[str, Any]:
+        return _shown_fields(self)
+
+    def _flat_rows(self) -> list[dict[str, Any]]:
+        """By default one row, with the scalar fields and then each tuple of texts joined into one."""
+        scalars, texts = {}, {}
+        for key, value in _shown_fields(self).items():
+            if value is None or np.isscalar(value):
+                scalars[key] = value
+            elif isinstance(value, tuple) and all(isinstance(item, str) for item in value):
+                texts[key] = joined("; ", value)
+        return [scalars | texts]
+
+    @final
+    def to_dict(self, *, wording: Wording = for_python) -> dict[str, Any]:
+        """The whole result in built-in types, laid out as `--json` prints it.
+
+        Parameters
+        ----------
+        wording
+            By default, text names options as Python keywords. `messages.for_command_line` names flags.
+
+        Returns
+        -------
+        dict
+            Only dicts, lists, strings, finite numbers, booleans and None, so any JSON or YAML writer takes it.
+        """
+        return plain(self._json_fields(), wording)
+
+    @final
+    def records(self, *, wording: Wording = for_python) -> list[dict[str, Any]]:
+        """Flat rows of numbers and text.
+
+        Parameters
+        ----------
+        wording
+            As for `to_dict`.
+
+        Returns
+        -------
+        list of dict
+            A row for each prior, cell, quantity or model that the result lists, and otherwise one row.
+        """
+        return plain(self._flat_rows(), wording)
+
+    def to_pandas(self) -> DataFrame:
+        """The `records` as a DataFrame.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A withheld number is NaN.
+        """
+        return as_data.data_frame(Table.of(self.records()))
 
     def to_csv(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> str:
-        """`records` with every digit. The text is also written to `path`, if there is one."""
-        return str(_conversions().as_csv(self.records(), path, overwrite))
+        """The `records` as CSV, with every digit.
+
+        Parameters
+        ----------
+        path
+            A file to write the text to.
+        overwrite
+            Replace that file if it exists.
+
+        Returns
+        -------
+        str
+            A withheld number is an empty cell. Text that a spreadsheet would run gets a leading apostrophe.
+        """
+        text = as_data.csv_text(Table.of(self.records()))
+        if path is not None:
+            write_text(text, path, overwrite)
+        return text
 
     def to_latex(
         self,
@@ -73,25 +161,69 @@ class Result:
         columns: Sequence[str] | None = None,
         overwrite: bool = False,
     ) -> str:
-        """A tabular that needs no package. `columns` are keys of `records`: by default the first few short ones."""
-        return str(_conversions().as_latex(self, columns, path, overwrite))
+        """The `records` as a LaTeX table, rounded to their errors.
+
+        Parameters
+        ----------
+        path
+            A file to write the text to.
+        columns
+            Keys of `records`, such as "log_bf" or "r.upper_95". By default, the first few short ones.
+        overwrite
+            Replace the file if it exists.
+
+        Returns
+        -------
+        str
+            A `tabular` that needs no package.
+        """
+        labels = getattr(self, "labels", {})  # Only the results that name a chain's columns have them.
+        text = as_latex.tabular(digest(self.records(), columns, labels))
+        if path is not None:
+            write_text(text, path, overwrite)
+        return text
 
     def _repr_html_(self) -> str:
-        return str(_conversions().as_html(self))
-
-
-def _is_texts(value: Any) -> bool:
-    return isinstance(value, tuple) and all(isinstance(item, str) for item in value)
-
-
-def _conversions() -> Any:
-    """The one import that points up the layers, made only when a result is asked to show itself."""
-    return import_module("evidencesens.reporting.conversions")
+        """The leading columns, and whatever the result says about numbers that are withheld or in doubt."""
+        records = self.records()
+        shown = records[:MAX_NOTEBOOK_ROWS]
+        remarks = []
+        for record in shown:
+            about = f"{record['name']}: " if "name" in record else ""
+            remarks += [about + record[key] for key in ("reason", "null_reason") if record.get(key)]
+        # A result that sets other priors against the original keeps its warnings on the original's row.
+        remarks += map(for_python, getattr(getattr(self, "original", self), "warnings", ()))
+        footer = "to_pandas() has every column."
+        if len(records) > len(shown):
+            footer = f"The first {len(shown)} of {len(records):,} rows. {footer}"
+        return as_html.notebook_html(digest(shown, None, {}), [*map(abridged, dict.fromkeys(remarks)), footer])
 
 
 @dataclass(frozen=True, kw_only=True)
 class UnderPrior(Result):
-    """What the chain says under one prior. The posterior is worked out only when it is asked for."""
+    """What the chain says under one prior. The posterior is worked out only when it is asked for.
+
+    Attributes
+    ----------
+    name
+        The prior's label, or else its spec.
+    prior
+        The whole prior, a statement for each factor.
+    log_z, log_z_err
+        ln Z and its Monte Carlo error, or None if it is withheld.
+    convention
+        How regions that the sampler excluded count in ln Z: "zero likelihood" or "zero prior".
+    reason
+        Why a number is withheld and what to do about it, or what a number that is given assumes.
+    reasons
+        The same as separate items, each with a `code`, a `text` and a `remedy`.
+    log_bf_vs_null, log_bf_vs_null_err
+        ln Z(this) - ln Z(null) and its error, if a null was given. Above 0 favours this model.
+    log_bf_vs_null_lower, log_bf_vs_null_upper
+        Bounds on it, where it is withheld but can be bounded.
+    null_reason, null_reasons
+        As `reason` and `reasons`, for the Bayes factor against the null.
+    """
 
     name: str
     prior: tuple[str, ...]
@@ -115,21 +247,56 @@ class UnderPrior(Result):
 
     @cached_property
     def posterior(self) -> Posterior | None:
-        """The posterior as weighted points."""
+        """The posterior as weighted points, or None if it is withheld."""
         return self.make_posterior() if self.make_posterior else None
 
     @cached_property
     def summaries(self) -> Mapping[str, Summary]:
-        """Each sampled parameter, defined name and changed column."""
+        """The `summary` of each sampled parameter, defined name and changed column, by its name."""
         posterior = self.posterior
         return {name: posterior.summary(name) for name in self.quantities} if posterior else {}
 
     def summary(self, quantity: str) -> Summary:
-        """Any column, or an expression of columns."""
+        """The marginal posterior of one quantity under this prior.
+
+        Parameters
+        ----------
+        quantity
+            A column, or an expression of columns such as "log10(r)".
+
+        Returns
+        -------
+        Summary
+            `mean`, `sd`, `median`, the one-sided `lower_95` and `upper_95`, `interval_68` and `interval_95`, each
+            with an error such as `mean_err`. `limit` says whether a paper would quote a one-sided limit.
+
+        Raises
+        ------
+        InputError
+            If the posterior is withheld.
+        """
         return self._posterior().summary(quantity)
 
     def draws(self, count: int | None = None, seed: int = 0) -> dict[str, Floats]:
-        """Equally weighted draws of every column; by default as many as there are effective rows."""
+        """Equally weighted draws from the posterior under this prior.
+
+        Parameters
+        ----------
+        count
+            How many. By default, as many as there are effective rows.
+        seed
+            The seed for resampling.
+
+        Returns
+        -------
+        dict
+            An array for each column, by its name.
+
+        Raises
+        ------
+        InputError
+            If the posterior is withheld.
+        """
         return self._posterior().draws(count, seed)
 
     def _posterior(self) -> Posterior:
@@ -139,12 +306,13 @@ class UnderPrior(Result):
             )
         return self.posterior
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | ({"summaries": plain(self.summaries)} if self.quantities else {})
+    def _json_fields(self) -> dict[str, Any]:
+        own = super()._json_fields()
+        return own | {"summaries": self.summaries} if self.quantities else own
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         """One row, which ends with each quantity's statistics under keys such as "r.upper_95"."""
-        (own,) = super().records()
+        (own,) = super()._flat_rows()
         first = {key + end: own[key + end] for key in _LEADING for end in ("", "_err") if key + end in own}
         statistics = {
             f"{name}.{key}": value
@@ -157,7 +325,21 @@ class UnderPrior(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence(UnderPrior):
-    """ln Z under the original prior. The sampler's is put on our `convention`, as far as its files allow."""
+    """ln Z under the original prior, with all that `UnderPrior` has.
+
+    Attributes
+    ----------
+    sampler_log_z, sampler_log_z_err
+        The sampler's own ln Z, if its files hold one. It is put on our `convention`, as far as they allow.
+    log_bf_vs_noise
+        ln Z less the noise evidence, where the files hold one, as bilby's do.
+    harmonic_log_z, harmonic_log_z_err
+        harmonic's estimate from the same rows, if that cross-check was asked for.
+    warnings
+        What to know before quoting a number from this chain.
+    notes
+        What was removed, repaired or assumed in reading and fitting it.
+    """
 
     sampler_log_z: float | None = None
     sampler_log_z_err: float | None = None
@@ -169,16 +351,44 @@ class Evidence(UnderPrior):
 
     @property
     def withheld(self) -> bool:
+        """Whether there is no ln Z."""
         return self.log_z is None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Alternative(UnderPrior):
-    """`log_bf` = ln Z(this) - ln Z(original): positive favours this prior. `changes` are its own statements."""
+    """The answer for another prior, with all that `UnderPrior` has.
+
+    Attributes
+    ----------
+    verdict
+        How it was answered: "reuse", "retrain", "reweight" or "marginal". "refit" means that the chain cannot
+        answer it, and the sampler must be run again.
+    changes
+        The statements in which this prior differs from the original.
+    touched
+        The quantities whose prior those change.
+    added_data
+        The further data that were joined with the chain's.
+    log_bf, log_bf_err
+        ln Z(this) - ln Z(original) and its error, or None if it is withheld. Above 0 favours this prior.
+    log_bf_lower, log_bf_upper
+        Bounds on it, where it is withheld but can be bounded.
+    k_hat
+        The Pareto tail index of the importance weights.
+    ess_fraction
+        The effective sample size under the new weights, as a fraction of the chain's own.
+    effective_rows
+        The number of independent draws that the reweighted rows are worth.
+    nearest_prior
+        For a refused prior, the nearest one that this chain can answer.
+    rerun_files
+        The sampler's input files for a refused prior, if they were asked for.
+    """
 
     verdict: Verdict
     changes: tuple[str, ...] = ()
-    touched: tuple[str, ...] = ()  # the quantities whose prior it changes
+    touched: tuple[str, ...] = ()
     added_data: tuple[str, ...] = ()
     log_bf: float | None = None
     log_bf_err: float | None = None
@@ -192,12 +402,23 @@ class Alternative(UnderPrior):
 
     @property
     def withheld(self) -> bool:
+        """Whether ln B or ln Z is missing."""
         return self.log_bf is None or self.log_z is None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Result):
-    """`comparison["log"]` is the alternative of that name. `null` is the simpler model, if one was named."""
+    """What `compare` returns. `comparison["log"]` is the alternative of that name, and a loop gives each in turn.
+
+    Attributes
+    ----------
+    original
+        The evidence under the prior that the chain was sampled with.
+    alternatives
+        The answer for each other prior, in the order given.
+    null
+        The simpler model, if one was named: an `Alternative` for a spec, and an `Evidence` for a chain.
+    """
 
     original: Evidence
     alternatives: tuple[Alternative, ...]
@@ -214,11 +435,12 @@ class Comparison(Result):
 
     @property
     def withheld(self) -> bool:
+        """Whether any number that was asked for is missing."""
         rows: tuple[Evidence | Alternative, ...] = (self.original, *self.alternatives)
         return any(row.withheld or (self.null is not None and row.log_bf_vs_null is None) for row in rows)
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         """A row for the original prior, and then one for each alternative. All have the same keys."""
-        original, *others = (record for row in (self.original, *self) for record in row.records())
+        original, *others = (record for row in (self.original, *self) for record in row._flat_rows())
         keys = dict.fromkeys(key for record in (*others, original) for key in record)
         return [keys | record for record in (original, *others)]

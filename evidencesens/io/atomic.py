@@ -48,6 +48,12 @@ def writing(path: str | os.PathLike[str], overwrite: bool = False) -> Iterator[P
                 aside.unlink()
 
 
+def write_text(text: str, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Write `text` as UTF-8, with its line endings as they are."""
+    with writing(path, overwrite) as aside:
+        aside.write_text(text, encoding="utf-8", errors="replace", newline="")
+
+
 @contextmanager
 def _one_line_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     try:

@@ -1,0 +1,151 @@
+"""What a view is made of: tables of typed cells, labelled lines and paragraphs.
+
+Text may be a `Message`, with both its wordings. Whatever writes the output picks one with `with_text`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from evidencesens.messages import joined
+from evidencesens.tables.numerals import Number
+
+# A clause becomes a note if it is longer than this and occurs at least this often.
+MAX_INLINE_CLAUSE, MIN_NOTE_REPEATS = 48, 3
+
+TextEdit = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Label:
+    """A name that LaTeX may set as the mathematics `latex`, followed by the ordinary text `rest`."""
+
+    name: str
+    latex: str = ""
+    rest: str = ""
+
+    def __str__(self) -> str:
+        return self.name + self.rest
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """Several clauses in one cell, any of which may be moved to a note below the table."""
+
+    clauses: Sequence[str]
+
+    def __str__(self) -> str:
+        return "; ".join(self.clauses)
+
+
+# A plain float, int or bool keeps every digit, for CSV and pandas. None is an empty cell.
+TableCell = Number | Label | Remarks | str | float | None
+
+
+def cell_text(cell: TableCell) -> str:
+    return "" if cell is None else str(cell)
+
+
+def is_number(cell: TableCell) -> bool:
+    return isinstance(cell, Number) and not cell.withheld
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[TableCell]
+    rows: Sequence[Sequence[TableCell]]
+    caption: str = ""
+    notes: Sequence[str] = ()
+    compact: bool = False  # On a terminal its many columns stand close together, and only the first wraps.
+
+    @classmethod
+    def of(cls, records: Iterable[Mapping[str, TableCell]], caption: str = "") -> Table:
+        """A row for each record, and a column for each key in order of first use."""
+        records = list(records)
+        keys = list(dict.fromkeys(key for record in records for key in record))
+        return cls(keys, [[record.get(key) for key in keys] for record in records], caption)
+
+    def column(self, index: int) -> list[TableCell]:
+        return [row[index] for row in self.rows]
+
+    def without_empty_columns(self) -> Table:
+        kept = [i for i in range(len(self.headers)) if any(map(cell_text, self.column(i)))]
+        rows = [[row[i] for i in kept] for row in self.rows]
+        return replace(self, headers=[self.headers[i] for i in kept], rows=rows)
+
+    def with_notes(self) -> Table:
+        """The same table, with each long clause that its remarks keep repeating said once, below it."""
+        remarks = [cell for row in self.rows for cell in row if isinstance(cell, Remarks)]
+        counts = Counter(clause for cell in remarks for clause in cell.clauses)
+        marks: dict[str, str] = {}
+        notes = []
+        for clause, count in counts.items():
+            if count >= MIN_NOTE_REPEATS and len(clause) > MAX_INLINE_CLAUSE:
+                number = len(notes) + 1
+                marks[clause] = f"note {number}"
+                notes.append(f"Note {number}: " + clause + ".")
+
+        def marked(cell: TableCell) -> TableCell:
+            if not isinstance(cell, Remarks):
+                return cell
+            return Remarks([marks.get(clause, clause) for clause in cell.clauses])
+
+        return replace(self, rows=[list(map(marked, row)) for row in self.rows], notes=notes)
+
+    def with_text(self, edit: TextEdit) -> Table:
+        """The same table, with `edit` applied to all its text and to none of its numbers."""
+        return replace(
+            self,
+            headers=[_with_text(header, edit) for header in self.headers],
+            rows=[[_with_text(cell, edit) for cell in row] for row in self.rows],
+            caption=edit(self.caption),
+            notes=list(map(edit, self.notes)),
+        )
+
+
+def _with_text(cell: TableCell, edit: TextEdit) -> TableCell:
+    match cell:
+        case str():
+            return edit(cell)
+        case Label():
+            return Label(edit(cell.name), cell.latex, edit(cell.rest))
+        case Remarks():
+            return Remarks(list(map(edit, cell.clauses)))
+    return cell
+
+
+class Listing:
+    """Short labels, each beside a text that may run over several lines."""
+
+    def __init__(self, lines: Iterable[tuple[str, str]] = ()) -> None:
+        self.lines = list(lines)
+
+    def add(self, label: str, *texts: str | None) -> None:
+        """One label for the `texts`, each on a line of its own. Nothing is added if all are empty or None."""
+        if text := joined("\n", texts):
+            self.lines.append((label, text))
+
+    def add_each(self, label: str, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.add(label, text)
+
+    def add_gap(self) -> None:
+        self.lines.append(("", ""))
+
+    def with_text(self, edit: TextEdit) -> Listing:
+        return Listing((edit(label), edit(text)) for label, text in self.lines)
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    bold: bool = False
+
+    def with_text(self, edit: TextEdit) -> Paragraph:
+        return replace(self, text=edit(self.text))
+
+
+# All that a command shows, from top to bottom.
+View = Sequence[Table | Listing | Paragraph]
