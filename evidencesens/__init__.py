@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evidencesens.analyses.compare import compare as compare
     from evidencesens.analyses.evidence import evidence as evidence
-    from evidencesens.analyses.export.analysis import export as export
+    from evidencesens.analyses.export import export as export
     from evidencesens.analyses.fisher.analysis import fisher as fisher
     from evidencesens.analyses.hyper.analysis import hyper as hyper
     from evidencesens.analyses.info import info as info
-    from evidencesens.analyses.models.analysis import models as models
-    from evidencesens.analyses.models.tension import tension as tension
-    from evidencesens.analyses.power.analysis import power as power
+    from evidencesens.analyses.models import models as models
+    from evidencesens.analyses.power import power as power
     from evidencesens.analyses.rerun import write_rerun as write_rerun
     from evidencesens.analyses.sweep import sweep as sweep
+    from evidencesens.analyses.tension import tension as tension
     from evidencesens.batching.table import batch as batch
     from evidencesens.errors import InputError as InputError
     from evidencesens.example import example_chain as example_chain
@@ -39,18 +39,18 @@ _HOMES = {
     "evidence": "analyses.evidence",
     "example_chain": "example",
     "fisher": "analyses.fisher.analysis",
-    "export": "analyses.export.analysis",
+    "export": "analyses.export",
     "hyper": "analyses.hyper.analysis",
     "import_": "reading",
     "info": "analyses.info",
-    "models": "analyses.models.analysis",
-    "tension": "analyses.models.tension",
+    "models": "analyses.models",
+    "tension": "analyses.tension",
     "plot_evidences": "reporting.prior_plots",
     "plot_hyper": "reporting.hyper_plots",
     "plot_posteriors": "reporting.prior_plots",
     "plot_ranking": "reporting.prior_plots",
     "plot_sweep": "reporting.sweep_plots",
-    "power": "analyses.power.analysis",
+    "power": "analyses.power",
     "read": "reading",
     "report": "reporting.appendix",
     "write_rerun": "analyses.rerun",

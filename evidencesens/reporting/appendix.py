@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evidencesens.analyses.robustness.analysis import robustness
-from evidencesens.analyses.robustness.results import Robustness
+from evidencesens.analyses.robustness import Robustness, robustness
 from evidencesens.errors import InputError
 from evidencesens.io.atomic import check_target
 from evidencesens.priors.spec import Spec

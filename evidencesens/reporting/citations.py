@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evidencesens.analyses.robustness.results import Robustness
+from evidencesens.analyses.robustness import Robustness
 from evidencesens.results import Alternative
 
 

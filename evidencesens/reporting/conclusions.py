@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from evidencesens.analyses.jeffreys import grade
-from evidencesens.analyses.robustness.results import NOTABLE_MOVE, Constraint, Robustness, Trial
+from evidencesens.analyses.robustness import NOTABLE_MOVE, Constraint, Robustness, Trial
 from evidencesens.messages import counted, listed
 from evidencesens.reporting.wording import constraint, log_number, log_ratio
 

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import PurePath
 
 from evidencesens import __version__
-from evidencesens.analyses.robustness.results import NOTABLE_MOVE, Move, Robustness, Trial
+from evidencesens.analyses.robustness import NOTABLE_MOVE, Move, Robustness, Trial
 from evidencesens.analyses.sweep_results import Sweep
 from evidencesens.reporting.citations import citations
 from evidencesens.reporting.conclusions import SIGMA, becomes, conclusions

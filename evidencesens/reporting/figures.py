@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from evidencesens.analyses.robustness.results import NOTABLE_MOVE, Robustness
+from evidencesens.analyses.robustness import NOTABLE_MOVE, Robustness
 from evidencesens.reporting import style
 from evidencesens.reporting.conclusions import SIGMA
 from evidencesens.reporting.contents import Contents

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 
-from evidencesens.analyses.models.results import ModelRow, Models, RunFit, Tension, TensionRow
+from evidencesens.analyses.models import ModelRow, Models, RunFit
+from evidencesens.analyses.tension import Tension, TensionRow
 from evidencesens.reporting.tables import listing, table
 from evidencesens.reporting.wording import WITHHELD, log_number, measured, shortener
 

@@ -14,7 +14,7 @@ from evidencesens.reporting.wording import WITHHELD, log_number, measured, short
 
 if TYPE_CHECKING:
     from evidencesens.analyses.fisher.analysis import Divergence, GlobalSensitivity
-    from evidencesens.analyses.power.results import PowerScaling, Sensitivity
+    from evidencesens.analyses.power import PowerScaling, Sensitivity
 
 MOST_MEANS, MOST_BLOCKS, MOST_CELLS = 3, 3, 50
 _HEADERS = (

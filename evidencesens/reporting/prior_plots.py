@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from evidencesens.analyses.jeffreys import LEVELS
-from evidencesens.analyses.robustness.results import NOTABLE_MOVE, Robustness, Trial
+from evidencesens.analyses.robustness import NOTABLE_MOVE, Robustness, Trial
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.reporting import style

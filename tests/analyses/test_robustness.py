@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 from evidencesens.analyses.nulls import null_for
+from evidencesens.analyses.robustness.quick_null import against_null, by_positions
 from evidencesens.analyses.scoring import Model, score
 from evidencesens.weights.cloud import Cloud
 from scipy import stats
@@ -11,8 +12,7 @@ from scipy import stats
 import evidencesens as es
 from evidencesens import estimator
 from evidencesens.analyses.compare import alternative
-from evidencesens.analyses.robustness.analysis import robustness
-from evidencesens.analyses.robustness.quick_null import against_null, by_positions
+from evidencesens.analyses.robustness import robustness
 from evidencesens.analyses.robustness.suggestions import suggestions
 from tests.analyses.gaussian_runs import close, flat_log_z, run_of
 

@@ -6,7 +6,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from scipy import stats
 
 import evidencesens as es
-from evidencesens.analyses.robustness.analysis import robustness
+from evidencesens.analyses.robustness import robustness
 from evidencesens.analyses.sweep_grid import Grid
 from evidencesens.reporting import style
 from evidencesens.reporting.sweep_plots import draw

@@ -12,20 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.analyses.compare import alternative as alternative_row
 from evidencesens.analyses.export import rows as export_rows
-from evidencesens.analyses.router import DISAGREEMENT
-from evidencesens.analyses.scoring import Model, Score, score
+from evidencesens.answering import Answer, Effort, Model, Verdict, answer
 from evidencesens.errors import InputError, suggestion
 from evidencesens.io import export_files, store
 from evidencesens.io.export import Outgoing, as_anesthetic, as_getdist, as_harmonic
+from evidencesens.limits import DISAGREEMENT_ERRORS
+from evidencesens.posterior import Posterior
 from evidencesens.priors.grammar import split_label
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import read
-from evidencesens.results import Result, Verdict
+from evidencesens.results import Result
 from evidencesens.samples import Samples
 from evidencesens.stats.batches import FEWEST, kish
-from evidencesens.weights.cloud import Cloud
 
 MOST_CELLS = 10**9
 
@@ -98,13 +97,12 @@ def export(
     standing = export_files.check(to, path, overwrite, run.samples.source, given) if to else []
     name, spec = split_label(alternative) if isinstance(alternative, str) else ("alternative", alternative)
     name, model = ("original", Model(run.prior)) if spec is None else (name, Model.stated(run, spec))
-    scored = score(run, model, retrain=False)
-    facts: dict[str, Any] = {"name": name, "verdict": scored.answer.verdict, "prior": model.prior.statements}
-    if scored.make_cloud is None:
-        row = alternative_row(name, scored, score(run, Model(run.prior), retrain=False), with_log_z=False)
-        return Export(**facts, reason=row.reason, warnings=run.warnings)
+    scored = answer(run, model, Effort.NO_RETRAINING)
+    facts: dict[str, Any] = {"name": name, "verdict": scored.verdict, "prior": model.prior.statements}
+    if scored.make_posterior is None:
+        return Export(**facts, reason=scored.log_ratio.reason, warnings=run.warnings)
 
-    cloud = scored.make_cloud()
+    cloud = scored.make_posterior()
     points, weights = export_rows.weighted_points(cloud)
     if resample:
         points, weights = export_rows.resampled_points(cloud, resample, run.seed), np.ones(resample)
@@ -150,32 +148,32 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _effective_rows(cloud: Cloud) -> float:
+def _effective_rows(cloud: Posterior) -> float:
     """Points that were made from one row count as one."""
     weights = np.bincount(cloud.rows, cloud.weights)
     return kish(np.log(weights[weights > 0])) / cloud.batches.tau
 
 
-def _verified(samples: Samples, scored: Score) -> tuple[Samples, store.Extras]:
+def _verified(samples: Samples, scored: Answer) -> tuple[Samples, store.Extras]:
     """A flow fitted to few effective rows can leak unseen, and a reader has no average weight to check it against."""
     kept = {"choices": {"seed": np.array(scored.run.seed)}}
-    if samples.log_likelihood is None or scored.run.obstacle_under(scored.model.prior):
+    if samples.log_likelihood is None or scored.run.evidence_faults(scored.model.prior):
         return samples, kept
     again = read(samples, seed=scored.run.seed, device=scored.run.device)
-    theirs, ours = score(again, Model(again.prior)).log_z, scored.log_z
+    theirs, ours = answer(again, Model(again.prior)).log_z.estimate, scored.log_z.estimate
     if theirs is None:
         return samples, kept
     if ours is None:
         return export_rows.without_values(
-            samples, f"the original chain has no ln Z: {scored.no_log_z_because}"
+            samples, f"the original chain has no ln Z: {scored.log_z.reason}"
         ), kept
-    if abs(theirs.value - ours.value) > DISAGREEMENT * math.hypot(theirs.error, ours.error):
+    if abs(theirs.value - ours.value) > DISAGREEMENT_ERRORS * math.hypot(theirs.error, ours.error):
         why = f"ln Z from these rows alone would be off by {theirs.value - ours.value:.2g}: use the original chain"
         return export_rows.without_values(samples, why), kept
     return samples, kept | {"fit": again.fit_arrays()}
 
 
-def _harmonic(scored: Score, cloud: Cloud, count: int | None) -> Any:
+def _harmonic(scored: Answer, cloud: Posterior, count: int | None) -> Any:
     """Chains of equal length, since harmonic splits others wrongly: the run's own, or else independent batches."""
     run, seed = scored.run, scored.run.seed
     count = count or math.ceil(1 / float(cloud.weights @ cloud.weights))

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.analyses.scoring import Score
+from evidencesens.answering import Answer
 from evidencesens.arrays import Floats, Ints, log
 from evidencesens.io.export import Outgoing
 from evidencesens.io.export_files import EXPORTED
-from evidencesens.pooling import Pool
+from evidencesens.posterior import Posterior
 from evidencesens.priors.prior import Prior
+from evidencesens.reasons import explained
 from evidencesens.run import Run
 from evidencesens.samples import Samples, Source
 from evidencesens.stats.resampling import resample
 from evidencesens.weights.change import Change
-from evidencesens.weights.cloud import Cloud
-from evidencesens.weights.gates import weigh
+from evidencesens.weights.importance import reweight
 
 # The share of the posterior that may lie past the old prior, and so have no rows, before ln Z would show it.
 MOST_UNCOVERED = 1e-3
@@ -29,7 +29,7 @@ _OF_PRIOR = re.compile(r"(minus|-)?(log|ln)?_?(prior|post|posterior|prob)(__.*)?
 _OF_LIKELIHOOD = re.compile(r"(.*[-_])?(chi2|chisq|(minus)?(log|ln)?_?like(lihood)?|logl)(_.*)?", re.I)
 
 
-def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: str) -> Outgoing:
+def outgoing(scored: Answer, cloud: Posterior, points: Ints, weights: Floats, name: str) -> Outgoing:
     """The `points` of `cloud`, with these `weights`."""
     run, prior = scored.run, scored.model.prior
     old, rows = run.samples, cloud.rows[points]
@@ -39,7 +39,7 @@ def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: s
     }
     doubtful, why = _inexact(scored)
     log_l, log_posterior = (None, None) if cloud.moved else _values(run, prior, columns, rows)
-    whole = log_l is not None and not doubtful and run.obstacle_under(prior) is None
+    whole = log_l is not None and not doubtful and run.evidence_faults(prior) == ()
     log_prior = prior.log_density(columns) - prior.log_normalisation.value if whole else None
 
     read = {key for factor in prior.factors for key in factor.names} | set(old.sampled)
@@ -61,7 +61,7 @@ def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: s
             EXPORTED,
             old.source.path,
             old.source.files,
-            (*notes, *scored.answer.notes),
+            (*notes, *(r.message for r in scored.log_ratio.reasons)),
             (*run.warnings, *([why] if why else [])),
             {"prior": prior.text, "likelihoods": old.source.details.get("likelihoods", "")},
         ),
@@ -84,37 +84,37 @@ def outgoing(scored: Score, cloud: Cloud, points: Ints, weights: Floats, name: s
         burn_in_removed=True,
         no_likelihood_because=""
         if log_l is not None
-        else why or run.spoilt("values") or old.no_likelihood_because,
+        else why or explained(run.faults(log_likelihood=True)) or old.no_likelihood_because,
     )
     return Outgoing(samples, prior, whole)
 
 
-def weighted_points(cloud: Cloud) -> tuple[Ints, Floats]:
+def weighted_points(cloud: Posterior) -> tuple[Ints, Floats]:
     """The points that have weight, in the order of the run's rows, which keeps each chain's autocorrelation."""
     points = _in_order(cloud, np.flatnonzero(cloud.weights > 0))
     return points, cloud.weights[points]
 
 
-def resampled_points(cloud: Cloud, count: int, seed: int, among: Floats | float = 1.0) -> Ints:
+def resampled_points(cloud: Posterior, count: int, seed: int, among: Floats | float = 1.0) -> Ints:
     return _in_order(cloud, resample(cloud.weights * among, count, seed))
 
 
-def _in_order(cloud: Cloud, points: Ints) -> Ints:
+def _in_order(cloud: Posterior, points: Ints) -> Ints:
     return points[np.lexsort((points, cloud.rows[points]))]
 
 
-def _inexact(scored: Score) -> tuple[set[str], str | None]:
+def _inexact(scored: Answer) -> tuple[set[str], str | None]:
     """The parameters whose new prior the rows cannot be treated as a run under, and why."""
     run, posterior = scored.run, scored.run.posterior
     change = Change(posterior.prior, scored.model.prior)
     touched = set(change.touched) | set(Change(run.prior, scored.model.prior).touched)
     advice = "use them for plots and summaries, and the original chain for evidences and other priors"
-    if scored.answer.verdict == "marginal":
+    if scored.verdict == "marginal":
         return touched, (
             f"these points rest on a fitted marginal density of {', '.join(sorted(touched))}, whose error they do not "
             f"show, and any that were moved have no ln L: {advice}"
         )
-    if isinstance(run, Pool):
+    if run.pool:
         return set(run.samples.sampled), f"these rows do not show the errors of pooling: {advice}"
     if faulty := {
         name
@@ -122,8 +122,8 @@ def _inexact(scored: Score) -> tuple[set[str], str | None]:
         if f.spoils in ("parameters", "constant")
         for name in f.parameters or run.samples.sampled
     }:
-        return faulty, run.spoilt("parameters", "constant")
-    if (share := weigh(posterior, change).uncovered.value) > MOST_UNCOVERED:
+        return faulty, explained(run.faults(constants=True, priors="all"))
+    if (share := reweight(posterior, change).past_old_prior.value) > MOST_UNCOVERED:
         return (
             touched,
             f"about {share:.2%} of this posterior lies past the old prior, where there are no rows: {advice}",
@@ -136,7 +136,7 @@ def _values(
 ) -> tuple[Floats | None, Floats | None]:
     """ln L, and ln posterior up to a constant, as far as the run gives them."""
     old = run.samples
-    if run.spoilt("values"):
+    if explained(run.faults(log_likelihood=True)):
         return None, None
     log_l = None if old.log_likelihood is None else old.log_likelihood[rows]
     if log_l is not None and set(old.sampled) <= set(prior.parameters):
@@ -160,7 +160,7 @@ def _same_range(run: Run, prior: Prior, name: str) -> bool:
     return prior.without_extras.bounds(name) == run.prior.without_extras.bounds(name)
 
 
-def for_store(scored: Score, cloud: Cloud, points: Ints, leaving: Outgoing) -> Samples:
+def for_store(scored: Answer, cloud: Posterior, points: Ints, leaving: Outgoing) -> Samples:
     """A store is read as a run in its own right, so it holds ln L only where ln Z may be taken from it."""
     samples, old = leaving.samples, scored.run.samples
     if samples.prior != leaving.prior:

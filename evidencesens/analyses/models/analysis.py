@@ -10,15 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.analyses.conventions import across_conventions
-from evidencesens.analyses.evidence import described
+from evidencesens.analyses.evidence import evidence_cautions
 from evidencesens.analyses.jeffreys import GRADES, grade
-from evidencesens.analyses.models.fit import Fitted, fits
+from evidencesens.analyses.models.fit import Fitted, fits, numbers
 from evidencesens.analyses.models.results import ModelRow, Models, Ranking
 from evidencesens.analyses.models.runs import ORIGINAL, Sources, choices, named_sources, read_runs, which
 from evidencesens.analyses.models.sigmas import log_p_of_chi2, sellke_sigma, sigma_of
-from evidencesens.analyses.nulls import mismatches
-from evidencesens.analyses.scoring import numbers
+from evidencesens.answering.comparable import across_conventions, mismatches
 from evidencesens.arrays import normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.pooling import contradictions
@@ -54,11 +52,12 @@ def models(
     first = fitted[ORIGINAL]
     reference = reference or next((name for name in names if first[name].log_z), names[0])
     barred = across_conventions({name: runs[name] for name in names if first[name].log_z})
+    barred = {name: reason.message for name, reason in barred.items()}
     doubted = {name for name in names if name != reference and contradictions(runs[reference], runs[name])}
     rankings = [_ranking(label, each, reference, before, barred, doubted) for label, each in fitted.items()]
     warnings = run_warnings(first)
     for a, b in combinations(names, 2):
-        found = [*mismatches(runs[a], runs[b]), *_unshared_factors(first[a], first[b])]
+        found = [*(r.message for r in mismatches(runs[a], runs[b])), *_unshared_factors(first[a], first[b])]
         warnings += [f"{a} and {b}: {text}" for text in found]
     return Models(
         reference=reference, original=rankings[0], alternatives=tuple(rankings[1:]), warnings=tuple(warnings)
@@ -67,10 +66,10 @@ def models(
 
 def run_warnings(original: Mapping[str, Fitted]) -> list[str]:
     return [
-        f"{name}: {warning}"
+        warning.within(name).message
         for name, fit in original.items()
         if fit.scored
-        for warning in described(fit.scored).warnings
+        for warning in evidence_cautions(fit.scored)
     ]
 
 

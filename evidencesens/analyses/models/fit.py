@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from evidencesens.analyses.models.runs import Choice
-from evidencesens.analyses.scoring import Model, Score, numbers, score
+from evidencesens.answering import Answer, Model, answer
 from evidencesens.progress import Progress
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
@@ -22,7 +22,7 @@ class Fitted:
     """`scored` is None if the run cannot take the prior. `reason` covers whatever else is None."""
 
     run: Run
-    scored: Score | None = None
+    scored: Answer | None = None
     reason: str | None = None
     mean_log_l: Estimate | None = None
     dimensionality: Estimate | None = None
@@ -31,7 +31,7 @@ class Fitted:
 
     @property
     def log_z(self) -> Estimate | None:
-        return self.scored.log_z if self.scored else None
+        return self.scored.log_z.estimate if self.scored else None
 
     @property
     def model(self) -> Model:
@@ -50,7 +50,7 @@ class Fitted:
         return {
             "prior": prior.statements if self.scored else (),
             "changes": changes,
-            "verdict": "refit" if not self.scored else self.scored.answer.verdict if changes else None,
+            "verdict": "refit" if not self.scored else self.scored.verdict if changes else None,
             "convention": self.model.convention,
             "n_parameters": len(self.free),
             "best_chi2": self.best_chi2,
@@ -61,6 +61,10 @@ class Fitted:
             **numbers("kl_divergence", self.mean_log_l - log_z if self.mean_log_l and log_z else None),
             **numbers("dimensionality", self.dimensionality),
         }
+
+
+def numbers(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    return {name: estimate and float(estimate.value), f"{name}_err": estimate and estimate.error}
 
 
 def fits(
@@ -78,21 +82,21 @@ def fits(
 def _fitted(run: Run, model: Model | str) -> Fitted:
     if isinstance(model, str):
         return Fitted(run, reason=f"it cannot take this prior: {model}")
-    scored = score(run, model)
-    answer, samples = scored.answer, run.samples
-    why = scored.no_log_z_because or ""
-    notes = [why, *(note for note in answer.notes if note not in why)]
-    if answer.verdict == "marginal":
+    scored = answer(run, model)
+    samples = run.samples
+    why = scored.log_z.reason or ""
+    notes = [why, *(r.message for r in scored.log_ratio.reasons if r not in scored.log_z.reasons)]
+    if scored.verdict == "marginal":
         notes.append("ln L is not known on the points of that posterior, so ln Z is not split")
     bare = Fitted(run, scored, "; ".join(filter(None, notes)) or None)
     if (
-        answer.verdict == "marginal"
-        or not answer.cloud
+        scored.verdict == "marginal"
+        or not scored.make_posterior
         or samples.log_likelihood is None
-        or run.spoilt("values")
+        or run.faults(log_likelihood=True)
     ):
         return bare
-    cloud = answer.cloud()
+    cloud = scored.make_posterior()
     weights, batches, own = cloud.weights, cloud.batches, samples.log_likelihood[cloud.rows]
     # A factor that cannot be normalised is part of the likelihood in ln Z, so it is here too.
     log_l = own + sum(extra.log_density(cloud.columns) for extra in model.prior.unnormalised)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evidencesens.analyses.jeffreys import SCALE
-from evidencesens.results import Result, Verdict, by_name
+from evidencesens.answering import Verdict
+from evidencesens.results import Result, by_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,49 +94,3 @@ class Models(Result):
 
     def records(self) -> list[dict[str, Any]]:
         return [row | {"reference": self.reference} for ranking in self.rankings for row in ranking.records()]
-
-
-@dataclass(frozen=True, kw_only=True)
-class TensionRow(Result):
-    """ln R = `information` + `log_s`. `p_value` is the chance that consistent data would look this discordant."""
-
-    name: str
-    log_r: float | None = None
-    log_r_err: float | None = None
-    information: float | None = None
-    information_err: float | None = None
-    log_s: float | None = None
-    log_s_err: float | None = None
-    dimensionality: float | None = None
-    dimensionality_err: float | None = None
-    p_value: float | None = None
-    p_value_err: float | None = None
-    sigma: float | None = None
-    sigma_err: float | None = None
-    reason: str | None = None
-    runs: tuple[RunFit, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tension(Result):
-    """`result["wide"]` is the row for the alternative of that name."""
-
-    separate: tuple[str, ...]
-    joint: str
-    original: TensionRow
-    alternatives: tuple[TensionRow, ...]
-    warnings: tuple[str, ...]
-
-    def __getitem__(self, name: str) -> TensionRow:
-        return by_name(self.rows, name, "alternative")
-
-    @property
-    def rows(self) -> tuple[TensionRow, ...]:
-        return (self.original, *self.alternatives)
-
-    @property
-    def withheld(self) -> bool:
-        return any(row.log_r is None or row.sigma is None for row in self.rows)
-
-    def records(self) -> list[dict[str, Any]]:
-        return [{key: value for key, value in row.to_dict().items() if key != "runs"} for row in self.rows]

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.analyses.borrowed import targets_of
-from evidencesens.analyses.compare import named
-from evidencesens.analyses.scoring import Model
+from evidencesens.answering import Model
+from evidencesens.answering.model import named
+from evidencesens.answering.other_sources import targets_of
 from evidencesens.errors import InputError, SpecError, suggestion
-from evidencesens.priors.grammar import Statement, parse, split_label
+from evidencesens.priors.grammar import Statement, parse
 from evidencesens.priors.spec import Spec
-from evidencesens.reading import filled_in, names_a_file, read
+from evidencesens.reading import read
 from evidencesens.run import Run
+from evidencesens.stating import shared_among
 
 MOST_RUNS = 64
 ORIGINAL = "original"
@@ -64,19 +65,7 @@ def read_runs(
     """`prior` and `define` fill in what each run's files lack, and "NAME: SPEC" is for that run alone."""
     if len(sources) > MOST_RUNS:
         raise InputError(f"at most {MOST_RUNS} runs can be compared at once, not {len(sources)}")
-    names, runs = list(sources), [read(source, **options) for source in sources.values()]
-    if isinstance(define, Mapping):
-        define = [f"{name} = {expression}" for name, expression in define.items()]
-    for keyword, given in (("define", define), ("prior", prior)):
-        for spec in given if isinstance(given, list | tuple) else [given] if given else []:
-            label, rest = split_label(spec) if isinstance(spec, str) else ("", "")
-            if label == rest or (label not in names and not label.isdecimal() and names_a_file(spec)):
-                runs = filled_in(runs, keyword, spec)
-            else:
-                alone: dict[str, Any] = {keyword: [rest]}
-                i = names.index(which(label, names))
-                runs[i] = read(runs[i], **alone)
-    return dict(zip(names, runs, strict=True))
+    return shared_among({name: read(source, **options) for name, source in sources.items()}, prior, define)
 
 
 def which(word: str, names: Sequence[str]) -> str:

@@ -18,17 +18,17 @@ from evidencesens.analyses.power.means import Means
 from evidencesens.analyses.power.reading import conclusion, read_row
 from evidencesens.analyses.power.results import BlockShare, EdgeResponse, PowerScaling, Scaled, Sensitivity
 from evidencesens.analyses.power.terms import Blocks, LogTerm
-from evidencesens.analyses.scoring import numbers
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError
 from evidencesens.messages import listed
 from evidencesens.priors.expressions import Expr
 from evidencesens.reading import read
+from evidencesens.reasons import explained
 from evidencesens.run import Run
 from evidencesens.stats.cjs import cjs_distances
 from evidencesens.stats.contraction import Sorted, learning
 from evidencesens.stats.estimate import Estimate
-from evidencesens.weights.gates import Weighing
+from evidencesens.weights.importance import Reweighting
 
 THRESHOLD = 0.05
 LOW, HIGH = 0.8, 1.25
@@ -70,7 +70,7 @@ def power(
         "warnings": run.warnings,
         "labels": run.samples.labels,
     }
-    if fault := run.spoilt("everything"):
+    if fault := explained(run.faults()):
         rows = tuple(
             Sensitivity(name=name, sentence=f"{name} has no reading: the chain is unsound.") for name in exprs
         )
@@ -95,6 +95,10 @@ def power(
         notes=study.notes,
         **common,
     )
+
+
+def numbers(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    return {name: estimate and float(estimate.value), f"{name}_err": estimate and estimate.error}
 
 
 def _powers(alphas: float | Sequence[float]) -> tuple[float, ...]:
@@ -152,7 +156,7 @@ class _Study:
         return prior if isinstance(self.likelihood, str) else [*prior, self.likelihood]
 
     @cached_property
-    def weighings(self) -> dict[tuple[LogTerm, float], Weighing]:
+    def weighings(self) -> dict[tuple[LogTerm, float], Reweighting]:
         powers = dict.fromkeys((LOW, HIGH, *self.powers))
         return {(term, alpha): term.weighed(alpha) for term in self.terms for alpha in powers}
 
@@ -164,7 +168,9 @@ class _Study:
     def means(self) -> Means:
         posterior = self.run.posterior
         weights: dict[Hashable, Floats] = {None: posterior.weights}
-        weights |= {key: key[0].weights(w.log_ratio) for key, w in self.weighings.items() if not w.obstacle}
+        weights |= {
+            key: key[0].weights(w.log_ratios) for key, w in self.weighings.items() if not w.log_mean.reason
+        }
         weights |= {edge: posterior.weights * edge.kept for edge in self.edges}
         signed: dict[Hashable, Floats] = {term: posterior.weights * term.centred for term in self.terms}
         signed |= {name: posterior.weights * values for name, values in self.prior.blocks.items()}
@@ -182,15 +188,16 @@ class _Study:
     def log_bf(self) -> dict[tuple[LogTerm, float], Estimate | str]:
         """ln Z(alpha) - ln Z(1), or why it is withheld."""
         return {
-            key: weighing.obstacle or self._log_bf(*key, weighing) for key, weighing in self.weighings.items()
+            key: weighing.log_mean.reason or self._log_bf(*key, weighing)
+            for key, weighing in self.weighings.items()
         }
 
-    def _log_bf(self, term: LogTerm, alpha: float, weighing: Weighing) -> Estimate | str:
-        bare = weighing.log_mean + (alpha - 1) * term.mean
+    def _log_bf(self, term: LogTerm, alpha: float, weighing: Reweighting) -> Estimate | str:
+        bare = weighing.log_mean.estimate + (alpha - 1) * term.mean
         if term is not self.prior:
             if self.run.samples.log_likelihood is None:
                 return "ln L is known only up to a constant"
-            return self.run.spoilt("constant", "parameters") or bare
+            return explained(self.run.faults(constants=True, priors="all")) or bare
         if self.unknown or self.run.samples.missing:
             return "it needs the prior of every sampled parameter"
         integral = priors.log_power_integral(self.run.posterior.prior, alpha)
@@ -251,8 +258,10 @@ class _Study:
     def _gates(self) -> dict[str, Any]:
         used = [self.weighings[term, alpha] for term in self.terms for alpha in (LOW, HIGH)]
         return {
-            "k_hat": max((w.k_hat for w in used if w.k_hat is not None), default=None),
-            "ess_fraction": min((w.ess_fraction for w in used), default=None),
+            "k_hat": max(
+                (w.diagnostics.k_hat for w in used if w.diagnostics.k_hat is not None), default=None
+            ),
+            "ess_fraction": min((w.diagnostics.ess_fraction for w in used), default=None),
         }
 
     def _learning(self, expr: Expr, ranked: Sorted) -> dict[str, Any]:
@@ -333,9 +342,9 @@ class _Study:
             **numbers("log_bf", None if isinstance(log_bf, str) else log_bf),
             means={name: mean.value for name, mean in found.items()},
             means_err={name: mean.error for name, mean in found.items()},
-            k_hat=weighing.k_hat,
-            ess_fraction=weighing.ess_fraction,
-            effective_rows=weighing.effective_rows,
+            k_hat=weighing.diagnostics.k_hat,
+            ess_fraction=weighing.diagnostics.ess_fraction,
+            effective_rows=weighing.diagnostics.effective_rows,
             reason=log_bf if isinstance(log_bf, str) else None,
         )
 
@@ -345,16 +354,16 @@ class _Study:
         if self.unknown:
             reasons.append(
                 f"the prior of {listed(self.unknown)} is not known, so it is not scaled: "
-                f"give {self.run.hint(self.unknown)}"
+                + self.run.ask_for_prior(self.unknown)
             )
         if isinstance(self.likelihood, str):
             reasons.append(f"the likelihood is not scaled: {self.likelihood}")
         for term in self.terms:
             keys = [(term, LOW), (term, HIGH)]
-            if failed := [key for key in keys if self.weighings[key].obstacle]:
+            if failed := [key for key in keys if self.weighings[key].log_mean.reason]:
                 reasons.append(
                     f"no {term.component} elasticities, since at the power {failed[0][1]} "
-                    f"{self.weighings[failed[0]].obstacle}; the derivatives, the CJS and the readings stand"
+                    f"{self.weighings[failed[0]].log_mean.reason}; the derivatives, the CJS and the readings stand"
                 )
             elif why := [found for key in keys if isinstance(found := self.log_bf[key], str)]:
                 reasons.append(f"no {term.component} elasticity of ln Z: {why[0]}")

@@ -15,9 +15,9 @@ from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Factor, Formula
+from evidencesens.reasons import explained
 from evidencesens.run import Run
-from evidencesens.weights.change import Change
-from evidencesens.weights.gates import Weighing, weigh
+from evidencesens.weights.importance import Reweighting, reweight_by
 
 Blocks = Mapping[str, str | Sequence[str]] | Sequence[str] | str
 # A log density that varies by less than this over the posterior is flat, but for rounding.
@@ -55,16 +55,16 @@ class LogTerm:
         # A nested run's first rows can have vast ratios and still no weight; the others would underflow beside them.
         return np.where(total < total.max() - NEGLIGIBLE, np.minimum(ratio, 0), ratio)
 
-    def weighed(self, alpha: float) -> Weighing:
+    def weighed(self, alpha: float) -> Reweighting:
         return gated(self.posterior, self.log_ratio(alpha))
 
     def weights(self, log_ratio: Floats) -> Floats:
         return normalised_weights(self.posterior.log_weights + log_ratio)
 
 
-def gated(posterior: Posterior, log_ratio: Floats) -> Weighing:
+def gated(posterior: Posterior, log_ratio: Floats) -> Reweighting:
     """The gates' view of ratios that leave the prior's support as it is."""
-    return weigh(posterior, Change(posterior.prior, posterior.prior), log_ratio)
+    return reweight_by(posterior, log_ratio)
 
 
 def unknown_priors(run: Run) -> tuple[str, ...]:
@@ -99,12 +99,12 @@ def prior_term(run: Run, blocks: Blocks | None) -> LogTerm:
 def likelihood_term(run: Run) -> LogTerm | str:
     """ln L, at least up to a constant, or the reason that there is none."""
     posterior, samples = run.posterior, run.samples
-    if fault := run.spoilt("values"):
+    if fault := explained(run.faults(log_likelihood=True)):
         return fault
     if samples.log_likelihood is not None:
         values = samples.log_likelihood[posterior.rows]
-    elif posterior.log_density is not None:
-        values = posterior.log_density - posterior.prior.log_density(posterior.columns)
+    elif posterior.log_posterior is not None:
+        values = posterior.log_posterior - posterior.prior.log_density(posterior.columns)
     else:
         return samples.no_likelihood_because or "the chain holds no ln L"
     if not np.isfinite(values).all():

@@ -9,20 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.analyses.compare import Progress, alternative, compare, named
-from evidencesens.analyses.evidence import described
+from evidencesens.analyses.alternative_row import alternative_row
+from evidencesens.analyses.compare import compare
+from evidencesens.analyses.evidence import evidence_row
 from evidencesens.analyses.info import info
-from evidencesens.analyses.nulls import ChainNull, null_for
 from evidencesens.analyses.power.analysis import power
-from evidencesens.analyses.robustness.quick_null import MOST_PRECISE, against_null, by_positions
 from evidencesens.analyses.robustness.results import Constraint, Move, Robustness, Trial
 from evidencesens.analyses.robustness.suggestions import suggested_sweep, suggestions
-from evidencesens.analyses.scoring import Model, score
 from evidencesens.analyses.sweep import sweep
 from evidencesens.analyses.sweep_grid import GridSpec
+from evidencesens.answering import Effort, Model, answer
+from evidencesens.answering.model import named
+from evidencesens.answering.nulls import ChainNull, null_for
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import Spec
+from evidencesens.progress import Progress
 from evidencesens.reading import read
+from evidencesens.reasons import explained
 from evidencesens.results import Alternative, Evidence
 from evidencesens.run import Run
 from evidencesens.weights.change import Change
@@ -50,28 +53,26 @@ def robustness(
     for quantity in asked:
         if quantity not in run.scope.names:
             run.scope.resolve(quantity)
-    simpler = None if null is None else null_for(run, null, retrain=False)
+    simpler = None if null is None else null_for(run, null, Effort.NO_RETRAINING)
     null = simpler.run if isinstance(simpler, ChainNull) else null  # so that its flow is fitted once
     own = named(alternatives)
     priors = {name: Model.stated(run, spec).prior for name, spec in own.items()}
     swept = [sweep(run, spec, grid, null=null, quantities=asked, log_z=False) for spec, grid in sweeps]
 
-    base = score(run, Model(run.prior), retrain=False)
+    base = answer(run, Model(run.prior), Effort.NO_RETRAINING)
     compared = compare(run, own, null=null) if own or simpler else None
-    original = compared.original if compared else described(base)
-    fault, cloud = run.spoilt("everything"), original.cloud
+    original = compared.original if compared else evidence_row(base)
+    fault, cloud = explained(run.faults()), original.posterior
     names = () if cloud is None else asked or original.quantities or _default_quantities(run)
     original = replace(original, quantities=names)
 
     trials = [_trial(run, original, row, priors[row.name]) for row in compared or ()]
     suggested, unvaried = suggestions(run, cloud) if cloud and defaults else ([], [])
     fixed = compared.null.touched if compared and isinstance(compared.null, Alternative) else ()
-    quick = by_positions(simpler) if len(suggested) > MOST_PRECISE else None
     for one in progress(suggested):
-        scored = score(run, Model(one.prior), retrain=False)
+        scored = answer(run, Model(one.prior), Effort.NO_RETRAINING)
         name = f"{one.name} (suggested)" if one.name in own else one.name
-        row = alternative(name, scored, base)
-        row = against_null(row, scored, simpler, None if set(row.touched) & set(fixed) else quick)
+        row = alternative_row(Alternative, name, scored, base, simpler)
         trials.append(_trial(run, original, row, one.prior, subject=one.subject, change=one.change))
 
     if cloud and defaults and not sweeps and (found := suggested_sweep(run, cloud, fixed)):
@@ -120,7 +121,7 @@ def _default_quantities(run: Run) -> tuple[str, ...]:
 def _trial(run: Run, original: Evidence, row: Alternative, prior: Prior, **more: Any) -> Trial:
     row = replace(row, quantities=original.quantities)
     trial = Trial(
-        **{item.name: getattr(row, item.name) for item in fields(row)},
+        **{item.name: getattr(row, item.name) for item in fields(row) if item.init},
         **more,
         log_bf_volume=None if row.log_bf is None else _volume(run, original, prior),
         moves={
@@ -134,7 +135,7 @@ def _trial(run: Run, original: Evidence, row: Alternative, prior: Prior, **more:
 
 
 def _volume(run: Run, original: Evidence, prior: Prior) -> float | None:
-    change, cloud = Change(run.prior, prior), original.cloud
+    change, cloud = Change(run.prior, prior), original.posterior
     if change.has_point or cloud is None:
         return None
     medians = {

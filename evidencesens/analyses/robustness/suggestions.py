@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evidencesens.arrays import Floats
+from evidencesens.posterior import Posterior
 from evidencesens.priors import spec as specs
 from evidencesens.priors.expressions import Expr, name_text, number_text
 from evidencesens.priors.factors import Cut, Factor, Gaussian, Joint, Term, Univariate
@@ -16,7 +17,6 @@ from evidencesens.priors.families import Cauchy, Family, Gamma, LogNormal, Norma
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
 from evidencesens.run import Run
-from evidencesens.weights.cloud import Cloud
 
 # A positive parameter whose range spans this factor counts as a scale.
 SCALE_RANGE = 10
@@ -38,7 +38,7 @@ class Suggestion:
         return f"{self.subject}: {self.change}"
 
 
-def suggestions(run: Run, posterior: Cloud) -> tuple[list[Suggestion], list[str]]:
+def suggestions(run: Run, posterior: Posterior) -> tuple[list[Suggestion], list[str]]:
     """The priors to try, and the factors of the original that have no obvious alternative."""
     found, left = [], []
     for factor in run.prior.factors:
@@ -48,7 +48,9 @@ def suggestions(run: Run, posterior: Cloud) -> tuple[list[Suggestion], list[str]
     return found, left
 
 
-def suggested_sweep(run: Run, posterior: Cloud, preferred: tuple[str, ...]) -> tuple[str, str, str] | None:
+def suggested_sweep(
+    run: Run, posterior: Posterior, preferred: tuple[str, ...]
+) -> tuple[str, str, str] | None:
     """The name, spec and grid that move the top of the flat prior of an amplitude that has only an upper limit."""
     for name in sorted(run.samples.sampled, key=lambda name: name not in preferred):
         flat = run.prior.without_extras.marginal(name)
@@ -63,7 +65,7 @@ def suggested_sweep(run: Run, posterior: Cloud, preferred: tuple[str, ...]) -> t
     return None
 
 
-def _for_factor(run: Run, posterior: Cloud, factor: Factor) -> Iterator[Suggestion]:
+def _for_factor(run: Run, posterior: Posterior, factor: Factor) -> Iterator[Suggestion]:
     def swapped(new: Factor) -> Prior:
         return Prior.of([new if old is factor else old for old in run.prior.factors])
 
@@ -116,7 +118,9 @@ def _exponential_of(run: Run, name: str, family: Family) -> tuple[str, Uniform] 
     return None
 
 
-def _families(family: Family, posterior: Cloud, quantity: str, is_log: bool) -> Iterator[tuple[str, Family]]:
+def _families(
+    family: Family, posterior: Posterior, quantity: str, is_log: bool
+) -> Iterator[tuple[str, Family]]:
     yield from _rescaled(family)
     if not isinstance(family, Uniform | PowerLaw):
         return

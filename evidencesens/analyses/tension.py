@@ -5,21 +5,68 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from evidencesens.analyses.models.analysis import run_warnings
-from evidencesens.analyses.models.fit import Fitted, fits
-from evidencesens.analyses.models.results import RunFit, Tension, TensionRow
+from evidencesens.analyses.models.fit import Fitted, fits, numbers
+from evidencesens.analyses.models.results import RunFit
 from evidencesens.analyses.models.runs import ORIGINAL, Sources, choices, labelled, named_sources, read_runs
 from evidencesens.analyses.models.sigmas import log_p_of_chi2, sigma_of
-from evidencesens.analyses.scoring import numbers
 from evidencesens.errors import InputError
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
+from evidencesens.results import Result, by_name
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensionRow(Result):
+    """ln R = `information` + `log_s`. `p_value` is the chance that consistent data would look this discordant."""
+
+    name: str
+    log_r: float | None = None
+    log_r_err: float | None = None
+    information: float | None = None
+    information_err: float | None = None
+    log_s: float | None = None
+    log_s_err: float | None = None
+    dimensionality: float | None = None
+    dimensionality_err: float | None = None
+    p_value: float | None = None
+    p_value_err: float | None = None
+    sigma: float | None = None
+    sigma_err: float | None = None
+    reason: str | None = None
+    runs: tuple[RunFit, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tension(Result):
+    """`result["wide"]` is the row for the alternative of that name."""
+
+    separate: tuple[str, ...]
+    joint: str
+    original: TensionRow
+    alternatives: tuple[TensionRow, ...]
+    warnings: tuple[str, ...]
+
+    def __getitem__(self, name: str) -> TensionRow:
+        return by_name(self.rows, name, "alternative")
+
+    @property
+    def rows(self) -> tuple[TensionRow, ...]:
+        return (self.original, *self.alternatives)
+
+    @property
+    def withheld(self) -> bool:
+        return any(row.log_r is None or row.sigma is None for row in self.rows)
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{key: value for key, value in row.to_dict().items() if key != "runs"} for row in self.rows]
 
 
 def tension(
@@ -140,7 +187,10 @@ def _unshared_prior(fitted: Mapping[str, Fitted], joint: str) -> str | None:
         return f"only {joint} samples {', '.join(lacking)}, so these are not runs of one model"
     for name, fit in fitted.items():
         if unknown := [p for p in fit.run.samples.sampled if p not in fit.model.prior.parameters]:
-            return f"the files of {name} do not state the prior of {', '.join(unknown)}: give {fit.run.hint(unknown)}"
+            return (
+                f"the files of {name} do not state the prior of {', '.join(unknown)}: "
+                + fit.run.ask_for_prior(unknown)
+            )
     blocks = _blocks(whole.model.prior)
     for name, fit in others.items():
         if differing := [block for block in _blocks(fit.model.prior) if block not in blocks]:
