@@ -16,17 +16,17 @@ if TYPE_CHECKING:
     from evidencesens.analyses.rerun import write_rerun as write_rerun
     from evidencesens.analyses.sweep import sweep as sweep
     from evidencesens.analyses.tension import tension as tension
-    from evidencesens.batching.table import batch as batch
+    from evidencesens.batching.batch import batch as batch
     from evidencesens.errors import InputError as InputError
     from evidencesens.example import example_chain as example_chain
     from evidencesens.reading import import_ as import_
     from evidencesens.reading import read as read
     from evidencesens.reporting.appendix import report as report
-    from evidencesens.reporting.hyper_plots import plot_hyper as plot_hyper
+    from evidencesens.reporting.scan_plots import plot_hyper as plot_hyper
     from evidencesens.reporting.prior_plots import plot_evidences as plot_evidences
     from evidencesens.reporting.prior_plots import plot_posteriors as plot_posteriors
     from evidencesens.reporting.prior_plots import plot_ranking as plot_ranking
-    from evidencesens.reporting.sweep_plots import plot_sweep as plot_sweep
+    from evidencesens.reporting.scan_plots import plot_sweep as plot_sweep
     from evidencesens.run import Run as Run
 
 __version__ = "0.1.0"
@@ -34,7 +34,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "errors",
     "Run": "run",
-    "batch": "batching.table",
+    "batch": "batching.batch",
     "compare": "analyses.compare",
     "evidence": "analyses.evidence",
     "example_chain": "example",
@@ -46,10 +46,10 @@ _HOMES = {
     "models": "analyses.models",
     "tension": "analyses.tension",
     "plot_evidences": "reporting.prior_plots",
-    "plot_hyper": "reporting.hyper_plots",
+    "plot_hyper": "reporting.scan_plots",
     "plot_posteriors": "reporting.prior_plots",
     "plot_ranking": "reporting.prior_plots",
-    "plot_sweep": "reporting.sweep_plots",
+    "plot_sweep": "reporting.scan_plots",
     "power": "analyses.power",
     "read": "reading",
     "report": "reporting.appendix",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -51,6 +52,10 @@ def plain(value: Any, wording: Wording = for_python) -> Any:
     if isinstance(value, tuple | list | np.ndarray):
         return [plain(item, wording) for item in value]
     return value
+
+
+def json_text(result: Result, wording: Wording) -> str:
+    return json.dumps(result.to_dict(wording=wording), allow_nan=False, indent=2)
 
 
 def _shown_fields(instance: Any) -> dict[str, Any]:
@@ -368,6 +373,8 @@ class Alternative(UnderPrior):
         The statements in which this prior differs from the original.
     touched
         The quantities whose prior those change.
+    fixed
+        The parameters that it holds at one value.
     added_data
         The further data that were joined with the chain's.
     log_bf, log_bf_err
@@ -389,6 +396,7 @@ class Alternative(UnderPrior):
     verdict: Verdict
     changes: tuple[str, ...] = ()
     touched: tuple[str, ...] = ()
+    fixed: frozenset[str] = field(default=frozenset(), repr=False)
     added_data: tuple[str, ...] = ()
     log_bf: float | None = None
     log_bf_err: float | None = None

@@ -40,6 +40,7 @@ def alternative_row(
         prior=model.prior.statements,
         changes=model.changes(run),
         touched=model.touched(run),
+        fixed=frozenset(model.prior.fixed),
         added_data=model.data_texts(run),
         convention=model.convention,
         log_z=log_z.value,

@@ -1,4 +1,4 @@
-"""Where a batch's jobs run."""
+"""Where a batch's jobs run. A job is the questions for one chain."""
 
 from __future__ import annotations
 
@@ -7,17 +7,21 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from evidencesens.errors import InputError
+from evidencesens.batching.questions import ChainQuestions, ChainRows, answer_questions, error_text
+from evidencesens.messages import option
 
 # Each worker holds torch and a chain, and a cluster's login node is shared: more must be asked for.
-MOST_BY_DEFAULT = 8
+MAX_DEFAULT_WORKERS = 8
+# A worker may be killed for another job's sake, so a job is blamed only when it has lost a second.
+MAX_TRIES = 2
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # loky would take the import of torch for a leak, and restart the worker.
 _ENVIRONMENT = dict.fromkeys(_THREAD_COUNTS, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
@@ -79,7 +83,7 @@ def _end_with(parent: int) -> None:
 
 def check_choice(executor: Any, workers: int | None) -> None:
     if workers is not None and executor is not None:
-        raise InputError("give a number of workers or an executor (--dask), not both")
+        raise InputError("give a number of workers or an executor (" + option("executor", flag="--dask") + "), not both")
     if workers is not None and not (isinstance(workers, Integral) and workers >= 0):
         raise InputError(f"workers must be a whole number, or 0 for this process alone, not {workers!r}")
     if not (executor is None or hasattr(executor, "submit")):
@@ -87,7 +91,7 @@ def check_choice(executor: Any, workers: int | None) -> None:
 
 
 @contextmanager
-def chosen(executor: Any, workers: int | None) -> Iterator[Executor]:
+def _chosen(executor: Any, workers: int | None) -> Iterator[Executor]:
     """The caller's executor or Dask client, which is left running; or else local processes, which are not."""
     if executor is not None:
         # Without pure=False, Dask would hand back an earlier result for a chain that has changed since.
@@ -95,26 +99,55 @@ def chosen(executor: Any, workers: int | None) -> Iterator[Executor]:
         return
     from loky import cpu_count
 
-    local = LocalProcesses(workers or min(cpu_count(), MOST_BY_DEFAULT))
+    local = LocalProcesses(workers or min(cpu_count(), MAX_DEFAULT_WORKERS))
     try:
         yield local
     finally:
         local.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def dask_client(scheduler: str) -> Iterator[Any]:
-    """A client of the running scheduler at an address, or in a scheduler file."""
+def run_all(
+    jobs: Mapping[int, ChainQuestions], executor: Any, workers: int | None
+) -> Generator[tuple[int, ChainRows], None, None]:
+    """Each job's key in `jobs` and its rows, as it ends."""
+    if workers == 0:
+        for place, job in jobs.items():
+            yield place, answer_questions(job)
+        return
+    with _chosen(executor, workers) as pool:
+        # The largest go first, so that no worker is left alone with one at the end.
+        largest_first = sorted(jobs, key=lambda place: -_size(jobs[place]))
+        running = {_submitted(pool, jobs[place]): (place, 1) for place in largest_first}
+        try:
+            while running:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    place, tries = running.pop(future)
+                    try:
+                        rows = future.result()
+                    except Exception as error:
+                        if tries < MAX_TRIES:
+                            running[_submitted(pool, jobs[place])] = place, tries + 1
+                            continue
+                        rows = _lost(jobs[place], error)
+                    yield place, rows
+        finally:
+            for future in running:
+                future.cancel()
+
+
+def _size(job: ChainQuestions) -> int:
+    return sum(stamp[0] for stamp in job.stamps().values() if stamp)
+
+
+def _submitted(pool: Executor, job: ChainQuestions) -> Future[ChainRows]:
     try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--dask needs Dask's distributed: pip install 'evidencesens[dask]'") from None
-    is_file = Path(scheduler).is_file()
-    if not is_file and ":" not in scheduler:
-        raise InputError(f"--dask {scheduler!r} is no scheduler file, and no address such as tcp://HOST:8786")
-    try:
-        client = Client(**{"scheduler_file" if is_file else "address": scheduler}, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-    with client:
-        yield client
+        return pool.submit(answer_questions, job)
+    except BrokenExecutor as error:
+        refused: Future[ChainRows] = Future()
+        refused.set_exception(error)
+        return refused
+
+
+def _lost(job: ChainQuestions, error: Exception) -> ChainRows:
+    why = "its worker died or was lost, perhaps for want of memory; run the batch again to retry it"
+    return ChainRows([job.failed_row(why + " (" + error_text(error) + ")")])

@@ -1,50 +1,53 @@
-"""A batch file, checked and turned into one job for each chain."""
+"""A batch file, checked and turned into one job for each chain: the questions to put to it."""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from evidencesens.analyses.compare import named
 from evidencesens.analyses.grid import Grid
-from evidencesens.batching.files import belonging, runs_matching
-from evidencesens.batching.jobs import Job
-from evidencesens.errors import InputError, suggestion
-from evidencesens.io import ReadOptions
+from evidencesens.answering.model import named
+from evidencesens.batching.questions import ChainQuestions, files_of, root_of
+from evidencesens.errors import InputError, SpecError, suggestion
+from evidencesens.io import ReadOptions, names_a_run
 from evidencesens.io.files import read_text
 from evidencesens.io.yaml_data import as_mapping, as_number, read_yaml
-from evidencesens.reading import names_a_file
+from evidencesens.messages import option
+from evidencesens.priors.grammar import parse
+from evidencesens.spec_or_path import spec_or_path
 
-MOST_CHAINS, MOST_ITEMS = 10_000, 1000
+# YAML's aliases let a small file stand for an enormous one, so its lists are limited.
+MAX_BATCH_CHAINS, MAX_BATCH_ITEMS = 10_000, 1000
 # A file that someone else wrote must not be able to ask for a pickle to be opened.
 _READING = (
     *("prior", "define", "burn_in", "seed", "device"),
-    *(option.name for option in fields(ReadOptions) if option.name != "allow_pickle"),
+    *(item.name for item in fields(ReadOptions) if item.name != "allow_pickle"),
 )
 _SETTINGS = ("alternatives", "null", "sweeps", "quantities", *_READING)
 
 
 def plan(
-    source: str | os.PathLike[str] | Mapping[str, Any], own: Iterable[Path], allow_pickle: bool
-) -> list[Job]:
+    source: str | os.PathLike[str] | Mapping[str, Any], batch_files: Iterable[Path], allow_pickle: bool
+) -> list[ChainQuestions]:
     """`source` is a YAML file, whose paths start at its folder, or the same as a mapping."""
     if isinstance(source, Mapping):
-        return _Planner(Path.cwd(), tuple(own), allow_pickle).jobs(source)
+        return _Planner(Path.cwd(), tuple(batch_files), allow_pickle).jobs(source)
     path = Path(source).expanduser().absolute()
     document = _document(path)
     try:
-        return _Planner(path.parent, (*own, path), allow_pickle).jobs(document)
+        return _Planner(path.parent, (*batch_files, path), allow_pickle).jobs(document)
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        raise InputError(f"{source}: " + error.message) from None
 
 
 def _document(path: Path) -> dict[str, Any]:
-    """Unlike a sampler's YAML, it may not repeat a key: one of the two would be lost unseen."""
+    """The batch file's contents. Unlike a sampler's YAML, it may not repeat a key: one of the two would be lost unseen."""
     from ruamel.yaml import YAML
     from ruamel.yaml.constructor import DuplicateKeyError
 
@@ -60,17 +63,17 @@ def _document(path: Path) -> dict[str, Any]:
 @dataclass(frozen=True)
 class _Planner:
     folder: Path
-    own: tuple[Path, ...]
+    batch_files: tuple[Path, ...]
     allow_pickle: bool
 
-    def jobs(self, document: Mapping[str, Any]) -> list[Job]:
+    def jobs(self, document: Mapping[str, Any]) -> list[ChainQuestions]:
         shared = _settings(document, ("chains", *_SETTINGS))
         entries = shared.pop("chains", None)
         if _is_nothing(entries):
             raise InputError("it names no chains: list their paths or patterns under 'chains:'")
         entries = entries if isinstance(entries, list | tuple) else [entries]
-        self._template(shared)
-        jobs: dict[str, Job] = {}
+        self._template(shared)  # A fault in the shared settings is reported once, and not as an entry's.
+        jobs: dict[str, ChainQuestions] = {}
         for number, entry in enumerate(entries, 1):
             try:
                 for job in self._jobs_of(entry if isinstance(entry, Mapping) else {"path": entry}, shared):
@@ -79,81 +82,143 @@ class _Planner:
                             f"{job.name} is listed before with other settings: give this one a 'name'"
                         )
             except InputError as error:
-                raise InputError(f"entry {number} of chains: {error}") from None
-            if max(len(jobs), number) > MOST_CHAINS:
-                raise InputError(f"a batch holds at most {MOST_CHAINS:,} chains: split it")
+                raise InputError(f"entry {number} of chains: " + error.message) from None
+            if max(len(jobs), number) > MAX_BATCH_CHAINS:
+                raise InputError(f"a batch holds at most {MAX_BATCH_CHAINS:,} chains: split it")
         return list(jobs.values())
 
-    def _jobs_of(self, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> list[Job]:
+    def _jobs_of(self, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> list[ChainQuestions]:
         settings = _settings(entry, ("path", "name", *_SETTINGS))
         if _is_nothing(settings.get("path")):
             raise InputError("it has no 'path'")
         pattern, name = _text(settings.pop("path"), "path"), _text(settings.pop("name", ""), "name")
         template = self._template({**shared, **settings})
         try:
-            runs = runs_matching(pattern, self.folder, template.options.get("format"), self.own)
+            runs = _runs_matching(pattern, self.folder, template.options.get("format"), self.batch_files)
         except InputError as error:
-            return [replace(template, name=name or pattern, fault=str(error))]
+            return [replace(template, name=name or pattern, fault=error.message)]
         jobs = []
         for shown, path in runs.items():
             label = str(shown.relative_to(self.folder) if shown.is_relative_to(self.folder) else shown)
-            label = label if not name else name if len(runs) == 1 else f"{name}: {label}"
+            if name:
+                label = name if len(runs) == 1 else f"{name}: {label}"
             jobs.append(replace(template, name=label, path=str(path)))
         return jobs
 
-    def _template(self, given: Mapping[str, Any]) -> Job:
+    def _template(self, given: Mapping[str, Any]) -> ChainQuestions:
         """A job that lacks only its chain."""
         settings = {key: value for key, value in given.items() if not _is_nothing(value)}
-        inputs: list[str] = []
-
-        def located(text: str) -> str:
-            inputs.append(str(self.folder / Path(text).expanduser()))
-            return inputs[-1]
-
-        def spec(text: str) -> str:
-            """With the files that it names in quotes found from the batch's folder."""
-
-            def quoted(match: re.Match[str]) -> str:
-                there = belonging(self.folder / os.path.expanduser(match[2]))  # noqa: PTH111
-                return f"{match[1]}{located(match[2])}{match[1]}" if there else match[0]
-
-            return re.sub(r"""(["'])([^"']+)\1""", quoted, text)
-
-        def spec_or_path(text: str) -> str:
-            is_path = names_a_file(text) or os.path.exists(self.folder / text)  # noqa: PTH110
-            return located(text) if is_path else spec(text)
-
-        options = {key: _option(key, settings[key]) for key in _READING if key in settings}
+        paths = _Paths(self.folder)
+        options = {key: _reading_option(key, settings[key]) for key in _READING if key in settings}
         if "prior" in options:
-            options["prior"] = [spec_or_path(text) for text in options["prior"]]
-        alternatives = {
-            name: spec(text) for name, text in _alternatives(settings.get("alternatives", [])).items()
-        }
-        sweeps = {
-            name: s | {"spec": spec(s["spec"])} for name, s in _sweeps(settings.get("sweeps", [])).items()
-        }
-        null = spec_or_path("; ".join(_texts(settings["null"], "null"))) if "null" in settings else None
-        return Job(
+            options["prior"] = [paths.spec_or_path("prior", text, os.path.isfile) for text in options["prior"]]
+        if self.allow_pickle:
+            options["allow_pickle"] = True
+        alternatives = _alternatives(settings.get("alternatives", []))
+        alternatives = {name: paths.spec(text) for name, text in alternatives.items()}
+        sweeps = _sweeps(settings.get("sweeps", []))
+        for asked in sweeps.values():
+            asked["spec"] = paths.spec(asked["spec"])
+        null = None
+        if "null" in settings:
+            null = paths.spec_or_path("null", "; ".join(_texts(settings["null"], "null")), names_a_run)
+        return ChainQuestions(
             name="",
             path="",
-            options=options | ({"allow_pickle": True} if self.allow_pickle else {}),
+            options=options,
             alternatives=alternatives,
             null=null,
             sweeps=sweeps,
             quantities=tuple(_texts(settings.get("quantities", []), "quantities")),
-            inputs=tuple(dict.fromkeys(inputs)),
-            own=tuple(str(path.resolve()) for path in self.own),
+            inputs=tuple(dict.fromkeys(paths.found)),
+            batch_files=tuple(str(path.resolve()) for path in self.batch_files),
         )
 
 
+class _Paths:
+    """The paths in one job's settings, which start at the batch file's `folder`. It keeps those that it has `found`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.found: list[str] = []
+
+    def _absolute(self, text: str) -> Path:
+        # Unlike pathlib, os.path leaves a "~" alone that names no user, as in a spec.
+        return self.folder / os.path.expanduser(text)  # noqa: PTH111
+
+    def path(self, text: str) -> str:
+        self.found.append(str(self._absolute(text)))
+        return self.found[-1]
+
+    def spec(self, text: str) -> str:
+        """The spec, with absolute paths for the files that it names in quotes."""
+
+        def located(match: re.Match[str]) -> str:
+            quote, name = match.groups()
+            return f"{quote}{self.path(name)}{quote}" if files_of(self._absolute(name)) else match[0]
+
+        return re.sub(r"""(["'])([^"']+)\1""", located, text)
+
+    def spec_or_path(self, keyword: str, text: str, exists: Callable[[str], bool]) -> str:
+        def as_spec() -> str:
+            # No chain has been read yet, so the grammar must decide. By that alone "r=0/run" would be a division.
+            if any(statement.relation == "=" and statement.right.names for statement in parse(text)):
+                raise SpecError(f"{text!r} fixes no value")
+            return self.spec(text)
+
+        try:
+            return spec_or_path(
+                keyword,
+                text,
+                as_spec=as_spec,
+                as_path=lambda: self.path(text),
+                exists=lambda name: exists(str(self._absolute(name))),
+            )
+        except SpecError:
+            # It may need a chain's own names to be read. If it is wrong, each chain's row says so.
+            return self.spec(text)
+
+
+def _runs_matching(pattern: str, folder: Path, format: str | None, skipped: Iterable[Path]) -> dict[Path, Path]:
+    """One path to read for each run, by the path that names it.
+
+    Whatever matches and is no run is kept too, so that its row gives the reason.
+    """
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111
+    literal = folder / pattern
+    if not glob.has_magic(pattern) or literal.exists():
+        return {literal: literal}
+    skipped = {path.resolve() for path in skipped}
+    found = sorted(folder / match for match in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    roots = {path: root_of(path, format) for path in found if path.resolve() not in skipped}
+    if not roots:
+        raise InputError(f"no file or folder matches {pattern}")
+    known_roots = {root for root in roots.values() if root}
+    by_root: dict[Path, tuple[Path, Path]] = {}
+    for path, root in roots.items():
+        if root is None and _is_side_file(path, known_roots):
+            continue
+        root = root or path
+        by_root.setdefault(root, (path if path.is_dir() else root, path))
+    return dict(by_root.values())
+
+
+def _is_side_file(path: Path, roots: set[Path]) -> bool:
+    """Whether it lies in a run's folder, or is named like run.covmat beside the root "run"."""
+    stems = {path.with_name(path.name[:i]) for i, letter in enumerate(path.name) if i and letter == "."}
+    return path.is_file() and not roots.isdisjoint({*stems, path.parent})
+
+
 def _settings(given: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
-    """Keys may be written as the command line's flags are. YAML loaders other than ours read `null:` as None."""
+    """`given` with its keys checked. They may be written as the command line's flags are."""
+    # YAML loaders other than ours read the key `null` as None.
+    given = {"null" if key is None else key: value for key, value in given.items()}
     settings: dict[str, Any] = {}
-    for written, value in as_mapping({"null" if key is None else key: v for key, v in given.items()}).items():
+    for written, value in as_mapping(given).items():
         key = written.strip().lower().replace("-", "_").replace(" ", "_")
         if key == "allow_pickle":
             raise InputError(
-                "a batch file cannot allow pickles, which run code: give --allow-pickle yourself"
+                "a batch file cannot allow pickles, which run code: give " + option("allow_pickle", True) + " yourself"
             )
         if key not in known:
             raise InputError(f"there is no key {written!r}; {suggestion(key, known)}")
@@ -180,25 +245,33 @@ def _items(value: Any, key: str) -> list[Any]:
     if isinstance(value, Mapping):
         value = [{name: item} for name, item in as_mapping(value).items()]
     items = list(value) if isinstance(value, list | tuple) else [value]
-    if len(items) > MOST_ITEMS:
-        raise InputError(f"{key} takes at most {MOST_ITEMS:,} items")
+    _check_count(len(items), key)
     return items
 
 
+def _check_count(count: int, key: str) -> None:
+    if count > MAX_BATCH_ITEMS:
+        raise InputError(f"{key} takes at most {MAX_BATCH_ITEMS:,} items")
+
+
 def _texts(value: Any, key: str, relation: str = "") -> list[str]:
-    """With a `relation`, {name: text} stands for "name relation text"."""
+    """The items as texts. With a `relation`, {name: text} stands for "name relation text"."""
     texts = []
     for item in _items(value, key):
         if relation and isinstance(item, Mapping) and len(item) == 1:
             ((name, text),) = item.items()
             item = f"{name} {relation} {_text(text, key)}"
         texts.append(_text(item, key))
-    if any(text.count("(") != text.count(")") for text in texts) and len(texts) > 1:
-        raise InputError(f"{key}: YAML splits text in [...] at each comma, so put each item in quotes")
+    _check_unsplit(texts, key)
     return texts
 
 
-def _option(key: str, value: Any) -> Any:
+def _check_unsplit(texts: list[str], key: str) -> None:
+    if len(texts) > 1 and any(text.count("(") != text.count(")") for text in texts):
+        raise InputError(f"{key}: YAML splits text in [...] at each comma, so put each item in quotes")
+
+
+def _reading_option(key: str, value: Any) -> Any:
     if key in ("prior", "define"):
         return _texts(value, key, "~" if key == "prior" else "=")
     if key in ("names", "sampled", "derived"):
@@ -216,33 +289,36 @@ def _option(key: str, value: Any) -> Any:
 
 def _alternatives(value: Any) -> dict[str, str]:
     found: dict[str, str] = {}
-    _texts([item for item in _items(value, "alternatives") if isinstance(item, str)], "alternatives")
-    for item in _items(value, "alternatives"):
-        for name, spec in (item if isinstance(item, Mapping) else named(_text(item, "alternatives"))).items():
+    items = _items(value, "alternatives")
+    _check_unsplit([item for item in items if isinstance(item, str)], "alternatives")
+    for item in items:
+        by_name = item if isinstance(item, Mapping) else named(_text(item, "alternatives"))
+        for name, spec in by_name.items():
             if name in found:
                 raise InputError(f"two alternatives are named {name!r}")
             found[str(name)] = "; ".join(_texts(spec, f"the alternative {name!r}", "~"))
-        _items(list(found), "alternatives")
+        _check_count(len(found), "alternatives")
     return found
 
 
 def _sweeps(value: Any) -> dict[str, dict[str, Any]]:
-    """From {name: {spec, grid}}, or a list of {spec, grid} that may have names."""
+    """The sweeps by name, from {name: {spec, grid}}, or a list of {spec, grid} that may have names."""
     found: dict[str, dict[str, Any]] = {}
-    for item in _items([value] if isinstance(value, Mapping) and "spec" in value else value, "sweeps"):
-        if (
-            isinstance(item, Mapping)
-            and len(item) == 1
-            and isinstance(inner := next(iter(item.values())), Mapping)
-        ):
-            item = {"name": next(iter(item)), **inner}
+    if isinstance(value, Mapping) and "spec" in value:
+        value = [value]
+    for item in _items(value, "sweeps"):
+        if isinstance(item, Mapping) and len(item) == 1:
+            ((name, inner),) = item.items()
+            if isinstance(inner, Mapping):
+                item = {"name": name, **inner}
         asked = _settings(item, ("spec", "grid", "name")) if isinstance(item, Mapping) else {}
         if _is_nothing(asked.get("spec")) or _is_nothing(asked.get("grid")):
             raise InputError("each of the sweeps needs a 'spec' and a 'grid'")
         spec, grid = "; ".join(_texts(asked["spec"], "spec", "~")), asked["grid"]
         if isinstance(grid, Mapping):
             grid = [f"{name}={','.join(_texts(values, 'grid'))}" for name, values in as_mapping(grid).items()]
-        Grid.of(grid := _texts(grid, "grid"))
+        grid = _texts(grid, "grid")
+        Grid.of(grid)  # A bad grid stops the batch before any work.
         name = _text(asked.get("name", spec), "name")
         if name in found:
             raise InputError(f"two sweeps are named {name!r}: give each a 'name'")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import click
 
 from evidencesens import __version__
-from evidencesens.cli import batch, chains, example, export, hyper, models, power, priors, report, sweep
+from evidencesens.cli import chain_commands, prior_commands
+from evidencesens.cli.printing import show_error
 from evidencesens.errors import InputError
-from evidencesens.messages import for_command_line
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -22,19 +22,19 @@ def commands() -> None:
 
 
 for command in (
-    chains.info,
-    chains.import_,
-    chains.evidence,
-    example.example,
-    priors.compare,
-    power.power,
-    power.fisher,
-    batch.batch,
-    sweep.sweep,
-    report.report,
-    hyper.hyper,
-    models.models,
-    export.export,
+    chain_commands.info,
+    chain_commands.import_,
+    chain_commands.evidence,
+    chain_commands.export,
+    chain_commands.models,
+    chain_commands.batch,
+    prior_commands.compare,
+    prior_commands.example,
+    prior_commands.sweep,
+    prior_commands.hyper,
+    prior_commands.power,
+    prior_commands.fisher,
+    prior_commands.report,
 ):
     commands.add_command(command)
 
@@ -46,14 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
     except click.ClickException as error:
-        _fail(error.format_message())
+        show_error(error.format_message())
     except InputError as error:
-        _fail(for_command_line(error.message))
+        show_error(error.message)
     except click.Abort:
-        return 130
+        return 130  # A shell gives this status for Ctrl-C.
     return 2
-
-
-def _fail(message: str) -> None:
-    printable = "".join(letter if letter.isprintable() else " " for letter in message)
-    click.echo(f"evidencesens: error: {printable}", err=True)

@@ -1,60 +1,57 @@
-"""What a robustness study comes to, in sentences that can go into a paper."""
+"""What a robustness study comes to, in sentences that can go into a paper, and the papers to cite for it."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from evidencesens.analyses.jeffreys import grade
-from evidencesens.analyses.robustness import NOTABLE_MOVE, Constraint, Robustness, Trial
-from evidencesens.messages import counted, listed
-from evidencesens.reporting.wording import constraint, log_number, log_ratio
+from evidencesens.analyses.jeffreys import strength
+from evidencesens.analyses.robustness import NOTABLE_MOVE, Constraint, Move, Robustness, Trial
+from evidencesens.messages import counted, edited, joined, listed
+from evidencesens.reasons import Code, Reason, explained
+from evidencesens.reporting.run_views import log_bf_cell, vs_null_cell
+from evidencesens.results import Alternative
+from evidencesens.tables.numerals import SIGMA, Number, constraint, log_number
+from evidencesens.tables.parts import Listing
 
-MOST_EXAMPLES, MAX_LISTED_NAMES = 3, 14
-SIGMA = "\u03c3"
-_HINT = re.compile(
-    r""": give (--prior (?:"[^"]*"|'[^']*')(?:, and name any derived columns with --derived)?)"""
-)
-_HELD = ("prior-dominated", "cut by the prior")
+# What a sentence can hold.
+MAX_EXAMPLES, MAX_NAMES_IN_SENTENCE = 3, 14
+NOTABLE = f"{NOTABLE_MOVE}{SIGMA}"
+
+# The readings of power scaling under which a result rests on the prior, whether or not a trial moved it.
+_SHAPED_BY_PRIOR = ("prior-dominated", "cut by the prior")
 _READINGS = {
-    "prior-dominated": "Set mostly by the prior, and so not measured by these data: {}.",
-    "cut by the prior": "Resting on an edge of the prior, and so valid only with that edge stated: {}.",
-    "prior-data conflict": "Responding to a prior that lies 2\u03c3 or more from the data: {}.",
-    "prior-informed": "Informed by both the data and a prior, which agree within 2\u03c3: {}.",
-    "prior-sensitive": "Responding to a prior that this chain cannot check against the data: {}.",
+    "prior-dominated": "Set mostly by the prior, and so not measured by these data",
+    "cut by the prior": "Resting on an edge of the prior, and so valid only with that edge stated",
+    "prior-data conflict": f"Responding to a prior that lies 2{SIGMA} or more from the data",
+    "prior-informed": f"Informed by both the data and a prior, which agree within 2{SIGMA}",
+    "prior-sensitive": "Responding to a prior that this chain cannot check against the data",
 }
 
 
-def conclusions(result: Robustness) -> list[tuple[str, str]]:
-    """Short paragraphs, each under its heading."""
+def conclusions(result: Robustness) -> Listing:
+    """Short paragraphs, each under its heading. A paragraph that has no sentence is left out."""
+    paragraphs = Listing()
     if result.fault:
-        return [("No conclusion", f"This chain supports no statement about its priors: {result.fault}.")]
-    parts = {
-        "In short": _in_short(result),
-        "Evidence": _evidence(result),
-        "Bayes factor": _against_null(result),
-        "Constraints": _constraints(result),
-        "Sweeps": _sweeps(result),
-        "Prior or data": _readings(result),
-        "Not tested": _untested(result),
-        "To get ln Z": [f"Give {hint}." for hint in _HINT.findall(result.original.reason or "")],
-    }
-    return [(heading, text) for heading, sentences in parts.items() if (text := " ".join(sentences))]
+        paragraphs.add("No conclusion", "This chain supports no statement about its priors: " + result.fault + ".")
+        return paragraphs
+    for heading, sentences in (
+        ("In short", _in_short),
+        ("Evidence", _evidence),
+        ("Bayes factor", _against_null),
+        ("Constraints", _constraints),
+        ("Sweeps", _sweeps),
+        ("Prior or data", _readings),
+        ("Not tested", _untested),
+        ("To get ln Z", _priors_to_state),
+    ):
+        paragraphs.add(heading, joined(" ", sentences(result)))
+    return paragraphs
 
 
-def becomes(result: Robustness, row: Constraint) -> str:
-    """A constraint under the prior that moves it most, in the form in which the original is quoted."""
-    assert row.move is not None
-    return constraint(replace(result[row.move.prior].summaries[row.name], limit=row.summary.limit))
-
-
-def _names(names: Sequence[str]) -> str:
-    return listed(names, MAX_LISTED_NAMES)
-
-
-def _under(trial: Trial) -> str:
-    return "; ".join(trial.changes) or trial.name
+def moved_constraint(result: Robustness, row: Constraint, move: Move) -> Number:
+    """A constraint under the prior that makes `move`, in the form in which the original is quoted."""
+    return constraint(replace(result[move.prior].summaries[row.name], limit=row.summary.limit))
 
 
 def _in_short(result: Robustness) -> Iterator[str]:
@@ -62,164 +59,170 @@ def _in_short(result: Robustness) -> Iterator[str]:
     if not tried:
         yield "No other prior was tried, so nothing here shows that the results are robust."
         return
-    share = ("it" if tried == 1 else "all of them") if answered == tried else answered or "none"
-    yield f"We tried {counted(tried, 'other prior')}, and the chain could answer {share}."
-    moving = [trial for trial in result.answered if trial.effect == "moves constraints"]
-    if moving:
+    if answered == tried:
+        how_many = "it" if tried == 1 else "all of them"
+    else:
+        how_many = str(answered) if answered else "none"
+    yield f"We tried {counted(tried, 'other prior')}, and the chain could answer {how_many}."
+
+    if moving := [trial for trial in result.answered if trial.effect == "moves constraints"]:
         causes = list(dict.fromkeys(name for trial in moving for name in trial.touched))
-        count, total = (
-            sum(bool(row.move and row.move.notable) for row in result.constraints),
-            len(result.constraints),
-        )
-        which = (
-            "the constraint"
-            if total == 1
-            else f"{'all' if count == total else f'{count} of the'} {total} constraints"
-        )
-        yield (
-            f"Those move {which} by {NOTABLE_MOVE}{SIGMA} or more, "
-            f"through the prior{'s' * (len(causes) > 1)} on {listed(causes)}."
-        )
-        if firm := _firm(result):
-            yield f"They leave {listed(firm)} in place."
+        priors = "priors" if len(causes) > 1 else "prior"
+        yield f"Those move {_how_many_move(result)} by {NOTABLE} or more, through the {priors} on {listed(causes)}."
+        if robust := _robust(result):
+            yield f"They leave {listed(robust)} in place."
     elif result.constraints and all(map(_is_steady, result.constraints)):
-        yield f"None of those moves a constraint by as much as {NOTABLE_MOVE}{SIGMA}."
+        yield f"None of those moves a constraint by as much as {NOTABLE}."
     if shifts := [abs(trial.log_bf) for trial in result.answered if trial.log_bf is not None]:
         yield f"The log evidence moves by up to {max(shifts):.2f}."
-    if held := [row.name for row in result.constraints if row.reading in _HELD]:
-        yield f"The prior, or one of its edges, shapes the result for {listed(held)}."
+    if shaped := [row.name for row in result.constraints if row.reading in _SHAPED_BY_PRIOR]:
+        yield f"The prior, or one of its edges, shapes the result for {listed(shaped)}."
+
+
+def _how_many_move(result: Robustness) -> str:
+    count, total = len(_moved(result)), len(result.constraints)
+    if total == 1:
+        return "the constraint"
+    return f"all {total} constraints" if count == total else f"{count} of the {total} constraints"
 
 
 def _evidence(result: Robustness) -> Iterator[str]:
     original = result.original
-    valued = [trial for trial in result.answered if trial.log_bf is not None]
+    known = [(trial.log_bf, trial) for trial in result.answered if trial.log_bf is not None]
     if original.log_z is None:
-        yield f"This chain gives no ln Z: {_HINT.sub('', original.reason or '')}."
-        if valued:
+        # The priors to state have a paragraph of their own.
+        reasons = [replace(r, remedy=None) if _asks_for_a_prior(r) else r for r in original.reasons]
+        yield joined(": ", ["This chain gives no ln Z", explained(reasons)]) + "."
+        if known:
             yield "Changes in ln Z do not need its value."
     else:
         yield f"Under the original prior, ln Z = {log_number(original.log_z, original.log_z_err)}."
     if original.sampler_log_z is not None:
         yield f"The sampler's own estimate is {log_number(original.sampler_log_z, original.sampler_log_z_err)}."
-    if not valued:
+    if not known:
         return
-    values = [trial.log_bf or 0.0 for trial in valued]
-    span = (
-        f"by {values[0]:+.2f}"
-        if len(values) == 1
-        else f"by between {min(values):+.2f} and {max(values):+.2f}"
-    )
-    yield f"The other priors change ln Z {span}."
-    if trivial := sum(trial.effect == "volume only" for trial in valued):
-        cases = "In each case" if trivial == len(valued) else f"For {trivial} of the {len(valued)}"
+
+    values = [value for value, _ in known]
+    if len(values) == 1:
+        yield f"The other priors change ln Z by {values[0]:+.2f}."
+    else:
+        yield f"The other priors change ln Z by between {min(values):+.2f} and {max(values):+.2f}."
+    if volume_only := sum(trial.effect == "volume only" for _, trial in known):
+        cases = "In each case" if volume_only == len(known) else f"For {volume_only} of the {len(known)}"
         yield (
             f"{cases} the change is prior volume alone: the constraints stay as they are, "
             "and the change cancels in a Bayes factor between models that share the parameter and constrain it alike."
         )
-    real = sorted((t for t in valued if t.effect == "moves constraints"), key=lambda t: -abs(t.log_bf or 0.0))
-    if examples := [
-        f"{log_number(t.log_bf, t.log_bf_err, True)} under {_under(t)}" for t in real[:MOST_EXAMPLES]
-    ]:
-        largest = "largest changes are" if len(real) > 1 else "change is"
+    known.sort(key=lambda pair: -abs(pair[0]))
+    if moving := [trial for _, trial in known if trial.effect == "moves constraints"]:
+        examples = [f"{log_bf_cell(trial)} under {_statement(trial)}" for trial in moving[:MAX_EXAMPLES]]
+        largest = "largest changes are" if len(moving) > 1 else "change is"
         yield f"Where the constraints move too, the {largest} {_names(examples)}."
+
+
+def _asks_for_a_prior(reason: Reason) -> bool:
+    return reason.code in (Code.UNKNOWN_PRIOR, Code.IMPROPER_PRIOR)
+
+
+def _priors_to_state(result: Robustness) -> Iterator[str]:
+    for reason in result.original.reasons:
+        if _asks_for_a_prior(reason) and reason.remedy:
+            yield edited(reason.remedy, lambda text: f"{text[0].upper()}{text[1:]}.")
 
 
 def _against_null(result: Robustness) -> Iterator[str]:
     original, null = result.original, result.null
     if null is None:
         return
+    start = f"Against the null model ({null.name}),"
     if original.log_bf_vs_null is None:
-        bounds = log_ratio(None, None, original.log_bf_vs_null_lower, original.log_bf_vs_null_upper)
-        why = f": {original.null_reason}" if original.null_reason else ""
-        yield f"Against the null model ({null.name}), ln B under the original prior is {bounds}{why}."
+        bounded = f"{start} ln B under the original prior is {vs_null_cell(original)}"
+        yield joined(": ", [bounded, original.null_reason]) + "."
     else:
-        value = log_number(original.log_bf_vs_null, original.log_bf_vs_null_err, True)
         yield (
-            f"Against the null model ({null.name}), the original prior gives ln B = {value}, where a positive value "
+            f"{start} the original prior gives ln B = {vs_null_cell(original)}, where a positive value "
             f"favours the extended model. On the Jeffreys scale this is {_graded(original.log_bf_vs_null)}."
         )
-    known = sorted(
-        ((trial.log_bf_vs_null, trial) for trial in result.alternatives if trial.log_bf_vs_null is not None),
-        key=lambda pair: pair[0],
-    )
+    known = [(trial.log_bf_vs_null, trial) for trial in result.alternatives if trial.log_bf_vs_null is not None]
     if not known:
         return
-    ends = dict.fromkeys(
-        f"{log_number(value, trial.log_bf_vs_null_err, True)} under {_under(trial)}"
-        for value, trial in (known[0], known[-1])
-    )
-    yield f"Over {counted(len(known), 'other prior')} it {'runs from' if len(ends) > 1 else 'is'} {' to '.join(ends)}."
-    if unknown := len(result.alternatives) - len(known):
-        yield f"It is withheld for {unknown} more."
-    values = [value for value, _ in known] + (
-        [] if original.log_bf_vs_null is None else [original.log_bf_vs_null]
-    )
+
+    known.sort(key=lambda pair: pair[0])
+    lowest, highest = (f"{vs_null_cell(trial)} under {_statement(trial)}" for _, trial in (known[0], known[-1]))
+    span = f"is {lowest}" if lowest == highest else f"runs from {lowest} to {highest}"
+    yield f"Over {counted(len(known), 'other prior')} it {span}."
+    if withheld := len(result.alternatives) - len(known):
+        yield f"It is withheld for {withheld} more."
+    values = [value for value, _ in known]
+    if original.log_bf_vs_null is not None:
+        values.append(original.log_bf_vs_null)
     low, high = _graded(min(values)), _graded(max(values))
-    yield (
-        f"Every known value is {low}."
-        if low == high
-        else f"So the verdict depends on the prior: it goes from {low} to {high}."
-    )
+    if low == high:
+        yield f"Every known value is {low}."
+    else:
+        yield f"So the verdict depends on the prior: it goes from {low} to {high}."
 
 
 def _graded(log_bf: float) -> str:
-    strength, _, side = grade(log_bf).partition(" ")
-    return (
-        f"{strength} evidence for the {'extended model' if side == 'for' else 'null'}" if side else strength
-    )
+    name = strength(log_bf)
+    if name == "inconclusive":
+        return name
+    return f"{name} evidence for the {'extended model' if log_bf > 0 else 'null'}"
 
 
 def _constraints(result: Robustness) -> Iterator[str]:
-    tested = [row for row in result.constraints if row.move]
-    moved = sorted((row for row in tested if row.move and row.move.notable), key=_gravity)
-    if firm := _firm(result):
-        which = f"{'any of ' * (len(firm) > 1)}{_names(firm)}"
-        yield f"No prior that the chain could answer moves {which} by as much as {NOTABLE_MOVE}{SIGMA}."
-    if held := [row.name for row in tested if _is_steady(row) and row.reading in _HELD]:
+    if robust := _robust(result):
+        which = f"any of {_names(robust)}" if len(robust) > 1 else robust[0]
+        yield f"No prior that the chain could answer moves {which} by as much as {NOTABLE}."
+    if shaped := [row.name for row in result.constraints if _is_steady(row) and row.reading in _SHAPED_BY_PRIOR]:
         yield (
-            f"The answered priors move {_names(held)} by less than {NOTABLE_MOVE}{SIGMA}, "
+            f"The answered priors move {_names(shaped)} by less than {NOTABLE}, "
             "though the prior, or one of its edges, shapes that result."
         )
-    by_prior: dict[str, list[str]] = {}
-    for row in moved[:MOST_EXAMPLES]:
-        assert row.move is not None
-        after = becomes(result, row)
-        change = (
-            f"{row.name} goes from {constraint(row.summary)} to {after}, a move of {row.move.size:.1f}{SIGMA}"
-        )
-        by_prior.setdefault(row.move.prior, []).append(change)
-    for name, changes in by_prior.items():
-        yield f"Under {_under(result[name])}, {'; '.join(changes)}."
-    if rest := [row.name for row in moved[MOST_EXAMPLES:]]:
-        yield f"Some prior also moves {_names(rest)} by {NOTABLE_MOVE}{SIGMA} or more."
-    if unclear := [row.name for row in tested if row not in moved and not _is_steady(row)]:
-        yield f"For {_names(unclear)}, the chain cannot tell whether the largest move reaches {NOTABLE_MOVE}{SIGMA}."
+    moved = _moved(result)
+    changes_by_prior: dict[str, list[str]] = {}
+    for row, move in moved[:MAX_EXAMPLES]:
+        before, after = constraint(row.summary), moved_constraint(result, row, move)
+        change = f"{row.name} goes from {before} to {after}, a move of {move.size:.1f}{SIGMA}"
+        changes_by_prior.setdefault(move.prior, []).append(change)
+    for name, changes in changes_by_prior.items():
+        yield f"Under {_statement(result[name])}, {'; '.join(changes)}."
+    if rest := [row.name for row, _ in moved[MAX_EXAMPLES:]]:
+        yield f"Some prior also moves {_names(rest)} by {NOTABLE} or more."
+    unclear = [row.name for row in result.constraints if row.move and not row.move.notable and not _is_steady(row)]
+    if unclear:
+        yield f"For {_names(unclear)}, the chain cannot tell whether the largest move reaches {NOTABLE}."
+
+
+def _moved(result: Robustness) -> list[tuple[Constraint, Move]]:
+    """The constraints that some prior moves, the largest move first.
+
+    Those that the data do not measure come last, since it is no news that a prior moves them.
+    """
+
+    def order(pair: tuple[Constraint, Move]) -> tuple[bool, float]:
+        row, move = pair
+        return row.reading == "prior-dominated" and row.summary.limit != "upper", -move.size
+
+    return sorted(((row, row.move) for row in result.constraints if row.move and row.move.notable), key=order)
 
 
 def _is_steady(row: Constraint) -> bool:
     return row.move is not None and row.move.size + row.move.error < NOTABLE_MOVE
 
 
-def _firm(result: Robustness) -> list[str]:
-    """What no prior moved, leaving out what may rest on a prior or an edge that was not varied."""
-    steady = [row for row in result.constraints if _is_steady(row) and row.reading not in _HELD]
+def _robust(result: Robustness) -> list[str]:
+    """The quantities that no prior moved, less those that may rest on a prior or an edge that was not varied."""
+    steady = [row for row in result.constraints if _is_steady(row) and row.reading not in _SHAPED_BY_PRIOR]
     return [row.name for row in steady if row.name not in result.unknown]
-
-
-def _gravity(row: Constraint) -> tuple[bool, float]:
-    """It is no news that a prior moves what the data do not measure."""
-    return row.reading == "prior-dominated" and row.summary.limit != "upper", -(
-        row.move.size if row.move else 0.0
-    )
 
 
 def _sweeps(result: Robustness) -> Iterator[str]:
     for sweep in result.sweeps:
-        ranges = [
-            f"{axis.name} from {min(axis.values):.4g} to {max(axis.values):.4g}" for axis in sweep.grid.axes
-        ]
+        ranges = [f"{axis.name} from {min(axis.values):.4g} to {max(axis.values):.4g}" for axis in sweep.grid.axes]
         start = f"Over {sweep.spec}, with {_names(ranges)},"
-        if (span := sweep.spans.get(sweep.measure)) is None:
+        span = sweep.spans.get(sweep.measure)
+        if span is None:
             yield f"{start} the chain gives no Bayes factor."
             continue
         other = "the null model" if sweep.null else "the original prior"
@@ -229,24 +232,24 @@ def _sweeps(result: Robustness) -> Iterator[str]:
 
 
 def _readings(result: Robustness) -> Iterator[str]:
-    def shown(row: Constraint) -> str:
-        edges = result.power[row.name].edges if result.power and row.reading == "cut by the prior" else ()
-        return (
-            f"{row.name} (edge: {listed([edge.edge for edge in edges if edge.cuts])})" if edges else row.name
-        )
+    def with_edges(row: Constraint) -> str:
+        if not (result.power and row.reading == "cut by the prior"):
+            return row.name
+        edges = [edge.edge for edge in result.power[row.name].edges if edge.cuts]
+        return f"{row.name} (edge: {listed(edges)})" if edges else row.name
 
-    for reading, sentence in _READINGS.items():
-        if names := [shown(row) for row in result.constraints if row.reading == reading]:
-            yield sentence.format(_names(names))
+    for reading, meaning in _READINGS.items():
+        if names := [with_edges(row) for row in result.constraints if row.reading == reading]:
+            yield f"{meaning}: {_names(names)}."
     if result.constraints and all(row.reading == "data-driven" for row in result.constraints):
         yield "Power scaling finds no result that is dominated by the prior or cut by its edges."
 
 
 def _untested(result: Robustness) -> Iterator[str]:
-    if refused := [trial.name for trial in result.refused]:
+    if refused := [f"“{trial.name}”" for trial in result.refused]:
         yield (
             f"The chain cannot answer {counted(len(refused), 'prior')}, so the statements above do not cover "
-            f"{'it' if len(refused) == 1 else 'them'}: {listed([f'“{name}”' for name in refused])}."
+            f"{'it' if len(refused) == 1 else 'them'}: {listed(refused)}."
         )
     if any(trial.change == "range doubled" for trial in result.answered):
         yield "The answers for wider ranges assume that the likelihood has no further mode outside the original prior."
@@ -254,7 +257,39 @@ def _untested(result: Robustness) -> Iterator[str]:
         yield f"The files do not state the prior of {listed(result.unknown)}, so it could not be varied."
     if result.unvaried:
         yield f"No alternative was suggested for {listed(result.unvaried)}."
-    if missing := result.info.missing:
-        yield f"The chain has no column for {listed(missing)}."
+    if result.info.missing:
+        yield f"The chain has no column for {listed(result.info.missing)}."
     if any(trial.subject for trial in result.alternatives):
         yield "The suggested priors change one factor at a time, so their joint effects are not covered."
+
+
+def _names(names: Sequence[str]) -> str:
+    return listed(names, MAX_NAMES_IN_SENTENCE)
+
+
+def _statement(trial: Trial) -> str:
+    return "; ".join(trial.changes) or trial.name
+
+
+def citations(result: Robustness) -> Listing:
+    """The papers behind the methods that this study used, each beside what it is cited for."""
+    alternatives: list[Alternative] = [*result.alternatives, *(cell for sweep in result.sweeps for cell in sweep)]
+    rows, null = [result.original, *alternatives], result.null
+    papers = Listing()
+    if any(row.verdict != "refit" for row in alternatives):
+        papers.add("Evidences under other priors, from one chain", "Hu & McEwen, arXiv:2601.15132")
+    if any(row.log_z is not None for row in rows):
+        papers.add("The learned harmonic mean", "McEwen et al., arXiv:2111.12720")
+    if any(row.k_hat is not None for row in alternatives):
+        papers.add("Pareto smoothing and k-hat", "Vehtari, Simpson, Gelman, Yao & Gabry (2024), JMLR 25(72), 1")
+    if isinstance(null, Alternative) and null.verdict == "marginal" and null.fixed:
+        papers.add("The Savage-Dickey density ratio", "Dickey (1971), Ann. Math. Statist. 42, 204")
+    if any(row.reading for row in result.constraints):
+        papers.add(
+            "Power scaling", "Kallioinen, Paananen, Bürkner & Vehtari (2024), Stat. Comput. 34, 57, arXiv:2107.14054"
+        )
+    if any(row.log_bf_vs_null is not None for row in rows):
+        papers.add("The Jeffreys scale", "Trotta (2008), Contemp. Phys. 49, 71, arXiv:0803.4089")
+    if result.info.r_hat is not None:
+        papers.add("R-hat", "Vehtari et al. (2021), Bayesian Analysis 16, 667")
+    return papers

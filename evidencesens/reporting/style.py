@@ -13,19 +13,33 @@ from evidencesens.io.atomic import check_target, writing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
-COLUMN, PAGE = 3.4, 7.0  # widths in inches
+# The widths of a journal's column and page, in inches.
+COLUMN, PAGE = 3.4, 7.0
 FORMATS = ("pdf", "png", "svg")
-LONGEST_LABEL = 200
+MAX_FIGURE_LABEL = 200
 # Okabe & Ito's colours, each with a dash pattern of its own.
 COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
 DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)))
 GREY = "#777777"
-COLOUR_MAP = "cividis"  # its lightness rises evenly, so it survives a grey print
+COLOUR_MAP = "cividis"  # Its lightness rises evenly, so it survives a grey print.
 REFUSED: dict[str, Any] = {"facecolor": "white", "edgecolor": GREY, "hatch": "////", "linewidth": 0}
+# A legend goes above its axes, where it hides nothing.
+LEGEND_ABOVE: dict[str, Any] = {
+    "loc": "lower center",
+    "bbox_to_anchor": (0.5, 1.0),
+    "borderaxespad": 0.1,
+    "columnspacing": 1.0,
+}
+AXIS_TITLES = {
+    "log_bf": r"$\ln B$ against the original prior",
+    "log_z": r"$\ln Z$",
+    "k_hat": r"$\hat{k}$",
+    "ess_fraction": "ESS fraction",
+}
 
-_OURS = "evidencesens"
+_OUR_FIGURE = "evidencesens"
 _SETTINGS: dict[Any, Any] = {
     "figure.figsize": (COLUMN, 2.6),
     "figure.constrained_layout.use": True,
@@ -46,8 +60,8 @@ _SETTINGS: dict[Any, Any] = {
     "ytick.direction": "in",
     "xtick.top": True,
     "ytick.right": True,
-    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    "svg.hashsalt": "evidencesens",  # the same figure gives the same file
+    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
+    "svg.hashsalt": "evidencesens",  # The same figure then gives the same file.
 }
 
 
@@ -62,14 +76,14 @@ def figure_style() -> Iterator[None]:
 
 @contextmanager
 def drawing_on(ax: Axes | None) -> Iterator[Axes]:
-    """The user's axes in the user's settings, or our own (new by default, and unknown to pyplot) in ours."""
-    if ax is not None and ax.figure.get_gid() != _OURS:
+    """The axes to draw on. The user's axes keep the user's settings, and new ones are unknown to pyplot."""
+    if ax is not None and ax.figure.get_gid() != _OUR_FIGURE:
         yield ax
         return
     from matplotlib.figure import Figure
 
     with figure_style():
-        yield ax or Figure(gid=_OURS).add_subplot()
+        yield ax or Figure(gid=_OUR_FIGURE).add_subplot()
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -81,8 +95,8 @@ def line_style(index: int) -> dict[str, Any]:
 def plain_text(text: str) -> str:
     """Any text, shown as it was typed. Join it to mathematics with a space."""
     printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    if len(printable) > LONGEST_LABEL:
-        printable = printable[: LONGEST_LABEL - 1] + "\u2026"
+    if len(printable) > MAX_FIGURE_LABEL:
+        printable = printable[: MAX_FIGURE_LABEL - 1] + "\u2026"
     return printable.replace("$", r"\$")
 
 
@@ -91,13 +105,18 @@ def label_text(name: str, labels: Mapping[str, str] | None = None) -> str:
     from matplotlib.mathtext import MathTextParser
 
     latex = " ".join((labels or {}).get(name, "").strip("$ ").split())
-    if not latex or "$" in latex or len(latex) > LONGEST_LABEL:
+    if not latex or "$" in latex or len(latex) > MAX_FIGURE_LABEL:
         return plain_text(name)
     try:
         MathTextParser("path").parse(f"${latex}$")
-    except Exception:  # besides ValueError, mathtext's own faults surface as several other types
+    except Exception:  # Besides ValueError, mathtext's own faults surface as several other types.
         return plain_text(name)
     return f"${latex}$"
+
+
+def log_bf_title(against: str | None) -> str:
+    """The title of an axis of ln B against the null of that name, if the name is short enough for an axis."""
+    return rf"$\ln B$ against {plain_text(against) if against and len(against) < 30 else 'the null model'}"
 
 
 def check_figure_target(path: str | os.PathLike[str], overwrite: bool = False) -> str:
@@ -109,9 +128,9 @@ def check_figure_target(path: str | os.PathLike[str], overwrite: bool = False) -
     return suffix
 
 
-def save(figure: Figure | Any, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+def save(figure: Figure | SubFigure, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a figure whole or not at all."""
     suffix = check_figure_target(path, overwrite)
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(suffix)
     with figure_style(), writing(path, overwrite) as aside:
-        figure.savefig(aside, format=suffix, metadata=undated)
+        figure.figure.savefig(aside, format=suffix, metadata=undated)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from evidencesens.summaries import Summary
 
+SIGMA = "\N{GREEK SMALL LETTER SIGMA}"
 MAX_LOG_DECIMALS = 4
 
 

@@ -79,3 +79,16 @@ alternatives = click.option(
     metavar="[LABEL:] SPEC",
     help='Another prior: "log: r ~ loguniform(1e-5, 0.5)". Join statements with ";". Repeatable.',
 )
+grid = click.option(
+    "--grid",
+    multiple=True,
+    required=True,
+    metavar="NAME=START:STOP:COUNT",
+    help="A hyper-parameter's values. Add :log for log spacing, or list them: NAME=A,B,C. Repeatable.",
+)
+plotting = together(
+    click.option("--plot", metavar="FILE", help="Draw the curve or surface to a .pdf, .png or .svg file."),
+    overwrite,
+)
+# A command that fits no flow still accepts a seed, so that a script can give the same options to every command.
+unused_seed = click.option("--seed", type=int, hidden=True)

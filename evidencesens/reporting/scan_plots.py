@@ -1,4 +1,4 @@
-"""Curves with their bands, and surfaces, with refused cells hatched."""
+"""Figures of `sweep` and `hyper`: curves with their bands, and surfaces, with refused cells hatched."""
 
 from __future__ import annotations
 
@@ -9,70 +9,127 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evidencesens.analyses.grid import Axis, Grid, point_text
+from evidencesens.analyses.hyper.density_ratios import DensityRatios
 from evidencesens.analyses.jeffreys import LEVELS
 from evidencesens.analyses.sweep import Sweep
 from evidencesens.arrays import Bools, Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.reporting import style
+from evidencesens.reporting.scan_views import STATISTIC_NAMES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis as DrawnAxis
+    from matplotlib.contour import ContourSet
+    from matplotlib.transforms import Transform
 
-LABEL_ROOM = 0.12  # between contour labels, as a share of the frame
+# The least distance between contour labels, as a fraction of the frame.
+LABEL_ROOM = 0.12
 _CURVE = "evidencesens curve"
-_STATISTICS = {"lower_95": "95% lower limit", "upper_95": "95% upper limit", "sd": "standard deviation"}
-_NUMBERS = {
-    "log_bf": r"$\ln B$ against the original prior",
-    "log_z": r"$\ln Z$",
-    "k_hat": r"$\hat{k}$",
-    "ess_fraction": "ESS fraction",
-}
 
 
 def plot_sweep(
     result: Sweep, key: str | None = None, *, at: Mapping[str, float] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """One of `result.keys`, by default the Bayes factor, as a curve or a surface.
+    """Draw one number of a sweep as a curve, or as a surface if the grid has two or more hyper-parameters.
 
-    `at` holds hyper-parameters at their nearest grid values. Any past the first two are held at the reference.
+    Parameters
+    ----------
+    result
+        What `sweep` returned.
+    key
+        One of `result.keys`, such as "log_z" or "r.upper_95". By default, the Bayes factor.
+    at
+        Hyper-parameters to hold, each at the grid's nearest value. Any past the first two are held at the cell
+        that is nearest the original prior.
+    ax
+        The axes to draw on. By default, those of a new figure that is a journal's column wide.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        A band reaches one error each way, and refused cells are hatched.
+
+    Examples
+    --------
+    >>> result = es.sweep(es.example_chain(), "r ~ uniform(0, hi)", "hi=0.1:0.5:5", log_z=False)
+    >>> es.plot_sweep(result).get_xlabel()
+    'hi'
     """
     key = key or result.measure
     values = result.array(key)
     errors = result.array(f"{key}_err") if f"{key}_err" in result.keys else np.zeros_like(values)
-    index, axes, held = section(result.grid, at or {}, result.reference)
+    index, axes, held = _section(result.grid, at or {}, result.reference)
     levels = LEVELS if key in ("log_bf", "log_bf_vs_null") else ()
     with style.drawing_on(ax) as ax:
         draw(ax, axes, values[index], errors[index], _title(result, key), levels, result.labels)
         if len(axes) == 1:
             marginal = result.grid.array([cell.verdict == "marginal" for cell in result.cells])[index] > 0
-            marginal &= not marginal.all()
-            mark(ax, np.array(axes[0].values)[marginal], values[index][marginal], "marginal route")
+            if not marginal.all():
+                _mark(ax, np.array(axes[0].values)[marginal], values[index][marginal], "marginal route")
         elif not held and key in result.spans:
             for end, marker in (("lowest", "v"), ("highest", "^")):
                 hyper = getattr(result.spans[key], end).hyper
                 place = [hyper[axis.name] for axis in axes]
                 ax.plot(*place, marker, color="black", mfc="white", ms=5, clip_on=False, zorder=5, label=end)
-        finish(ax, held)
+        _finish(ax, held)
     return ax
 
 
 def _title(result: Sweep, key: str) -> str:
     quantity, _, statistic = key.rpartition(".")
     if quantity:
-        return f"{_STATISTICS.get(statistic, statistic)} of {style.label_text(quantity, result.labels)}"
-    return against(result.null) if key == "log_bf_vs_null" else _NUMBERS.get(key, key)
+        return f"{STATISTIC_NAMES.get(statistic, statistic)} of {style.label_text(quantity, result.labels)}"
+    return style.log_bf_title(result.null) if key == "log_bf_vs_null" else style.AXIS_TITLES.get(key, key)
 
 
-def against(null: str | None) -> str:
-    return rf"$\ln B$ against {style.plain_text(null) if null and len(null) < 30 else 'the null model'}"
+def plot_hyper(
+    result: DensityRatios, *, at: Mapping[str, float] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the Bayes factor from `hyper` as a curve or a surface.
+
+    Parameters
+    ----------
+    result
+        What `hyper` returned.
+    at
+        Hyper-parameters to hold, as for `plot_sweep`.
+    ax
+        The axes to draw on. Pass back those of another result to lay two methods' curves over each other.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        Cells with a warning are ringed, and refused cells are hatched.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> g = rng.uniform(0.5, 2, 2000)
+    >>> run = es.read({"delta": rng.normal(0, g), "g": g}, prior="g ~ uniform(0.5, 2)", kind="independent")
+    >>> result = es.hyper(run, "delta ~ normal(0, g)", "g=0.6:1.8:5")
+    >>> es.plot_hyper(result).get_xlabel()
+    'g'
+    """
+    index, axes, held = _section(result.grid, at or {}, result.reference)
+    values, errors = result.array()[index], result.array(f"{result.measure}_err")[index]
+    title = style.log_bf_title(result.null if result.measure == "log_bf_vs_null" else point_text(result.anchor, 3))
+    warned = result.grid.array([cell.log_bf is not None and bool(cell.reasons) for cell in result.cells])[index] > 0
+    with style.drawing_on(ax) as ax:
+        draw(ax, axes, values, errors, title, LEVELS, result.labels, result.method.upper())
+        places = [np.array(axis.values)[i] for axis, i in zip(axes, np.nonzero(warned), strict=True)]
+        _mark(ax, places[0], places[1] if len(axes) > 1 else values[warned], "warned")
+        _finish(ax, held)
+    return ax
 
 
-def mark(ax: Axes, x: Floats, y: Floats, label: str) -> None:
+def _mark(ax: Axes, x: Floats, y: Floats, label: str) -> None:
     if len(x):
         ax.plot(x, y, "o", color="black", mfc="white", ms=2.5, mew=0.6, label=label)
 
 
-def section(
+def _section(
     grid: Grid, at: Mapping[str, float], reference: Mapping[str, float] | None
 ) -> tuple[tuple[int | slice, ...], list[Axis], dict[str, float]]:
     """The index of a line or plane of the grid, its axes, and the values at which the others are held."""
@@ -83,13 +140,13 @@ def section(
     shown = [axis for axis in free if len(axis.values) > 1][:2] or free[:1]
     if not shown:
         raise InputError("every hyper-parameter is held, so there is nothing to draw")
-    wanted = {axis.name: axis.values[len(axis.values) // 2] for axis in grid.axes} | {
-        **(reference or {}),
-        **at,
-    }
+    wanted = {axis.name: axis.values[len(axis.values) // 2] for axis in grid.axes}
+    wanted.update(reference or {})
+    wanted.update(at)
     nearest = dict(zip(grid.names, grid.nearest(wanted), strict=True))
     index = tuple(slice(None) if axis in shown else nearest[axis.name] for axis in grid.axes)
-    return index, shown, {a.name: a.values[nearest[a.name]] for a in grid.axes if a not in shown}
+    held = {axis.name: axis.values[nearest[axis.name]] for axis in grid.axes if axis not in shown}
+    return index, shown, held
 
 
 def draw(
@@ -108,19 +165,20 @@ def draw(
     _ticks(ax.xaxis, axes[0])
     if len(axes) == 1:
         earlier = sum(line.get_gid() == _CURVE for line in ax.lines)
-        curve(ax, axes[0], values, errors, label=name, gid=_CURVE, **style.line_style(earlier))
-        _hatch(ax, _edges(axes[0]), np.array([0, 1]), np.isnan(values)[:, None], ax.get_xaxis_transform())
+        _curve(ax, axes[0], values, errors, label=name, gid=_CURVE, **style.line_style(earlier))
+        _hatch(ax, _cell_edges(axes[0]), np.array([0, 1]), np.isnan(values)[:, None], ax.get_xaxis_transform())
         ax.set_ylabel(title)
         if len(values) > 1:
             ax.set_xlim(min(axes[0].values), max(axes[0].values))
         lo, hi = ax.get_ylim()
-        for level in (level for level in levels if lo < level < hi and np.isfinite(values).any()):
-            ax.axhline(level, color=style.GREY, linewidth=0.5, linestyle=":" if level else "-", zorder=1)
+        for level in levels:
+            if lo < level < hi and np.isfinite(values).any():
+                ax.axhline(level, color=style.GREY, linewidth=0.5, linestyle=":" if level else "-", zorder=1)
         return
     ax.set_ylabel(style.label_text(axes[1].name, labels))
     ax.set_yscale("log" if axes[1].log else "linear")
     _ticks(ax.yaxis, axes[1])
-    x, y = map(_edges, axes)
+    x, y = map(_cell_edges, axes)
     mesh = ax.pcolormesh(x, y, np.ma.masked_invalid(values.T), cmap=style.COLOUR_MAP, rasterized=True)
     _hatch(ax, x, y, np.isnan(values), ax.transData)
     if np.isfinite(values).any():
@@ -128,49 +186,45 @@ def draw(
         _contours(ax, axes, values, levels)
 
 
-def _ticks(drawn: Any, axis: Axis) -> None:
+def _ticks(drawn: DrawnAxis, axis: Axis) -> None:
     """On a log axis under two decades wide, matplotlib labels minor ticks too, and those labels collide."""
     from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
-    if not axis.log or (ratio := max(axis.values) / min(axis.values)) > 100:
+    if not axis.log or max(axis.values) > 100 * min(axis.values):
         return
-    drawn.set_major_locator(LogLocator(subs=(1, 2, 5)) if ratio >= 6 else MaxNLocator(4, steps=[1, 2, 5, 10]))
+    if max(axis.values) >= 6 * min(axis.values):  # Such a range holds at least two of the ticks 1, 2 and 5.
+        drawn.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        drawn.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        drawn.set_minor_locator(NullLocator())
     drawn.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     drawn.set_minor_formatter(NullFormatter())
-    if ratio < 6:
-        drawn.set_minor_locator(NullLocator())
 
 
-def curve(ax: Axes, axis: Axis, values: Floats, errors: Floats, **line: Any) -> None:
-    """With a band of one error. A value with no neighbour to join gets a point and a bar."""
+def _curve(ax: Axes, axis: Axis, values: Floats, errors: Floats, **line: Any) -> None:
+    """Draw a line with a band of one error. A value with no neighbour to join gets a point and a bar."""
     x, known = np.array(axis.values), np.pad(np.isfinite(values), 1)
     ax.plot(x, values, **line)
     ax.fill_between(x, values - errors, values + errors, color=line["color"], alpha=0.2, linewidth=0)
-    if (alone := known[1:-1] & ~known[:-2] & ~known[2:]).any():
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    if alone.any():
         ax.errorbar(x[alone], values[alone], errors[alone], fmt="o", color=line["color"], clip_on=False)
 
 
-def finish(ax: Axes, held: Mapping[str, float]) -> None:
-    """The key goes above the axes, where it hides nothing."""
+def _finish(ax: Axes, held: Mapping[str, float]) -> None:
+    """Add the legend, and say where the hyper-parameters that are not shown are `held`."""
     handles, labels = ax.get_legend_handles_labels()
-    if entries := dict(zip(labels, handles, strict=True)):
-        title = style.plain_text(point_text(held, 4)) or None
-        place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1.0), "borderaxespad": 0.1}
-        ax.legend(
-            entries.values(),
-            entries,
-            ncols=min(len(entries), 4),
-            title=title,
-            columnspacing=1.0,
-            handletextpad=0.4,
-            **place,
-        )
+    entries = dict(zip(labels, handles, strict=True))
+    title = style.plain_text(point_text(held, 4))
+    if entries:
+        columns = min(len(entries), 4)
+        ax.legend(entries.values(), entries, ncols=columns, title=title or None, handletextpad=0.4, **style.LEGEND_ABOVE)
     elif held:
-        ax.set_title(style.plain_text(point_text(held, 4)))
+        ax.set_title(title)
 
 
 def _contours(ax: Axes, axes: list[Axis], values: Floats, levels: tuple[float, ...]) -> None:
-    """At the grades' boundaries; where the surface crosses fewer than two, at round numbers."""
+    """Draw contours at `levels` or, where the surface crosses fewer than two of those, at round numbers."""
     from matplotlib.patheffects import withStroke
     from matplotlib.ticker import MaxNLocator
 
@@ -190,9 +244,9 @@ def _contours(ax: Axes, axes: list[Axis], values: Floats, levels: tuple[float, .
             text.set(path_effects=[withStroke(linewidth=2.2, foreground="white")])
 
 
-def _label_places(ax: Axes, lines: Any) -> dict[float, tuple[float, float]]:
+def _label_places(ax: Axes, lines: ContourSet) -> dict[float, tuple[float, float]]:
     """For each level, the point of its line that is furthest from the frame and the other labels, if it has room."""
-    ax.get_xlim(), ax.get_ylim()  # settles the limits, on which the transform rests
+    ax.get_xlim(), ax.get_ylim()  # This settles the limits, on which the transform rests.
     to_frame = ax.transScale + ax.transLimits
     places: dict[float, Floats] = {}
     for level, segments in sorted(
@@ -209,18 +263,18 @@ def _label_places(ax: Axes, lines: Any) -> dict[float, tuple[float, float]]:
     return {level: tuple(to_frame.inverted().transform(place)) for level, place in places.items()}
 
 
-def _edges(axis: Axis) -> Floats:
+def _cell_edges(axis: Axis) -> Floats:
+    """The edges of the cells along an axis, midway between its values."""
     x = np.log(axis.values) if axis.log else np.array(axis.values)
-    middles = (x[1:] + x[:-1]) / 2
-    edges = (
-        np.r_[2 * x[0] - middles[0], middles, 2 * x[-1] - middles[-1]]
-        if len(x) > 1
-        else np.r_[x - 0.5, x + 0.5]
-    )
+    if len(x) == 1:
+        edges = np.r_[x - 0.5, x + 0.5]
+    else:
+        middles = (x[1:] + x[:-1]) / 2
+        edges = np.r_[2 * x[0] - middles[0], middles, 2 * x[-1] - middles[-1]]
     return np.exp(edges) if axis.log else edges
 
 
-def _hatch(ax: Axes, x: Floats, y: Floats, refused: Bools, transform: Any) -> None:
+def _hatch(ax: Axes, x: Floats, y: Floats, refused: Bools, transform: Transform) -> None:
     from matplotlib.patches import PathPatch
     from matplotlib.path import Path
 
