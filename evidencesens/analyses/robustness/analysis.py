@@ -12,12 +12,12 @@ import numpy as np
 from evidencesens.analyses.alternative_row import alternative_row
 from evidencesens.analyses.compare import compare
 from evidencesens.analyses.evidence import evidence_row
+from evidencesens.analyses.grid import GridSpec
 from evidencesens.analyses.info import info
 from evidencesens.analyses.power.analysis import power
 from evidencesens.analyses.robustness.results import Constraint, Move, Robustness, Trial
 from evidencesens.analyses.robustness.suggestions import suggested_sweep, suggestions
 from evidencesens.analyses.sweep import sweep
-from evidencesens.analyses.sweep_grid import GridSpec
 from evidencesens.answering import Effort, Model, answer
 from evidencesens.answering.model import named
 from evidencesens.answering.nulls import ChainNull, null_for
