@@ -12,7 +12,7 @@ import numpy as np
 
 from evidencesens import estimator, flows
 from evidencesens.arrays import Floats
-from evidencesens.audit import Audit
+from evidencesens.audit import Audit, Finding
 from evidencesens.cache import Cache
 from evidencesens.estimator import Fit, WeightedPoints
 from evidencesens.messages import MAX_LISTED_NAMES, option
@@ -141,7 +141,7 @@ class Run:
         log_likelihood: bool = False,
         constants: bool = False,
         priors: Collection[str] | Literal["all"] = (),
-    ) -> tuple[Reason, ...]:
+    ) -> tuple[Finding, ...]:
         """The audit's findings that withhold a number, given what the number rests on.
 
         Every number rests on the rows being a fair sample. It may also rest on how the stored `log_likelihood`
