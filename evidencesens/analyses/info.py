@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.arrays import Floats, normalised_weights
+from evidencesens.arrays import Floats
 from evidencesens.audit import Finding
-from evidencesens.priors.factors import Univariate
-from evidencesens.reading import read
+from evidencesens.reading import Chain, read
 from evidencesens.reasons import explained
 from evidencesens.results import Result
 from evidencesens.run import Run
@@ -28,7 +27,7 @@ class Parameter:
     lowest: float
     highest: float
     unit: str | None
-    scale: float  # physical value = stored value x scale
+    scale: float  # The physical value is the stored value times this.
     periodic: bool
 
 
@@ -51,7 +50,7 @@ class Info(Result):
     missing: tuple[str, ...]
     definitions: tuple[str, ...]
     prior: tuple[str, ...]
-    prior_factors: tuple[str, ...]  # those of its statements that are not the prior of one column
+    prior_factors: tuple[str, ...]  # Those of its statements that are not the prior of one column.
     max_log_likelihood: float | None
     mean_log_likelihood: float | None
     has_log_posterior: bool
@@ -68,37 +67,68 @@ class Info(Result):
     def withheld(self) -> bool:
         return self.evidence_obstacle is not None
 
+    def to_dict(self) -> dict[str, Any]:
+        findings = [
+            {
+                "message": finding.message,
+                "spoils": finding.spoils,
+                "parameters": list(finding.parameters),
+                "code": finding.code.value,
+            }
+            for finding in self.findings
+        ]
+        return super().to_dict() | {"findings": findings}
 
-def info(source: Any, **options: Any) -> Info:
-    """Describe `source`, which is a Run or anything that `read` takes with `options`."""
+
+def info(source: Chain, **options: Any) -> Info:
+    """What was read from a chain, what the audit found, and what is missing for ln Z. No flow is fitted.
+
+    Parameters
+    ----------
+    source
+        A Run, or anything that `read` takes.
+    **options
+        As for `read`.
+
+    Returns
+    -------
+    Info
+        The files, the counts of rows, each `sampled` parameter with its prior, and the audit's `findings`.
+
+    Examples
+    --------
+    >>> result = es.info(es.example_chain())
+    >>> result.sampled[0].name, result.sampled[0].prior
+    ('r', 'uniform(0, 0.5)')
+    """
     run = read(source, **options)
-    samples, audit, own = run.samples, run.audit, run.samples.sampler_evidence
-    weights = None if run.faults() else normalised_weights(audit.log_weights)
+    samples, audit, sampler = run.samples, run.audit, run.samples.sampler_evidence
+    sampler_error = sampler.error if sampler else None
+    weights = None if run.faults() else run.posterior.weights
     log_l = None if samples.log_likelihood is None else samples.log_likelihood[audit.rows]
-    joint = [density for density in run.prior.densities if not isinstance(density, Univariate)]
     return Info(
         format=samples.source.format,
         path=samples.source.path,
         files=samples.source.files,
         kind=samples.kind,
         rows=samples.n_rows,
-        chains=1 if samples.chain is None else 1 + int(np.count_nonzero(np.diff(np.sort(samples.chain)))),
+        chains=1 if samples.chain is None else len(np.unique(samples.chain)),
         burn_in_rows=audit.burn_in_rows,
         distinct_rows=len(audit.rows),
-        effective_rows=audit.batches.effective_rows(audit.log_weights),
+        effective_rows=run.posterior.effective_rows,
         r_hat=audit.r_hat,
         sampled=tuple(_parameter(run, name, weights) for name in samples.sampled),
         derived=samples.derived,
         missing=samples.missing,
         definitions=tuple(f"{name} = {expr.text}" for name, expr in samples.definitions.items()),
         prior=run.prior.statements,
-        prior_factors=tuple(factor.text for factor in (*joint, *run.prior.extras)),
+        prior_factors=tuple(factor.text for factor in run.prior.factors if not factor.column_family),
         max_log_likelihood=None if log_l is None else float(log_l.max()),
         mean_log_likelihood=None if log_l is None or weights is None else float(weights @ log_l),
         has_log_posterior=samples.log_posterior is not None,
-        sampler_log_z=own.log_z if own else None,
-        sampler_log_z_err=own.error if own and own.error is not None and np.isfinite(own.error) else None,
-        sampler_convention=own.convention if own else None,
+        sampler_log_z=sampler.log_z if sampler else None,
+        sampler_log_z_err=sampler_error if sampler_error is not None and np.isfinite(sampler_error) else None,
+        sampler_convention=sampler.convention if sampler else None,
         noise_log_z=samples.noise_log_z,
         notes=(*samples.source.notes, *audit.notes),
         warnings=run.warnings,
@@ -109,7 +139,7 @@ def info(source: Any, **options: Any) -> Info:
 
 def _parameter(run: Run, name: str, weights: Floats | None) -> Parameter:
     samples, owner = run.samples, run.prior.owner(name)
-    values = samples.columns[name][run.audit.rows]
+    values = run.posterior.columns[name]
     mean = sd = None
     if weights is not None:
         mean = float(weights @ values)
@@ -117,7 +147,7 @@ def _parameter(run: Run, name: str, weights: Floats | None) -> Parameter:
     return Parameter(
         name=name,
         label=samples.labels.get(name),
-        prior=None if owner is None else owner.family.text if isinstance(owner, Univariate) else owner.text,
+        prior=(owner.column_family or owner).text if owner else None,
         mean=mean,
         sd=sd,
         lowest=float(values.min()),

@@ -14,9 +14,14 @@ GRADES = {"strong": 5.0, "moderate": 2.5, "weak": 1.0, "inconclusive": 0.0}
 LEVELS = tuple(sorted({sign * level + 0.0 for level in GRADES.values() for sign in (-1, 1)}))
 
 
+def strength(log_bf: float) -> str:
+    """Such as "weak", whichever model it favours."""
+    return next(name for name, least in GRADES.items() if abs(log_bf) >= least)
+
+
 def grade(log_bf: float) -> str:
     """Such as "weak for" or "strong against"."""
-    name = next(name for name, least in GRADES.items() if abs(log_bf) >= least)
+    name = strength(log_bf)
     return f"{name} {'for' if log_bf > 0 else 'against'}" if GRADES[name] else name
 
 

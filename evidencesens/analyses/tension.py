@@ -4,23 +4,37 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from evidencesens.analyses.models.analysis import run_warnings
-from evidencesens.analyses.models.fit import Fitted, fits, numbers
-from evidencesens.analyses.models.results import RunFit
-from evidencesens.analyses.models.runs import ORIGINAL, Sources, choices, labelled, named_sources, read_runs
-from evidencesens.analyses.models.sigmas import log_p_of_chi2, sigma_of
+from evidencesens.analyses import limits
+from evidencesens.analyses.models import log_p_of_chi2, sigma_of
+from evidencesens.analyses.run_set import (
+    ORIGINAL,
+    NamedChains,
+    OccamSplit,
+    RunFit,
+    labelled,
+    named_sources,
+    read_runs,
+    run_cautions,
+    same_name_error,
+    splits_under_each,
+)
+from evidencesens.answering.model import Alternatives
 from evidencesens.errors import InputError
+from evidencesens.limits import DISAGREEMENT_ERRORS
+from evidencesens.messages import option
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
-from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
+from evidencesens.reading import Chain
+from evidencesens.reasons import Code, Reason, explained
 from evidencesens.results import Result, by_name
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
+from evidencesens.value import Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +54,12 @@ class TensionRow(Result):
     p_value_err: float | None = None
     sigma: float | None = None
     sigma_err: float | None = None
-    reason: str | None = None
+    reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    reason: str | None = field(init=False)
     runs: tuple[RunFit, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", explained(self.reasons))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,147 +88,223 @@ class Tension(Result):
 
 
 def tension(
-    separate: Sources,
-    joint: Any,
-    alternatives: Mapping[str, Spec] | Sequence[Spec] | str = (),
+    separate: NamedChains,
+    joint: Chain,
+    alternatives: Alternatives = (),
     *,
     progress: Progress = iter,
     **options: Any,
 ) -> Tension:
-    """R, I and suspiciousness for runs on `separate` data sets and the run on them all, under the same model.
+    """Whether independent data sets agree under one model: R, the information, the suspiciousness and a p-value.
 
-    Runs are named, and take `alternatives` and `options`, as in `models`.
+    Parameters
+    ----------
+    separate
+        A run on each data set: {name: chain}, or a list of chains with an optional "label:" in front.
+    joint
+        The run on all of them together.
+    alternatives
+        Other priors, as for `models`.
+    progress
+        A function such as `tqdm` that wraps the list of steps.
+    **options
+        As for `models`.
+
+    Returns
+    -------
+    Tension
+        The `original` row, and that of each alternative by name.
+
+    Examples
+    --------
+    Two measurements of x, -2 and 2, each with an error of 1, lie 2.8 sigma apart.
+
+    >>> import numpy as np
+    >>> def run(*data):
+    ...     x = np.random.default_rng(0).normal(np.mean(data), len(data) ** -0.5, 20_000)
+    ...     log_l = sum(-0.5 * (x - datum) ** 2 for datum in data)
+    ...     return es.read({"x": x}, log_likelihood=log_l, kind="independent", prior="x ~ uniform(-20, 20)")
+    >>> result = es.tension({"A": run(-2), "B": run(2)}, run(-2, 2))
+    >>> round(result.original.sigma, 1)
+    2.8
     """
-    sources, (label, joint) = named_sources(separate), labelled(joint)
-    both = label or "joint"
+    sources = named_sources(separate)
+    label, joint_chain = labelled(joint)
+    joint_name = label or "joint"
     if len(sources) < 2:
         raise InputError("tension needs a run for each of two data sets or more, besides the joint one")
-    if both in sources:
-        raise InputError(f"two runs are both called {both!r}: name each, as in 'label: CHAIN'")
-    runs = read_runs({**sources, both: joint}, **options)
-    fitted = dict(fits(runs, choices(runs, alternatives), progress))
-    rows = [_row(name, each, both) for name, each in fitted.items()]
+    if joint_name in sources:
+        raise same_name_error(joint_name)
+    runs = read_runs({**sources, joint_name: joint_chain}, **options)
+    splits = splits_under_each(runs, alternatives, progress)
+    rows = [_DataSets(by_run, joint_name).row(name) for name, by_run in splits.items()]
+    cautions = run_cautions(splits[ORIGINAL]) + _likelihood_cautions(runs, joint_name)
     return Tension(
         separate=tuple(sources),
-        joint=both,
+        joint=joint_name,
         original=rows[0],
         alternatives=tuple(rows[1:]),
-        warnings=(*run_warnings(fitted[ORIGINAL]), *_unlike_data(runs, both)),
+        warnings=tuple(caution.message for caution in cautions),
     )
 
 
-def _unlike_data(runs: Mapping[str, Run], joint: str) -> list[str]:
-    listed = {name: run.samples.source.details.get("likelihoods", "") for name, run in runs.items()}
-    if not all(listed.values()):
+def _likelihood_cautions(runs: Mapping[str, Run], joint: str) -> list[Reason]:
+    """Where the files name their likelihoods, the joint run must have each of the others' once."""
+    likelihoods = {name: run.samples.source.details.get("likelihoods", "") for name, run in runs.items()}
+    if not all(likelihoods.values()):
         return []
-    whole = listed.pop(joint)
-    if Counter(whole.split(",")) == Counter(",".join(listed.values()).split(",")):
+    together = likelihoods.pop(joint)
+    if Counter(together.split(",")) == Counter(",".join(likelihoods.values()).split(",")):
         return []
-    return [
-        f"the likelihoods of {joint} ({whole}) are not those of the other runs together "
-        f"({' and '.join(listed.values())}): data that are shared or left out, or constants that do not cancel, "
+    text = (
+        f"the likelihoods of {joint} ({together}) are not those of the other runs together "
+        f"({' and '.join(likelihoods.values())}): data that are shared or left out, or constants that do not cancel, "
         "would make every statistic wrong"
-    ]
+    )
+    return [Reason(Code.NOT_COMPARABLE, text)]
 
 
-def _row(label: str, fitted: Mapping[str, Fitted], joint: str) -> TensionRow:
-    runs = tuple(RunFit(name=name, priors=label, **fit.fields()) for name, fit in fitted.items())
-    reasons = [f"{name}: {fit.reason}" for name, fit in fitted.items() if fit.reason]
-    if all(fit.scored for fit in fitted.values()) and (fault := _unshared_prior(fitted, joint)):
-        return TensionRow(name=label, reason=fault, runs=runs)
+@dataclass(frozen=True)
+class _DataSets:
+    """Every run under one choice of priors. `joint` names the run on all the data."""
 
-    def gain(of: Callable[[Fitted], Estimate | None]) -> Estimate | None:
-        """The joint run's, less the sum of the others'."""
-        total = Estimate(0.0)
-        for name, fit in fitted.items():
-            if (part := of(fit)) is None:
-                return None
-            total += part.detached() if name == joint else -part.detached()
+    splits: Mapping[str, OccamSplit]
+    joint: str
+
+    def row(self, label: str) -> TensionRow:
+        runs = tuple(split.row(RunFit, name, label) for name, split in self.splits.items())
+        all_take_the_prior = all(split.answer for split in self.splits.values())
+        if all_take_the_prior and (fault := self._parameter_fault() or self._prior_fault()):
+            return TensionRow(name=label, reasons=(fault,), runs=runs)
+
+        log_r = self._excess(lambda split: split.log_z)
+        information = self._excess(lambda split: -split.kl_divergence)
+        log_s, dimensionality = self._combination(1, 0), self._combination(0, 1)
+        p_value = sigma = Value()
+        reasons = [reason.within(name) for name, split in self.splits.items() for reason in split.reasons]
+        if log_s.estimate and dimensionality.estimate:
+            if fault := self._p_value_fault(dimensionality.estimate):
+                reasons.append(fault)
+            else:
+                p_value = self._significance(math.exp, log_s.estimate, dimensionality.estimate)
+                sigma = self._significance(sigma_of, log_s.estimate, dimensionality.estimate)
+        return TensionRow(
+            name=label,
+            log_r=log_r.value,
+            log_r_err=log_r.error,
+            information=information.value,
+            information_err=information.error,
+            log_s=log_s.value,
+            log_s_err=log_s.error,
+            dimensionality=dimensionality.value,
+            dimensionality_err=dimensionality.error,
+            p_value=p_value.value,
+            p_value_err=p_value.error,
+            sigma=sigma.value,
+            sigma_err=sigma.error,
+            reasons=tuple(reasons),
+            runs=runs,
+        )
+
+    @property
+    def _separate(self) -> dict[str, OccamSplit]:
+        return {name: split for name, split in self.splits.items() if name != self.joint}
+
+    def _excess(self, number_of: Callable[[OccamSplit], Value]) -> Value:
+        """The joint run's number, less the sum of the others'. The runs' errors are independent."""
+        total = number_of(self.splits[self.joint]).detached()
+        for split in self._separate.values():
+            total -= number_of(split).detached()
         return total
 
-    log_s, freedom = gain(lambda fit: fit.mean_log_l), gain(lambda fit: _mixed(fit, 0, -1))
-    fields = {
-        **numbers("log_r", gain(lambda fit: fit.log_z)),
-        **numbers(
-            "information", gain(lambda fit: fit.log_z and fit.mean_log_l and fit.log_z - fit.mean_log_l)
-        ),
-        **numbers("log_s", log_s),
-        **numbers("dimensionality", freedom),
-    }
-    if log_s and freedom and (chi2 := gain(lambda fit: _mixed(fit, -2, -1))):
-        if freedom.value < 2 * freedom.error:
-            reasons.append(
-                "the runs do not show that the data sets constrain any parameter in common, so no p-value"
-            )
-        elif chi2.value < -1 - 4 * chi2.error:
-            reasons.append(
-                f"d - 2 ln S is {chi2.value:.3g}, and cannot be negative for Gaussian posteriors, so no p-value: "
-                "check that ln L of the joint run is the sum of the others', constants included"
-            )
-        else:
-            fields |= _significance(log_s, freedom, lambda a, b: gain(lambda fit: _mixed(fit, a, -b)))
-    return TensionRow(name=label, **fields, reason="; ".join(reasons) or None, runs=runs)
+    def _combination(self, a: float, b: float) -> Value:
+        """a ln S + b d. Each run's two moments of ln L are added first, since their errors are correlated.
 
+        ln S is the excess of <ln L>, and the shared dimensionality d is minus the excess of the runs' own.
+        """
+        return self._excess(lambda split: split.mean_log_l.times(a) - split.dimensionality.times(b))
 
-def _mixed(fit: Fitted, of_mean: float, of_dimensionality: float) -> Estimate | None:
-    """A sum of one run's two moments of ln L, whose errors are correlated."""
-    if fit.mean_log_l is None or fit.dimensionality is None:
+    def _p_value_fault(self, dimensionality: Estimate) -> Reason | None:
+        if dimensionality.value < limits.MIN_SHARED_DIMENSIONALITY_ERRORS * dimensionality.error:
+            text = "the runs do not show that the data sets constrain any parameter in common, so no p-value"
+            return Reason(Code.LARGE_ERROR, text, "run longer chains, if they do")
+        chi2 = self._combination(-2, 1).estimate
+        if chi2 and chi2.value < limits.MIN_TENSION_CHI2 - DISAGREEMENT_ERRORS * chi2.error:
+            text = f"d - 2 ln S is {chi2.value:.3g}, and cannot be negative for Gaussian posteriors, so no p-value"
+            remedy = "check that ln L of the joint run is the sum of the others', constants included"
+            return Reason(Code.NOT_COMPARABLE, text, remedy)
         return None
-    return fit.mean_log_l.times(of_mean) + fit.dimensionality.times(of_dimensionality)
 
+    def _significance(
+        self, from_log_p: Callable[[float], float], log_s: Estimate, dimensionality: Estimate
+    ) -> Value:
+        """A function of the p-value, where d - 2 ln S follows a chi-squared law with d degrees of freedom."""
 
-def _significance(
-    log_s: Estimate, freedom: Estimate, combined: Callable[[float, float], Estimate | None]
-) -> dict[str, Any]:
-    """d - 2 ln S follows a chi-squared law with d degrees of freedom. Slopes are taken across one error."""
+        def at(s: float, d: float) -> float:
+            return from_log_p(log_p_of_chi2(d - 2 * s, d))
 
-    def log_p(s: float, d: float) -> float:
-        return log_p_of_chi2(d - 2 * s, d)
+        # The error is propagated with slopes that are taken across one error.
+        s, d = log_s.value, dimensionality.value
+        step_s, step_d = log_s.error or 1e-6, dimensionality.error or 1e-6
+        slope_s = (at(s + step_s, d) - at(s - step_s, d)) / (2 * step_s)
+        slope_d = (at(s, d + step_d) - at(s, d - step_d)) / (2 * step_d)
+        return Value(Estimate(at(s, d), systematic=self._combination(slope_s, slope_d).error or 0.0))
 
-    fields: dict[str, Any] = {}
-    s, d, ds, dd = log_s.value, freedom.value, log_s.error or 1e-6, freedom.error or 1e-6
-    for name, function in (("p_value", math.exp), ("sigma", sigma_of)):
-        by_s = (function(log_p(s + ds, d)) - function(log_p(s - ds, d))) / (2 * ds)
-        by_d = (function(log_p(s, d + dd)) - function(log_p(s, d - dd))) / (2 * dd)
-        moved = combined(by_s, by_d)
-        fields |= {name: function(log_p(s, d)), f"{name}_err": moved and moved.error}
-    return fields
-
-
-def _unshared_prior(fitted: Mapping[str, Fitted], joint: str) -> str | None:
-    """Why the runs are not of one model. The joint prior must be each run's own, times that of the rest."""
-    whole, others = fitted[joint], {name: fit for name, fit in fitted.items() if name != joint}
-    for name, fit in others.items():
-        if lacking := sorted(fit.free - whole.free):
-            return f"{name} samples {', '.join(lacking)}, and {joint} does not, so they are not runs of one model"
-    if lacking := sorted(whole.free.difference(*(fit.free for fit in others.values()))):
-        return f"only {joint} samples {', '.join(lacking)}, so these are not runs of one model"
-    for name, fit in fitted.items():
-        if unknown := [p for p in fit.run.samples.sampled if p not in fit.model.prior.parameters]:
-            return (
-                f"the files of {name} do not state the prior of {', '.join(unknown)}: "
-                + fit.run.ask_for_prior(unknown)
-            )
-    blocks = _blocks(whole.model.prior)
-    for name, fit in others.items():
-        if differing := [block for block in _blocks(fit.model.prior) if block not in blocks]:
-            names = sorted({p for block in differing for factor in block for p in factor.names})
-            return (
-                f"{name} and {joint} have different priors on {', '.join(names)}, and tension is defined under one: "
-                "give them the same with --alt"
-            )
-    theirs = Counter(extra for fit in others.values() for extra in fit.model.prior.unnormalised)
-    ours = Counter(whole.model.prior.unnormalised)
-    if uneven := (theirs - ours) + (ours - theirs):
-        return (
-            f"{' and '.join(extra.text for extra in uneven)} cannot be normalised, so it counts as data, and must be "
-            f"in {joint} and in just one of the other runs"
+    def _parameter_fault(self) -> Reason | None:
+        """The joint run must sample the parameters of the other runs, and no more."""
+        joint, together = self.joint, self.splits[self.joint].free_parameters
+        remedy = (
+            "fix the odd ones with " + option("alternatives", flag="--alt") + ", or give runs of one model"
         )
-    return None
+        for name, split in self._separate.items():
+            if odd := sorted(split.free_parameters - together):
+                text = f"{name} samples {', '.join(odd)}, and {joint} does not, so they are not runs of one model"
+                return Reason(Code.NOT_COMPARABLE, text, remedy)
+        separately = {parameter for split in self._separate.values() for parameter in split.free_parameters}
+        if odd := sorted(together - separately):
+            text = f"only {joint} samples {', '.join(odd)}, so these are not runs of one model"
+            return Reason(Code.NOT_COMPARABLE, text, remedy)
+        return None
+
+    def _prior_fault(self) -> Reason | None:
+        """The joint prior must be each run's own, times a prior on the other parameters."""
+        for name, split in self.splits.items():
+            known = split.model.prior.parameters
+            if unknown := [parameter for parameter in split.run.samples.sampled if parameter not in known]:
+                text = f"the files of {name} do not state the prior of {', '.join(unknown)}"
+                return Reason(Code.UNKNOWN_PRIOR, text, split.run.ask_for_prior(unknown))
+
+        joint, joint_prior = self.joint, self.splits[self.joint].model.prior
+        joint_parts = _independent_parts(joint_prior)
+        for name, split in self._separate.items():
+            differing = [part for part in _independent_parts(split.model.prior) if part not in joint_parts]
+            if differing:
+                columns = sorted({column for part in differing for factor in part for column in factor.names})
+                text = (
+                    f"{name} and {joint} have different priors on {', '.join(columns)}, "
+                    "and tension is defined under one"
+                )
+                return Reason(
+                    Code.NOT_COMPARABLE,
+                    text,
+                    "give them the same with " + option("alternatives", flag="--alt"),
+                )
+
+        in_joint = Counter(joint_prior.unnormalised)
+        in_others = Counter(
+            extra for split in self._separate.values() for extra in split.model.prior.unnormalised
+        )
+        if uneven := (in_others - in_joint) + (in_joint - in_others):
+            text = (
+                f"{' and '.join(extra.text for extra in uneven)} cannot be normalised, so it counts as data"
+            )
+            return Reason(
+                Code.COUNTS_AS_DATA, text, f"it must be in {joint} and in just one of the other runs"
+            )
+        return None
 
 
-def _blocks(prior: Prior) -> list[frozenset[Factor]]:
-    """The independent parts of the prior, without the factors that count as data."""
-    data = prior.unnormalised
-    kept = Prior(prior.densities, tuple(extra for extra in prior.extras if extra not in data))
-    return [frozenset(block.factors) for block in kept.blocks()]
+def _independent_parts(prior: Prior) -> list[frozenset[Factor]]:
+    """The independent parts of a prior, without the factors that count as data."""
+    normalised = Prior.of([factor for factor in prior.factors if factor not in prior.unnormalised])
+    return [frozenset(part.factors) for part in normalised.blocks()]

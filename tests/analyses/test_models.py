@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import evidencesens as es
-from evidencesens.analyses.models.runs import named_sources
-from evidencesens.analyses.models.sigmas import log_p_of_chi2, sellke_sigma, sigma_of
+from evidencesens.analyses.models import log_p_of_chi2, sellke_sigma, sigma_of
+from evidencesens.analyses.run_set import named_sources
 from evidencesens.cli import main
 from tests.analyses.known_chains import metropolis
 from tests.toys import assert_within, gaussian, log_z_box, log_z_normal

@@ -13,9 +13,10 @@ from arviz_stats.base import array_stats
 from scipy import integrate, signal, stats
 
 import evidencesens as es
-from evidencesens.analyses.power.priors import log_power_integral
+from evidencesens.analyses.power.log_terms import log_power_integral
 from evidencesens.audit import Finding
 from evidencesens.cli import main
+from evidencesens.reasons import Code
 from evidencesens.stats.cjs import cjs_distances
 from evidencesens.stats.contraction import Sorted
 
@@ -357,7 +358,7 @@ def test_an_unknown_prior_clears_nothing_that_leans_on_it():
     result = es.power(x, names=NAMES, prior="b ~ uniform(-9, 9); c ~ uniform(-9, 9)")
     assert [row.reading for row in result] == [None, None, "data-driven"]
     assert result.log_z_prior_elasticity is None
-    assert '--prior "a ~' in result.reason
+    assert 'prior="a ~' in result.reason
     assert result.failing("conflict") == ("a", "b")
 
 
@@ -372,7 +373,9 @@ def test_an_unknown_prior_clears_nothing_that_leans_on_it():
     ],
 )
 def test_the_audit_withholds_what_it_spoils(run, spoils, kept):
-    spoilt = replace(run, audit=replace(run.audit, findings=(Finding("a fault", spoils, ("a",)),)))
+    spoilt = replace(
+        run, audit=replace(run.audit, findings=(Finding(Code.METHOD, "a fault", None, spoils, ("a",)),))
+    )
     result = es.power(spoilt)
     row = result["c"]
     found = [

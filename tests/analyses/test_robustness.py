@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from evidencesens.analyses.nulls import null_for
 from evidencesens.analyses.robustness.quick_null import against_null, by_positions
+from evidencesens.analyses.robustness.suggestions import suggestions
 from evidencesens.analyses.scoring import Model, score
 from evidencesens.weights.cloud import Cloud
 from scipy import stats
@@ -13,7 +14,6 @@ import evidencesens as es
 from evidencesens import estimator
 from evidencesens.analyses.compare import alternative
 from evidencesens.analyses.robustness import robustness
-from evidencesens.analyses.robustness.suggestions import suggestions
 from tests.analyses.gaussian_runs import close, flat_log_z, run_of
 
 ROWS = 4000

@@ -1,6 +1,6 @@
 """Power scaling: which results rest on the prior."""
 
-from evidencesens.analyses.power.analysis import power
-from evidencesens.analyses.power.results import PowerScaling, Reading, Sensitivity
+from evidencesens.analyses.power.scaling import power
+from evidencesens.analyses.power.sensitivity import PowerScaling, Reading, Scaled, Sensitivity
 
-__all__ = ["PowerScaling", "Reading", "Sensitivity", "power"]
+__all__ = ["PowerScaling", "Reading", "Scaled", "Sensitivity", "power"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evidencesens.errors import InputError, suggestion
+from evidencesens.reasons import Reason, explained
 from evidencesens.results import Result, by_name
 from evidencesens.stats.contraction import Grade
 
@@ -20,6 +21,7 @@ Reading = Literal[
     "prior-data conflict",
     "prior-sensitive",
 ]
+# For each fault that `failing` knows, the readings that show it or do not rule it out.
 FAULTS: dict[str, tuple[Reading | None, ...]] = {
     "conflict": ("prior-data conflict", "prior-sensitive", None),
     "prior-dominated": ("prior-dominated", "prior-sensitive", None),
@@ -49,7 +51,7 @@ class BlockShare(Result):
 class EdgeResponse(Result):
     """How far a mean moves, in its standard deviations, for each standard deviation that `edge` moves inwards.
 
-    `cuts` says that the response reaches the threshold, and is no Monte Carlo noise.
+    `cuts` says that the response reaches the threshold, and is not Monte Carlo noise.
     """
 
     edge: str
@@ -62,6 +64,8 @@ class EdgeResponse(Result):
 class Sensitivity(Result):
     """One quantity. An elasticity is the change of its mean, in standard deviations, per unit ln alpha between
     0.8 and 1.25; a derivative is the same at alpha = 1. `k_hat` and `ess_fraction` are the worst of those weights.
+
+    `edges` are those that have rows near them. The ones that cut come first, and then they go by size.
     """
 
     name: str
@@ -87,18 +91,15 @@ class Sensitivity(Result):
     reading: Reading | None = None
     sentence: str = ""
     blocks: tuple[BlockShare, ...] = ()
-    edges: tuple[
-        EdgeResponse, ...
-    ] = ()  # those with rows near them, the ones that cut first and then by size
+    edges: tuple[EdgeResponse, ...] = ()
 
     def record(self) -> dict[str, Any]:
+        """The row with no lists in it: its first edge, and each block's share."""
         flat = {key: value for key, value in self.to_dict().items() if key not in ("blocks", "edges")}
-        nearest = self.edges[0] if self.edges else None
-        flat |= {
-            "edge": nearest and nearest.edge,
-            "edge_response": nearest and nearest.response,
-            "edge_response_err": nearest and nearest.response_err,
-        }
+        first = self.edges[0] if self.edges else None
+        flat["edge"] = first.edge if first else None
+        flat["edge_response"] = first.response if first else None
+        flat["edge_response_err"] = first.response_err if first else None
         return flat | {f"share of {part.block}": part.share for part in self.blocks}
 
 
@@ -115,7 +116,11 @@ class Scaled(Result):
     k_hat: float | None = None
     ess_fraction: float | None = None
     effective_rows: float | None = None
-    reason: str | None = None
+    reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    reason: str | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", explained(self.reasons))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,10 +136,14 @@ class PowerScaling(Result):
     log_z_likelihood_elasticity_err: float | None = None
     scaled: tuple[Scaled, ...] = ()
     prior: tuple[str, ...] = ()
-    reason: str | None = None
+    reasons: tuple[Reason, ...] = field(default=(), repr=False)
+    reason: str | None = field(init=False)
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", explained(self.reasons))
 
     def __getitem__(self, name: str) -> Sensitivity:
         return by_name(self.rows, name, "quantity")
@@ -151,11 +160,13 @@ class PowerScaling(Result):
         """The quantities that have a fault ("conflict", "prior-dominated", "cut", "any"), or are not cleared of it."""
         if fault not in FAULTS:
             raise InputError(f"there is no fault {fault!r}; {suggestion(fault, FAULTS)}")
-        return tuple(
-            row.name
-            for row in self.rows
-            if row.reading in FAULTS[fault] or (fault == "cut" and any(edge.cuts for edge in row.edges))
-        )
+        names = []
+        for row in self.rows:
+            # A quantity with a graver reading may rest on an edge as well.
+            also_cut = fault == "cut" and any(edge.cuts for edge in row.edges)
+            if row.reading in FAULTS[fault] or also_cut:
+                names.append(row.name)
+        return tuple(names)
 
     def records(self) -> list[dict[str, Any]]:
         """One flat record for each quantity."""

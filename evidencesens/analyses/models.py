@@ -1,0 +1,332 @@
+"""Two or more models of the same data, each with a run of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import scipy
+
+from evidencesens.analyses.jeffreys import GRADES, SCALE, strength
+from evidencesens.analyses.run_set import (
+    ORIGINAL,
+    NamedChains,
+    OccamSplit,
+    RunFit,
+    named_sources,
+    read_runs,
+    run_cautions,
+    splits_under_each,
+)
+from evidencesens.answering.comparable import across_conventions, mismatches, unshared_factors
+from evidencesens.answering.model import Alternatives
+from evidencesens.arrays import normalised_weights
+from evidencesens.errors import InputError
+from evidencesens.messages import option
+from evidencesens.pooling import contradictions
+from evidencesens.progress import Progress
+from evidencesens.reasons import Code, Reason
+from evidencesens.results import Result, by_name
+from evidencesens.stating import which_run
+from evidencesens.stats.estimate import Estimate
+from evidencesens.value import Value
+
+__all__ = ["ModelRow", "Models", "Ranking", "RunFit", "models"]
+
+# A grade names both sides of a boundary that lies within this many errors of ln B.
+GRADE_ERRORS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRow(RunFit):
+    """`log_bf` and `delta_chi2` are this model's less the reference's: above 0, `log_bf` favours this one.
+
+    Both sigmas are for whichever of the two has more parameters.
+    """
+
+    prior_probability: float
+    probability: float | None = None
+    probability_err: float | None = None
+    log_bf: float | None = None
+    log_bf_err: float | None = None
+    grade: str | None = None
+    delta_chi2: float | None = None
+    wilks_sigma: float | None = None
+    sellke_sigma: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranking(Result):
+    """All the models under one choice of priors. `ranking["lcdm"]` is that model's row."""
+
+    name: str
+    models: tuple[ModelRow, ...]
+    probability_note: str | None = None
+
+    def __getitem__(self, name: str) -> ModelRow:
+        return by_name(self.models, name, "model")
+
+    def records(self) -> list[dict[str, Any]]:
+        return [row.records()[0] | {"probability_note": self.probability_note} for row in self.models]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Models(Result):
+    """`result["wide"]` is the ranking under the alternative of that name."""
+
+    reference: str
+    original: Ranking
+    alternatives: tuple[Ranking, ...]
+    warnings: tuple[str, ...]
+    scale: str = SCALE
+
+    def __getitem__(self, name: str) -> Ranking:
+        return by_name(self.rankings, name, "alternative")
+
+    @property
+    def rankings(self) -> tuple[Ranking, ...]:
+        return (self.original, *self.alternatives)
+
+    @property
+    def withheld(self) -> bool:
+        return any(row.log_bf is None for ranking in self.rankings for row in ranking.models)
+
+    def records(self) -> list[dict[str, Any]]:
+        return [row | {"reference": self.reference} for ranking in self.rankings for row in ranking.records()]
+
+
+def models(
+    sources: NamedChains,
+    alternatives: Alternatives = (),
+    *,
+    reference: str | None = None,
+    odds: Mapping[str, float] | None = None,
+    progress: Progress = iter,
+    **options: Any,
+) -> Models:
+    """Compare models of the same data, under their own priors and under others.
+
+    Parameters
+    ----------
+    sources
+        A run of each model: {name: chain}, or a list of chains with an optional "label:" in front.
+    alternatives
+        Other priors, as for `compare`. Each statement changes the models that have its parameters.
+    reference
+        The model that Bayes factors are against. The default is the first that has a ln Z.
+    odds
+        The models' prior odds. A model that is not named has 1.
+    progress
+        A function such as `tqdm` that wraps the list of steps.
+    **options
+        As for `read`. `prior` fills in what each run's files lack, and "NAME: SPEC" is for that run alone.
+
+    Returns
+    -------
+    Models
+        The `original` ranking, and that of each alternative by name. A ranking has each model's row by name.
+
+    Examples
+    --------
+    >>> run = es.read(es.example_chain())
+    >>> es.export(run, "r ~ uniform(0, 0.25)", to="store", output="narrow.h5").withheld
+    False
+    >>> result = es.models({"wide": run, "narrow": "narrow.h5"})
+    >>> round(result.original["narrow"].log_bf, 1)
+    0.7
+    """
+    sources = named_sources(sources)
+    if len(sources) < 2:
+        raise InputError(
+            "models needs two runs or more; to test a model within one chain, use compare with "
+            + option("null")
+        )
+    names = list(sources)
+    prior_probabilities = _prior_probabilities(names, odds or {})
+    reference = None if reference is None else which_run(reference, names)
+    runs = read_runs(sources, **options)
+    splits = splits_under_each(runs, alternatives, progress)
+
+    original = splits[ORIGINAL]
+    with_log_z = {name: run for name, run in runs.items() if original[name].log_z.known}
+    reference = reference or next(iter(with_log_z), names[0])
+    contest = _Contest(
+        reference=reference,
+        prior_probabilities=prior_probabilities,
+        barred=across_conventions(with_log_z),
+        contradicted=[
+            name for name in names if name != reference and contradictions(runs[reference], runs[name])
+        ],
+    )
+    rankings = [contest.ranking(label, by_model) for label, by_model in splits.items()]
+
+    cautions = run_cautions(original)
+    for first, second in combinations(names, 2):
+        found = mismatches(runs[first], runs[second]) + unshared_factors(
+            runs[first].prior, runs[second].prior
+        )
+        cautions += [caution.within(f"{first} and {second}") for caution in found]
+    return Models(
+        reference=reference,
+        original=rankings[0],
+        alternatives=tuple(rankings[1:]),
+        warnings=tuple(caution.message for caution in cautions),
+    )
+
+
+def _prior_probabilities(names: list[str], odds: Mapping[str, float]) -> dict[str, float]:
+    given = dict.fromkeys(names, 1.0)
+    for name, value in odds.items():
+        if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            raise InputError(f"the prior odds of {name} must be a positive number, not {value!r}")
+        given[which_run(str(name), names)] = float(value)
+    return {name: value / sum(given.values()) for name, value in given.items()}
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """What the rankings under every choice of priors have in common."""
+
+    reference: str
+    prior_probabilities: Mapping[str, float]
+    barred: Mapping[str, Reason]  # The models whose ln Z is on another convention.
+    contradicted: Collection[str]  # The models whose runs contradict the reference's.
+
+    def ranking(self, label: str, splits: Mapping[str, OccamSplit]) -> Ranking:
+        comparable = {}
+        for name, split in splits.items():
+            if split.log_z.estimate and name not in self.barred:
+                comparable[name] = split.log_z.estimate.detached()
+        probabilities = self._probabilities(comparable)
+        note = None
+        if left_out := ", ".join(name for name in splits if name not in comparable):
+            among = f"the probabilities are among {', '.join(comparable)} alone"
+            note = f"{among if probabilities else 'no probabilities'}: there is no comparable ln Z for {left_out}"
+        rows = [self._row(name, label, splits, comparable, Value(probabilities.get(name))) for name in splits]
+        return Ranking(name=label, models=tuple(rows), probability_note=note)
+
+    def _probabilities(self, log_z: Mapping[str, Estimate]) -> dict[str, Estimate]:
+        """The posterior probabilities. Their errors follow from dp_i / d ln Z_j = p_i (delta_ij - p_j)."""
+        if len(log_z) < 2:
+            return {}
+        log_odds = [
+            estimate.value + math.log(self.prior_probabilities[name]) for name, estimate in log_z.items()
+        ]
+        p = normalised_weights(np.array(log_odds))
+        errors = p * np.sqrt((np.eye(len(p)) - p) ** 2 @ [estimate.error**2 for estimate in log_z.values()])
+        return {
+            name: Estimate(float(value), systematic=float(error))
+            for name, value, error in zip(log_z, p, errors, strict=True)
+        }
+
+    def _row(
+        self,
+        name: str,
+        label: str,
+        splits: Mapping[str, OccamSplit],
+        comparable: Mapping[str, Estimate],
+        probability: Value,
+    ) -> ModelRow:
+        split, reference = splits[name], splits[self.reference]
+        log_bf = self._log_bf(name, comparable)
+        grade = sellke = delta_chi2 = wilks = None
+        if name != self.reference:
+            if log_bf.estimate:
+                grade = self._grade(name, log_bf.estimate)
+                sellke = _sellke_sigma_of_larger(split, reference, log_bf.estimate.value)
+            if split.best_chi2 is not None and reference.best_chi2 is not None:
+                delta_chi2 = split.best_chi2 - reference.best_chi2
+                wilks = _wilks_sigma(split, reference, delta_chi2)
+        return split.noting(*log_bf.reasons).row(
+            ModelRow,
+            name,
+            label,
+            prior_probability=self.prior_probabilities[name],
+            probability=probability.value,
+            probability_err=probability.error,
+            log_bf=log_bf.value,
+            log_bf_err=log_bf.error,
+            grade=grade,
+            delta_chi2=delta_chi2,
+            wilks_sigma=wilks,
+            sellke_sigma=sellke,
+        )
+
+    def _log_bf(self, name: str, comparable: Mapping[str, Estimate]) -> Value:
+        if name in self.barred:
+            return Value.absent(self.barred[name])
+        if name not in comparable:
+            return Value()  # The run's own reasons say why it has no ln Z.
+        if name == self.reference:
+            return Value(Estimate(0.0))
+        if self.reference not in comparable:
+            text = f"there is no comparable ln Z for the reference, {self.reference}"
+            return Value.absent(
+                Reason(Code.NOT_COMPARABLE, text, "choose another with " + option("reference"))
+            )
+        return Value(comparable[name] - comparable[self.reference])
+
+    def _grade(self, name: str, log_bf: Estimate) -> str:
+        margin = GRADE_ERRORS * log_bf.error
+        least, most = max(abs(log_bf.value) - margin, 0.0), abs(log_bf.value) + margin
+        if most < GRADES["weak"]:
+            text = f"inconclusive between {name} and {self.reference}"
+        else:
+            winner, loser = (name, self.reference) if log_bf.value > 0 else (self.reference, name)
+            strengths = " to ".join(dict.fromkeys([strength(least), strength(most)]))
+            text = f"{strengths} evidence for {winner} over {loser}"
+        if name in self.contradicted:
+            text += ", unless one run missed a region (see the warning)"
+        return text
+
+
+# The numbers of sigma that papers quote. Each is the two-sided Gaussian equivalent of a p-value.
+
+
+def _wilks_sigma(split: OccamSplit, reference: OccamSplit, delta_chi2: float) -> float | None:
+    """Wilks' theorem is for one model within another. A model is taken to be so if its parameters are a subset."""
+    ours, theirs = split.free_parameters, reference.free_parameters
+    if theirs < ours:
+        return sigma_of(log_p_of_chi2(-delta_chi2, len(ours - theirs)))
+    if ours < theirs:
+        return sigma_of(log_p_of_chi2(delta_chi2, len(theirs - ours)))
+    return None
+
+
+def _sellke_sigma_of_larger(split: OccamSplit, reference: OccamSplit, log_bf: float) -> float | None:
+    """It is given only where there is at least weak evidence for the model that has more parameters."""
+    for_larger = float(np.sign(len(split.free_parameters) - len(reference.free_parameters))) * log_bf
+    return sellke_sigma(for_larger) if for_larger >= GRADES["weak"] else None
+
+
+def sigma_of(log_p: float) -> float:
+    return abs(float(scipy.special.ndtri_exp(log_p - math.log(2))))
+
+
+def log_p_of_chi2(chi2: float, degrees_of_freedom: float) -> float:
+    """ln of the chance of a larger chi-squared."""
+    a, x = degrees_of_freedom / 2, max(chi2, 0.0) / 2
+    p = float(scipy.special.gammaincc(a, x))
+    if p > 1e-300:
+        return math.log(p)
+    # Where the incomplete gamma function underflows, its expansion for large x serves.
+    return (a - 1) * math.log(x) - x - math.lgamma(a) - math.log1p(-(a - 1) / x)
+
+
+def sellke_sigma(log_bf: float) -> float:
+    """The significance whose p-value solves B = -1 / (e p ln p), for B > 1.
+
+    That is the most that a p-value can favour the larger model (Sellke, Bayarri & Berger 2001; Trotta 2008), so
+    this is the least significance that could give B.
+    """
+    # With u = -ln p the equation is u - ln u = 1 + ln B. Newton's method converges from above the root, and does not
+    # underflow for a large B, as the closed form with Lambert's W does.
+    u = 2 * (1 + log_bf)
+    for _ in range(60):
+        u -= (u - math.log(u) - 1 - log_bf) / max(1 - 1 / u, 1e-9)
+    return sigma_of(-u)

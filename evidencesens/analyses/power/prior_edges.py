@@ -1,0 +1,126 @@
+"""The hard edges of a prior, which no power can move. Each is moved inwards, to see which means follow it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from evidencesens.arrays import Bools, Floats, log
+from evidencesens.posterior import Posterior
+from evidencesens.priors.expressions import Expr
+from evidencesens.priors.factors import Factor
+from evidencesens.priors.families import Family
+from evidencesens.run import Run
+from evidencesens.stats.estimate import Estimate
+
+# An edge moves by this many posterior standard deviations: enough to pass many rows, and few enough to give a slope.
+EDGE_STEP = 0.25
+# Each quantity is tested against every edge, so its response to another's edge must stand out by this many errors.
+EDGE_ERRORS = 4
+BORNE_OUT_ERRORS, INHERITED = 3, 3
+
+
+class _Boundary(NamedTuple):
+    """An edge in words, the columns that it reads, and how far inside it each row lies."""
+
+    text: str
+    names: tuple[str, ...]
+    distance: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class MovedEdge:
+    """An edge that has moved in by `EDGE_STEP`. `kept` marks the rows that are still inside it.
+
+    `distance` is each row's distance from the edge, standardised. `own_response` is the response of that distance.
+    """
+
+    text: str
+    names: tuple[str, ...]
+    kept: Bools
+    distance: Floats
+    own_response: float
+
+    def cuts(self, posterior: Posterior, expr: Expr, z: Floats, response: Estimate, threshold: float) -> bool:
+        """Whether the `response` of a quantity, standardised as `z`, reaches the threshold and is not noise."""
+        size = abs(response.value)
+        if size < threshold:
+            return False
+        if set(self.names) == set(expr.names) or size >= EDGE_ERRORS * response.error:
+            return True
+        # Only the few rows beside the edge give the response, but all of them give the correlation with the edge.
+        correlation = float(posterior.weights @ (z * self.distance))
+        if abs(correlation) <= EDGE_ERRORS / math.sqrt(posterior.effective_rows):
+            return False
+        implied = correlation * self.own_response * math.copysign(1, response.value)
+        if implied >= INHERITED * threshold:
+            return True
+        return implied >= threshold and size >= BORNE_OUT_ERRORS * response.error
+
+
+def moved_edges(run: Run, factors: Sequence[Factor]) -> list[MovedEdge]:
+    """Each edge of `factors` that has rows within a step of it. A chain can always answer for a move inwards."""
+    weights, moved = run.posterior.weights, dict[str, MovedEdge]()
+    for text, names, distance in (boundary for factor in factors for boundary in _boundaries(run, factor)):
+        if not np.isfinite(distance).all():
+            continue
+        centred = distance - weights @ distance
+        sd = math.sqrt(weights @ centred**2)
+        kept = distance > EDGE_STEP * sd
+        # A nested run has rows beside every edge, but most of them have no weight to speak of.
+        if weights[kept].any() and weights[~kept].sum() > 1e-9:
+            z = centred / (sd or 1.0)
+            own_response = float(np.average(z[kept], weights=weights[kept])) / EDGE_STEP
+            moved[text] = MovedEdge(text, names, kept, z, own_response)
+    return list(moved.values())
+
+
+def behind_hidden_edges(run: Run) -> list[str]:
+    """The parameters of each function that is flat on the rows. It can only be a cut, in a place that is not known."""
+    sampled, names = run.samples.sampled, list[str]()
+    for factor in run.prior.extras:
+        if factor.is_opaque and np.ptp(factor.log_density(run.posterior.columns)) == 0:
+            # A derived column may depend on any parameter.
+            names += factor.inputs if set(factor.inputs) <= set(sampled) else sampled
+    return names
+
+
+def _boundaries(run: Run, factor: Factor) -> Iterator[_Boundary]:
+    if factor.inequality:
+        yield from _sides_of_cut(run.posterior, factor.inequality)
+    if factor.column_family and factor.names[0] in run.samples.periodic:
+        return
+    for expr, family in factor.univariate:
+        yield from _ends_of_range(run, expr, family)
+
+
+def _ends_of_range(run: Run, expr: Expr, family: Family) -> Iterator[_Boundary]:
+    name = run.scope.defined_names.get(expr, expr.text)
+    lo, hi = family.support
+    for end, relation, inwards in ((lo, ">", 1), (hi, "<", -1)):
+        # A density that falls to zero has no hard edge there, and a power sees the fall.
+        if math.isfinite(end) and family.log_pdf(np.array([end]))[0] > -np.inf:
+            x = expr(run.posterior.columns)
+            offset = log(np.maximum(x, 1e-300) / end) if family.logarithmic and end > 0 else x - end
+            yield _Boundary(f"{name} {relation} {end:.6g}", expr.names, inwards * offset)
+
+
+def _sides_of_cut(posterior: Posterior, test: Expr) -> Iterator[_Boundary]:
+    if test.op == "and":
+        for part in test.args:
+            yield from _sides_of_cut(posterior, part)
+    else:
+        yield _Boundary(test.text, test.names, _margin(posterior, test))
+
+
+def _margin(posterior: Posterior, test: Expr) -> Floats:
+    """By how much each row passes a test."""
+    if test.op in ("and", "or"):
+        first, second = (_margin(posterior, part) for part in test.args)
+        return np.minimum(first, second) if test.op == "and" else np.maximum(first, second)
+    left, right = (side(posterior.columns) for side in test.args)
+    return right - left if test.op in ("<", "<=") else left - right
