@@ -11,7 +11,7 @@ from pathlib import Path
 
 from evidencesens.errors import ReadError
 from evidencesens.io.files import read_text
-from evidencesens.priors.lambdas import MOST_CHARACTERS, read_lambda
+from evidencesens.priors.lambdas import MAX_LAMBDA_CHARACTERS, read_lambda
 
 _ENTRY = re.compile(r"""data\.parameters\s*\[\s*(['"])(.+?)\1\s*\]\s*=(.*)""")
 _SETTING = re.compile(r"(\w+)\.([^\s=]+)\s*=(.*)")
@@ -76,7 +76,7 @@ def read_log_param(file: Path) -> LogParam:
 def _parameter(text: str) -> Parameter | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text.strip()[:MOST_CHARACTERS], mode="eval").body
+            tree = ast.parse(text.strip()[:MAX_LAMBDA_CHARACTERS], mode="eval").body
         items = list(map(ast.unparse, tree.elts)) if isinstance(tree, ast.List | ast.Tuple) else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
