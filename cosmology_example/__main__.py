@@ -11,8 +11,9 @@ from rich.console import Console
 
 import evidencesens as es
 from cosmology_example.figure import draw
-from evidencesens.reporting.tables import table
-from evidencesens.reporting.wording import log_number
+from evidencesens.tables.as_terminal import renderable
+from evidencesens.tables.numerals import log_number
+from evidencesens.tables.parts import Table, TableCell
 from evidencesens.results import UnderPrior
 
 HERE = Path(__file__).resolve().parent
@@ -21,7 +22,7 @@ CHAINS = HERE.parent / "chains"
 PRIORS = {"r ~ uniform(0, 0.5)": "bkp_uniform_r", "r ~ loguniform(1e-5, 0.5)": "bkp_log_r"}
 
 
-def cells(row: UnderPrior, against_none: tuple[float | None, float | None]) -> list[str]:
+def cells(row: UnderPrior, against_none: tuple[float | None, float | None]) -> list[TableCell]:
     limit = row.summary("r")
     return [
         log_number(row.log_z, row.log_z_err),
@@ -30,7 +31,7 @@ def cells(row: UnderPrior, against_none: tuple[float | None, float | None]) -> l
     ]
 
 
-def nested_cells(runs: dict[str, Any], folder: str) -> list[str]:
+def nested_cells(runs: dict[str, Any], folder: str) -> list[TableCell]:
     """dynesty's own evidences, which take two runs for a Bayes factor."""
     run, none = runs[f"{folder}_nested"], runs["bkp_no_tensors_nested"]
     error = (run["log_z_err"] ** 2 + none["log_z_err"] ** 2) ** 0.5
@@ -45,7 +46,7 @@ def nested_cells(runs: dict[str, Any], folder: str) -> list[str]:
     ]
 
 
-def sampled(run: dict[str, Any]) -> list[str]:
+def sampled(run: dict[str, Any]) -> list[TableCell]:
     return [statement.split()[0] for statement in run["prior"].split(";")]
 
 
@@ -76,7 +77,7 @@ def main(figure: Path = HERE / "out" / "prior_on_r.png") -> None:
 
     console = Console(highlight=False, markup=False, width=110)
     console.print("BICEP2/Keck + Planck B modes. ln B above 0 favours tensors; below 0, r = 0.\n")
-    console.print(table(["prior", "from", "ln Z", "ln B, tensors vs none", "95% limit on r"], rows))
+    console.print(renderable([Table(["prior", "from", "ln Z", "ln B, tensors vs none", "95% limit on r"], rows)]))
     console.print(f"\nevidencesens: 0 likelihood calls, {seconds:.1f} s on this machine, start-up included")
     for name, folders in (
         ("nested reruns", [f for f in runs if f.endswith("_nested")]),

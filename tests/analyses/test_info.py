@@ -8,7 +8,8 @@ import pytest
 from rich.console import Console
 
 from evidencesens.analyses.info import info
-from evidencesens.reporting.info import info_view
+from evidencesens.reporting.run_views import info_view
+from evidencesens.tables.as_terminal import renderable
 from evidencesens.samples import SamplerEvidence
 from tests.audit.made import chains_of, made, normal, paths
 from tests.conftest import ROOT
@@ -16,7 +17,7 @@ from tests.conftest import ROOT
 
 def screen(result):
     console = Console(width=200, record=True)
-    console.print(info_view(result))
+    console.print(renderable(info_view(result)))
     return console.export_text()
 
 
@@ -70,7 +71,7 @@ def test_names_are_not_markup():
 
 def test_the_example_is_described_without_the_slow_imports():
     code = (
-        "import sys, evidencesens as es, evidencesens.reporting.info;"
+        "import sys, evidencesens as es, evidencesens.reporting.run_views;"
         "print(es.info('chains/bkp_uniform_r/bkp').evidence_obstacle, {'torch', 'scipy.stats'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 import evidencesens as es
 from evidencesens.batching.plan import plan
 from evidencesens.cli import main
-from evidencesens.reporting.csv_table import csv_text
+from evidencesens.tables.as_data import csv_text
+from evidencesens.tables.parts import Table
 
 CHAINS = Path(__file__).parents[2] / "chains"
 
@@ -204,7 +205,7 @@ def test_any_shape_of_file_gives_jobs_or_a_clear_error(key, value):
 @settings(derandomize=True, deadline=None)
 @given(st.text(" \t\r\n=+-@,\"a1'", max_size=6), st.floats())
 def test_csv_text_stays_text_and_numbers_stay_numbers(text, number):
-    header, row = csv.reader(io.StringIO(csv_text([{f"={text}": text, "n": np.float64(number)}]), newline=""))
+    header, row = csv.reader(io.StringIO(csv_text(Table.of([{f"={text}": text, "n": np.float64(number)}])), newline=""))
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in (header[0], row[0]))
     assert row[0] in (text, f"'{text}")
     assert float(row[1]) == number if math.isfinite(number) else row[1] == ""
@@ -228,3 +229,18 @@ def test_a_null_chain_is_compared_with_and_watched(folder):
     assert serial(folder, "pair.yaml").n_resumed == 1
     null(2)
     assert serial(folder, "pair.yaml").n_resumed == 0
+
+
+def test_a_null_that_is_both_a_spec_and_a_run_beside_the_batch_is_never_guessed(folder, chain_writer):
+    def null_of(text):
+        (folder / "pair.yaml").write_text(f"chains: whole.csv\nnull: {text}")
+        return plan(folder / "pair.yaml", [], False)[0].null
+
+    assert null_of("x=0") == "x=0"
+    (folder / "x=0").mkdir()
+    chain_writer(folder / "x=0" / "run.csv", 1)
+    with pytest.raises(es.InputError, match="is a spec, and also"):
+        null_of("x=0")
+    assert null_of("x=0;") == "x=0;"
+    assert null_of("./x=0") == str(folder / "x=0")
+    assert null_of("x=0/run") == str(folder / "x=0" / "run")

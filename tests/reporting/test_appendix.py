@@ -53,7 +53,7 @@ def made(tmp_path_factory):
 
 
 def conclusions(result):
-    return dict(Contents(result).conclusions)
+    return dict(Contents(result).conclusions.lines)
 
 
 def test_the_page_stands_alone_and_names_stay_text(made):
@@ -154,7 +154,7 @@ def test_a_chain_with_no_likelihood_still_gives_changes_of_evidence():
     assert "gives no ln Z" in said["Evidence"]
     assert "between -0.69 and +0.69" in said["Evidence"]
     assert "any of x and y" in said["Constraints"]
-    assert not any("2111.12720" in paper or "Dickey" in paper for _, paper in Contents(result).citations)
+    assert not any("2111.12720" in paper or "Dickey" in paper for _, paper in Contents(result).citations.lines)
 
 
 def test_unknown_priors_earn_no_claim_of_robustness(tmp_path):
@@ -162,8 +162,8 @@ def test_unknown_priors_earn_no_claim_of_robustness(tmp_path):
     said = conclusions(result)
     assert "nothing here shows that the results are robust" in said["In short"]
     assert "Constraints" not in said
-    assert "--prior" in said["To get ln Z"]
-    assert "--prior" not in said["Evidence"]
+    assert "prior=" in said["To get ln Z"]
+    assert "prior=" not in said["Evidence"]
     assert len(Page((tmp_path / "r.html").read_text(encoding="utf-8")).addresses) == 2
 
 

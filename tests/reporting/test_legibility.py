@@ -9,7 +9,7 @@ import evidencesens as es
 from evidencesens.analyses.robustness import robustness
 from evidencesens.analyses.grid import Grid
 from evidencesens.reporting import style
-from evidencesens.reporting.sweep_plots import draw
+from evidencesens.reporting.scan_plots import draw
 
 
 def drawn(grids, values):

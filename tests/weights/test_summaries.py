@@ -4,7 +4,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import evidencesens as es
-from evidencesens.reporting.wording import constraint, log_number, log_ratio, measured
+from evidencesens.tables.numerals import constraint, log_number, log_ratio, measured
 from tests.toys import gaussian
 
 
@@ -32,12 +32,12 @@ def test_which_limit_to_quote(lo, hi, limit):
     summary = es.evidence(gaussian(lo=lo, hi=hi, values=False)).summary("x0")
     assert summary.limit == limit
     assert summary.interval_95 == pytest.approx(stats.truncnorm(lo, hi).ppf([0.025, 0.975]), abs=0.1)
-    assert constraint(summary).startswith("< 1.9") == (limit == "upper")
+    assert str(constraint(summary).startswith("< 1.9")) == (limit == "upper")
 
 
 def test_numbers_are_printed_to_their_errors():
-    assert log_number(-24.35098, 0.00123) == "-24.3510 ± 0.0012"
-    assert log_number(0.8797, 0.043, signed=True) == "+0.88 ± 0.04"
-    assert log_number(None, None) == "withheld"
-    assert log_ratio(None, None, -0.182, 3.001) == "> -0.19, < +3.01"
-    assert measured(2.1e-9, 3.2e-11) == "(2.100 ± 0.032)e-9"
+    assert str(log_number(-24.35098, 0.00123)) == "-24.3510 ± 0.0012"
+    assert str(log_number(0.8797, 0.043, signed=True)) == "+0.88 ± 0.04"
+    assert str(log_number(None, None)) == "withheld"
+    assert str(log_ratio(None, None, -0.182, 3.001)) == "> -0.19, < +3.01"
+    assert str(measured(2.1e-9, 3.2e-11)) == "(2.100 ± 0.032)e-9"

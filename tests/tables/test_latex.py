@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evidencesens.reporting import latex
-from evidencesens.reporting.printed import Labelled, Table
-from evidencesens.reporting.wording import abridged
+from evidencesens.tables import as_latex as latex
+from evidencesens.tables.abridging import abridged
+from evidencesens.tables.numerals import Number, log_ratio, measured
+from evidencesens.tables.parts import Label, Table
 
 REAL_LABELS = [
     r"\Omega_b h^2",
@@ -46,7 +47,7 @@ def test_real_labels_pass(label):
 )
 def test_anything_else_falls_back_to_the_name(label):
     assert latex.mathematics(label) is None
-    assert latex.cell(Labelled("a_b", label)) == r"a\_b"
+    assert latex.cell(Label("a_b", label)) == r"a\_b"
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -59,8 +60,14 @@ def test_text_is_ascii_on_one_line(words):
 
 
 def test_numbers_are_set_as_mathematics():
-    assert latex.cell("(2.1 ± 0.3)e-9") == r"$(2.1 \pm 0.3)\times10^{-9}$"
-    assert latex.cell("< 0.117 (95%)") == r"$< 0.117\ (95\%)$"
+    assert latex.cell(Number("2.1", "0.3", exponent=-9)) == r"$(2.1 \pm 0.3)\times10^{-9}$"
+    assert latex.cell(Number(upper="0.117", level="95%")) == r"$< 0.117\ (95\%)$"
+    assert latex.cell(measured(1.5e-7, None)) == r"$1.5\times10^{-7}$"
+    assert latex.cell(log_ratio(None, None, -0.701, 0.2)) == "$> -0.71{,} < +0.20$"
+
+
+def test_text_that_looks_like_a_number_and_a_withheld_number_are_text():
+    assert [latex.cell(cell) for cell in ("1e5", log_ratio(None, None), None)] == ["1e5", "withheld", ""]
 
 
 def test_prose_gets_its_minus_signs_and_quotes():
@@ -90,7 +97,7 @@ def test_whatever_passes_compiles(tmp_path):
         r"\input{absent}",
         "^^41",
     ]
-    cells = [*(Labelled("x", label) for label in (*REAL_LABELS, *passed)), *texts]
+    cells = [*(Label("x", label) for label in (*REAL_LABELS, *passed)), *texts]
     long = latex.tabular(Table(["a_b", "50%"], [[cell, cell] for cell in cells], "#1", ["&"]), long=True)
     short = latex.tabular(Table(["a"], [[cell] for cell in texts]))
     body = (
