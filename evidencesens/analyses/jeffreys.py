@@ -15,12 +15,17 @@ GRADES = {"strong": 5.0, "moderate": 2.5, "weak": 1.0, "inconclusive": 0.0}
 LEVELS = tuple(sorted({sign * level + 0.0 for level in GRADES.values() for sign in (-1, 1)}))
 
 
+def strength(log_bf: float) -> str:
+    """The strength of one Bayes factor, such as "weak", whichever model it favours."""
+    return next(name for name, least in GRADES.items() if abs(log_bf) >= least)
+
+
 def grade(log_bf: float) -> str:
     """The grade of one Bayes factor, such as "weak for" or "strong against"."""
-    for name, least in GRADES.items():
-        if least and abs(log_bf) >= least:
-            return f"{name} for" if log_bf > 0 else f"{name} against"
-    return "inconclusive"
+    name = strength(log_bf)
+    if not GRADES[name]:
+        return name
+    return f"{name} for" if log_bf > 0 else f"{name} against"
 
 
 def grades(log_bfs: Floats) -> dict[str, int]:

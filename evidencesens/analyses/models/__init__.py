@@ -1,1 +1,0 @@
-"""Several runs side by side: model comparison and tension."""

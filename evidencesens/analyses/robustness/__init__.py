@@ -1,1 +1,0 @@
-"""The study behind the report: many priors, ranked by what they move."""
