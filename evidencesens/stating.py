@@ -157,6 +157,8 @@ def _offer(drafts: list[_Draft], keyword: str, statement: Spec | os.PathLike[str
 
 
 def _separately(given: Spec | os.PathLike[str]) -> list[Spec | os.PathLike[str]]:
+    if isinstance(given, Mapping):
+        return [{name: value} for name, value in given.items()]
     if not isinstance(given, str) or _is_file(given):
         return [given]
     return [statement for statement in re.split(r"[;\n]", given) if statement.strip()]
