@@ -41,7 +41,7 @@ MAX_BOX_AXES = 12
 # A search starts from the best few of this many points for each axis, because the divergence may have several peaks.
 SEARCH_POINTS_PER_AXIS, SEARCH_STARTS = 32, 3
 # A search's last step, in grid spacings. It is finer than a sweep's, since a box often has only its two ends.
-FINEST_SEARCH_STEP = 1 / 1024
+FINEST_SEARCH_STEP = 2**-16
 # Straightness is tested on this many lines along each axis, at places that no symmetry of a family picks out.
 STRAIGHTNESS_LINES, STRAIGHTNESS_FRACTIONS = 3, (0.13, 0.38, 0.61, 0.89)
 # Scores and limits that agree to these relative tolerances differ only by finite differences or by rounding.

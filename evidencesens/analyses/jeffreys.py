@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from evidencesens.arrays import Floats
@@ -30,4 +28,9 @@ def grade(log_bf: float) -> str:
 
 def grades(log_bfs: Floats) -> dict[str, int]:
     """How many of the finite values have each grade, from the lowest ln B up."""
-    return dict(Counter(map(grade, np.sort(log_bfs[np.isfinite(log_bfs)]).tolist())))
+    finite = log_bfs[np.isfinite(log_bfs)]
+    starts = np.sort(list(GRADES.values()))
+    # Each value is rounded towards zero, to where its grade begins, so that each grade is named only once.
+    rounded = np.sign(finite) * starts[np.searchsorted(starts, np.abs(finite), side="right") - 1]
+    levels, counts = np.unique(rounded, return_counts=True)
+    return dict(zip(map(grade, levels.tolist()), counts.tolist(), strict=True))

@@ -265,12 +265,12 @@ class _CellMaker:
         """Whether the average weight is the only number that the scan follows."""
         return self.null is None and not self.quantities
 
-    def cell(self, point: Point, reweighting: Reweighting | None = None) -> Cell:
-        run, hyper = self.original.run, self.grid.named(point)
+    def evaluate(self, point: Point) -> Evaluation[Cell]:
+        hyper = self.grid.named(point)
         try:
-            model = Model.stated(run, self.template.at(hyper))
+            model = Model.stated(self.original.run, self.template.at(hyper))
         except SpecError as error:
-            return Cell(
+            cell = Cell(
                 name=point_text(hyper),
                 hyper=hyper,
                 prior=(),
@@ -278,6 +278,44 @@ class _CellMaker:
                 convention=self.original.model.convention,
                 reasons=(Reason(Code.NO_SUCH_PRIOR, "these values make no prior: " + error.message),),
             )
+        else:
+            cell = self._cell(point, model)
+        return self._evaluation(cell)
+
+    def evaluate_block(
+        self, swaps: Sequence[_Swap], points: Sequence[Point]
+    ) -> dict[Point, Evaluation[Cell]]:
+        """The points that weights answer. The others need the whole route, one at a time."""
+        run, names = self.original.run, [swap.name for swap in swaps]
+        at_each_point = zip(*(swap.families(self.grid.names, points) for swap in swaps), strict=True)
+        families = {point: new for point, new in zip(points, at_each_point, strict=True) if all(new)}
+        if not families:
+            return {}
+        stacks = [Stack(members) for members in zip(*families.values(), strict=True)]
+        change = Change(run.prior, _with_families(run.prior, names, stacks))
+        if change_faults(run, change):
+            return {}
+
+        evaluations: dict[Point, Evaluation[Cell]] = {}
+        for (point, new), found in zip(families.items(), reweight_block(run.posterior, change), strict=True):
+            log_mean, diagnostics, _, on_rows = found
+            if not log_mean.known:
+                continue
+            if self.needs_only_weights:
+                without_rows = Reweighting(log_mean, diagnostics, _NO_RATIOS, on_rows)
+                make_cell = partial(self._cell_of_block, point, names, new, without_rows)
+                evaluations[point] = Evaluation({"log_bf": log_mean}, make_cell, diagnostics)
+            else:
+                evaluations[point] = self._evaluation(self._cell_of_block(point, names, new, found))
+        return evaluations
+
+    def _cell_of_block(
+        self, point: Point, names: Sequence[str], families: Sequence[Family], reweighting: Reweighting
+    ) -> Cell:
+        return self._cell(point, Model(_with_families(self.original.run.prior, names, families)), reweighting)
+
+    def _cell(self, point: Point, model: Model, reweighting: Reweighting | None = None) -> Cell:
+        run, hyper = self.original.run, self.grid.named(point)
         found, summaries = answer(run, model, Effort.NO_RETRAINING, reweighting), {}
         if self.quantities and found.make_posterior:
             posterior = found.make_posterior()
@@ -295,8 +333,8 @@ class _CellMaker:
             make_posterior=partial(_posterior_afresh, run, model) if found.make_posterior else None,
         )
 
-    def evaluate(self, point: Point, reweighting: Reweighting | None = None) -> Evaluation[Cell]:
-        cell, values = self.cell(point, reweighting), {}
+    def _evaluation(self, cell: Cell) -> Evaluation[Cell]:
+        values = {}
         for key in self.keys:
             value, error = cell.number(key), cell.number(f"{key}_err")
             if value is None or error is None:
@@ -305,22 +343,6 @@ class _CellMaker:
             else:
                 values[key] = Value(Estimate(value, systematic=error))
         return Evaluation(values, cell, Diagnostics(cell.effective_rows, cell.ess_fraction, cell.k_hat))
-
-    def evaluate_block(
-        self, swaps: Sequence[_Swap], points: Sequence[Point]
-    ) -> dict[Point, Evaluation[Cell]]:
-        """The points that weights answer. The others need the whole route, one at a time."""
-        evaluations: dict[Point, Evaluation[Cell]] = {}
-        for point, reweighting in _reweighted_together(self.original.run, swaps, self.grid.names, points):
-            log_mean, diagnostics, _, on_rows = reweighting
-            if not log_mean.known:
-                continue
-            if self.needs_only_weights:
-                make_cell = partial(self.cell, point, Reweighting(log_mean, diagnostics, _NO_RATIOS, on_rows))
-                evaluations[point] = Evaluation({"log_bf": log_mean}, make_cell, diagnostics)
-            else:
-                evaluations[point] = self.evaluate(point, reweighting)
-        return evaluations
 
 
 def _posterior_afresh(run: Run, model: Model) -> Posterior:
@@ -388,20 +410,9 @@ def _swaps(original: Answer, statements: Sequence[Statement], hyper_names: Seque
     return swaps
 
 
-def _reweighted_together(
-    run: Run, swaps: Sequence[_Swap], hyper_names: Sequence[str], points: Sequence[Point]
-) -> list[tuple[Point, Reweighting]]:
-    """What the weights say at each of the points where every swap makes a new prior."""
-    families = [swap.families(hyper_names, points) for swap in swaps]
-    usable = [i for i, at_point in enumerate(zip(*families, strict=True)) if all(at_point)]
-    if not usable:
-        return []
-    stacked: dict[tuple[str, ...], Univariate] = {}
-    for swap, own in zip(swaps, families, strict=True):
-        members = [family for i in usable if (family := own[i])]
-        stacked[swap.name,] = Univariate(swap.name, Stack(members))
-    densities = tuple(stacked.get(density.names, density) for density in run.prior.densities)
-    change = Change(run.prior, Prior(densities, run.prior.extras))
-    if change_faults(run, change):
-        return []
-    return list(zip([points[i] for i in usable], reweight_block(run.posterior, change), strict=True))
+def _with_families(prior: Prior, names: Sequence[str], families: Sequence[Family]) -> Prior:
+    """`prior`, with these families for the parameters `names`."""
+    new: dict[tuple[str, ...], Univariate] = {}
+    for name, family in zip(names, families, strict=True):
+        new[name,] = Univariate(name, family)
+    return Prior(tuple(new.get(density.names, density) for density in prior.densities), prior.extras)
