@@ -9,40 +9,54 @@ from typing import Any
 
 import click
 import numpy as np
-from evidencesens.analyses.scoring import Model
-from evidencesens.weights.gates import LARGEST_K_HAT, weigh
 
 import evidencesens as es
 from benchmarks.problems import bkp, make
 from benchmarks.problems.stars import Star
 from benchmarks.runs import run_of
 from benchmarks.samplers import draw
+from evidencesens import limits
+from evidencesens.answering import Model
 from evidencesens.weights.change import Change
+from evidencesens.weights.importance import reweight
 
 Record = dict[str, Any]
 DIMENSIONS = (1, 2, 3, 3, 5, 5, 10, 30)
 CHANGES_PER_CHAIN = 10
 # The quadrature that gives the truth is good to about this.
 TRUTH_ERROR = 1e-4
+# A bound counts as broken if the truth lies further than this on its wrong side.
+BOUND_TOLERANCE = 0.01
 
 
 def record(run: es.Run, spec: str, truth: float, **facts: Any) -> Record:
     """Our answer, beside the average weight wherever k-hat alone would let it through."""
     ours = es.compare(run, [spec])[0]
-    change, published = Change(run.prior, Model.stated(run, spec).prior), None
-    if not change.has_point:
-        weighing = weigh(run.posterior, change)
-        if weighing.covered:
-            passed = weighing.k_hat is None or weighing.k_hat <= LARGEST_K_HAT
-            published = {
-                "miss": weighing.covered.value - truth,
-                "error": weighing.covered.error,
-                "passed": passed,
-            }
-    miss = None if ours.log_bf is None else ours.log_bf - truth
-    beyond = (ours.log_bf_lower or -np.inf) > truth + 0.01 or (ours.log_bf_upper or np.inf) < truth - 0.01
-    answer = {"verdict": ours.verdict, "miss": miss, "error": ours.log_bf_err, "bound_broken": bool(beyond)}
-    return facts | answer | {"spec": spec, "truth": truth, "reason": ours.reason, "weights": published}
+    too_high = ours.log_bf_lower is not None and ours.log_bf_lower > truth + BOUND_TOLERANCE
+    too_low = ours.log_bf_upper is not None and ours.log_bf_upper < truth - BOUND_TOLERANCE
+    return facts | {
+        "verdict": ours.verdict,
+        "miss": None if ours.log_bf is None else ours.log_bf - truth,
+        "error": ours.log_bf_err,
+        "bound_broken": bool(too_high or too_low),
+        "spec": spec,
+        "truth": truth,
+        "reason": ours.reason,
+        "weights": average_weight(run, spec, truth),
+    }
+
+
+def average_weight(run: es.Run, spec: str, truth: float) -> Record | None:
+    """The published method: ln of the average weight, which passes if its k-hat does."""
+    change = Change(run.prior, Model.stated(run, spec).prior)
+    if change.has_point:
+        return None
+    reweighting = reweight(run.posterior, change)
+    log_mean, k_hat = reweighting.on_rows, reweighting.diagnostics.k_hat
+    if log_mean is None:
+        return None
+    passed = k_hat is None or k_hat <= limits.MAX_K_HAT
+    return {"miss": log_mean.value - truth, "error": log_mean.error, "passed": passed}
 
 
 def random_changes(seed: int) -> Iterator[Record]:
@@ -55,10 +69,8 @@ def random_changes(seed: int) -> Iterator[Record]:
     run = run_of(draw(star.problem, sampler, seed, size=size), with_likelihood)
     for _ in range(CHANGES_PER_CHAIN):
         kind, priors = star.random_change(rng)
-        spec, truth = (
-            "; ".join(choice.text for choice in priors.values()),
-            star.log_z(priors) - star.problem.log_z,
-        )
+        spec = "; ".join(choice.text for choice in priors.values())
+        truth = star.log_z(priors) - star.problem.log_z
         yield record(
             run,
             spec,
@@ -100,20 +112,17 @@ def scores(answers: list[Record]) -> dict[str, float]:
 
 def markdown(records: list[Record], by: str) -> str:
     given = [r for r in records if r["miss"] is not None]
-    groups = {key: [r for r in given if r[by] == key] for key in sorted({r[by] for r in given})} | {
-        "all": given
-    }
+    groups = {key: [r for r in given if r[by] == key] for key in sorted({r[by] for r in given})}
+    groups["all"] = given
     weights = [r for r in records if r["weights"]]
     if by == "kind":
         for key in sorted({r[by] for r in weights}):
             groups[f"{key}: the average weight"] = [r["weights"] for r in weights if r[by] == key]
     groups["the k-hat gate alone"] = [r["weights"] for r in weights if r["weights"]["passed"]]
     rows = {key: scores(group) for key, group in groups.items() if group}
-    lines = [
-        ["", *rows["all"]],
-        ["---"] * 6,
-        *([key, *(f"{v:.3g}" for v in row.values())] for key, row in rows.items()),
-    ]
+    lines = [["", *rows["all"]], ["---"] * 6]
+    for key, row in rows.items():
+        lines.append([key] + [f"{score:.3g}" for score in row.values()])
     broken = sum(r["bound_broken"] for r in records)
     ending = f"\n\n{len(records)} changes, {len(records) - len(given)} refused, {broken} bounds broken"
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + ending
