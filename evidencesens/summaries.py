@@ -12,7 +12,11 @@ from evidencesens.arrays import Floats, Ints
 from evidencesens.stats.batches import Batches
 from evidencesens.stats.estimate import Estimate
 
+# The ends of the two-sided 95% interval, the one-sided 95% limits, the ends of the 68% interval, and the median.
 _LEVELS = np.array([0.025, 0.05, 0.15865, 0.5, 0.84135, 0.95, 0.975])
+_DECILE_MIDDLES = np.linspace(0.05, 0.95, 10)
+
+Limit = Literal["two-sided", "upper", "lower", "none"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Summary:
     interval_68_err: tuple[float, float]
     interval_95: tuple[float, float]
     interval_95_err: tuple[float, float]
-    limit: Literal["two-sided", "upper", "lower", "none"]
+    limit: Limit
 
 
 def summarise(
@@ -46,43 +50,86 @@ def summarise(
     weights: Floats,
     batches: Batches,
     bounds: tuple[float, float] = (-math.inf, math.inf),
-    other_weights: Floats | None = None,
+    perturbed_weights: Floats | None = None,
 ) -> Summary:
-    """`order` sorts `values`, and `weights` sum to one. Any shift under `other_weights` joins the errors."""
+    """`order` sorts `values`, and `weights` sum to one. Any shift under `perturbed_weights` joins the errors."""
     mean = float(weights @ values)
     centred = values - mean
-    moment = weights * centred
-    variance = float(moment @ centred)
-    x, below = values[order], np.cumsum(weights[order])
+    weighted = weights * centred
+    sd = math.sqrt(float(weighted @ centred))
+    x, cdf = values[order], np.cumsum(weights[order])
+    quantiles = _quantiles(x, cdf, _LEVELS)
 
-    def quantiles(levels: Floats, below: Floats = below) -> Floats:
-        return x[np.minimum(np.searchsorted(below, levels), len(x) - 1)]
+    # A quantile's error follows from the jackknife error of the posterior mass below it.
+    bin_count = len(_LEVELS) + 1
+    bin_sizes = np.diff([0, *np.searchsorted(x, quantiles, side="right"), len(x)])
+    bins = np.empty(len(x), np.int64)
+    bins[order] = np.repeat(np.arange(bin_count), bin_sizes)
+    replicate_masses = np.cumsum(batches.sums_by(weights, bins, bin_count), axis=1)
+    replicate_totals = np.maximum(replicate_masses[:, -1], 1e-300)
 
-    limits = quantiles(_LEVELS)
-    stretch = np.empty(len(x), np.int64)
-    stretch[order] = np.repeat(np.arange(8), np.diff([0, *np.searchsorted(x, limits, side="right"), len(x)]))
-    replicates = np.cumsum(batches.sums_by(weights, stretch, 8), axis=1)
-    rest = np.maximum(replicates[:, -1], 1e-300)
-    blur = np.array([Estimate(0, column / rest).error for column in replicates.T[:-1]])
-    limit_errors = (quantiles(_LEVELS + blur) - quantiles(np.maximum(_LEVELS - blur, 1e-12))) / 2
-    mean_error = Estimate(0, batches.sums(moment) / rest).error
-    sd = math.sqrt(variance)
-    sd_error = Estimate(0, batches.sums(moment * centred) / rest).error / (2 * sd) if sd else 0.0
-    if other_weights is not None:
-        shift = float(other_weights @ centred)
-        mean_error = math.hypot(mean_error, shift)
-        sd_error = math.hypot(
-            sd_error, math.sqrt(max(float(other_weights @ centred**2) - shift**2, 0.0)) - sd
-        )
-        limit_errors = np.hypot(limit_errors, quantiles(_LEVELS, np.cumsum(other_weights[order])) - limits)
+    def error_of(replicate_sums: Floats) -> float:
+        return Estimate(0, replicate_sums / replicate_totals).error
 
-    # GetDist's rule: an end is touched where the density there is over exp(-2) of the peak.
-    deciles = quantiles(np.linspace(0.05, 0.95, 10))
-    thinnest = min(np.diff(deciles).min() / 4, (limits[4] - limits[2]) / 27)
-    low, high = (abs(b - q) * math.exp(-2) < thinnest for b, q in zip(bounds, limits[[0, -1]], strict=True))
-    q, e = limits.tolist(), limit_errors.tolist()
+    level_errors = np.array([error_of(masses) for masses in replicate_masses.T[:-1]])
+    above = _quantiles(x, cdf, _LEVELS + level_errors)
+    below = _quantiles(x, cdf, np.maximum(_LEVELS - level_errors, 1e-12))
+    quantile_errors = (above - below) / 2
+    mean_error = error_of(batches.sums(weighted))
+    sd_error = error_of(batches.sums(weighted * centred)) / (2 * sd) if sd else 0.0
+
+    if perturbed_weights is not None:
+        mean_shift = float(perturbed_weights @ centred)
+        perturbed_sd = math.sqrt(max(float(perturbed_weights @ centred**2) - mean_shift**2, 0.0))
+        perturbed_quantiles = _quantiles(x, np.cumsum(perturbed_weights[order]), _LEVELS)
+        mean_error = math.hypot(mean_error, mean_shift)
+        sd_error = math.hypot(sd_error, perturbed_sd - sd)
+        quantile_errors = np.hypot(quantile_errors, perturbed_quantiles - quantiles)
+
+    at = dict(zip(_LEVELS.tolist(), quantiles.tolist(), strict=True))
+    error_at = dict(zip(_LEVELS.tolist(), quantile_errors.tolist(), strict=True))
+    interval_68, interval_95 = (at[0.15865], at[0.84135]), (at[0.025], at[0.975])
     return Summary(
-        *(mean, mean_error, sd, sd_error, q[3], e[3], q[1], e[1], q[5], e[5]),
-        *((q[2], q[4]), (e[2], e[4]), (q[0], q[6]), (e[0], e[6])),
-        limit="none" if low and high else "upper" if low else "lower" if high else "two-sided",
+        mean=mean,
+        mean_err=mean_error,
+        sd=sd,
+        sd_err=sd_error,
+        median=at[0.5],
+        median_err=error_at[0.5],
+        lower_95=at[0.05],
+        lower_95_err=error_at[0.05],
+        upper_95=at[0.95],
+        upper_95_err=error_at[0.95],
+        interval_68=interval_68,
+        interval_68_err=(error_at[0.15865], error_at[0.84135]),
+        interval_95=interval_95,
+        interval_95_err=(error_at[0.025], error_at[0.975]),
+        limit=_limit_to_quote(_quantiles(x, cdf, _DECILE_MIDDLES), interval_68, interval_95, bounds),
     )
+
+
+def _quantiles(sorted_values: Floats, cdf: Floats, levels: Floats) -> Floats:
+    return sorted_values[np.minimum(np.searchsorted(cdf, levels), len(sorted_values) - 1)]
+
+
+def _limit_to_quote(
+    deciles: Floats,
+    interval_68: tuple[float, float],
+    interval_95: tuple[float, float],
+    bounds: tuple[float, float],
+) -> Limit:
+    """GetDist's rule: the posterior touches an end of its prior if its density there is over exp(-2) of the peak.
+
+    Densities are compared through the width that holds 2.5% of the posterior.
+    """
+    # A decile holds four times that mass, and the 68% interval 27 times.
+    width_at_peak = min(np.diff(deciles).min() / 4, (interval_68[1] - interval_68[0]) / 27)
+    touches_lower = abs(bounds[0] - interval_95[0]) * math.exp(-2) < width_at_peak
+    touches_upper = abs(bounds[1] - interval_95[1]) * math.exp(-2) < width_at_peak
+    if touches_lower and touches_upper:
+        return "none"
+    if touches_lower:
+        return "upper"
+    if touches_upper:
+        return "lower"
+    return "two-sided"

@@ -5,78 +5,112 @@ from __future__ import annotations
 import zlib
 
 from evidencesens.answering.answers import Answer, Effort, Question
-from evidencesens.arrays import Floats
 from evidencesens.cache import cached
-from evidencesens.marginal import route as marginal
+from evidencesens.marginal import limits
+from evidencesens.marginal.integral import ConditionalEstimates, applies, integrate, out_of_reach, split_prior
 from evidencesens.posterior import Posterior
 from evidencesens.reasons import Code, Reason
+from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
 from evidencesens.weights.change import Change
 from evidencesens.weights.importance import reweight
 
+# A part of a change is left to the weights if it keeps more than this ESS fraction. A harsher one would thin the
+# rows that the marginal likelihood is fitted to, so it joins the fit where there is room.
+MILD_ESS_FRACTION = 0.3
+
 
 def by_marginal(question: Question) -> Answer | None:
-    run, change, reweighting = question.run, question.change, question.reweighting
-    posterior, first = _after_easy_parts(run.posterior, change)
-    rest = Change(posterior.prior, change.new)
-    if not marginal.applies(posterior, rest):
+    reweighting = question.reweighting
+    posterior, mild_log_ratio = _after_mild_parts(question.run.posterior, question.change)
+    rest = Change(posterior.prior, question.change.new)
+    if not applies(posterior, rest):
         if reweighting:
             return None
         text = (
-            f"a fixed value needs the marginal density, which takes at most {marginal.MOST_PARAMETERS} sampled "
-            f"parameters with known priors, and this changes {', '.join(rest.touched)}"
+            f"a fixed value needs the marginal density, which takes at most {limits.MAX_MARGINAL_PARAMETERS} "
+            f"sampled parameters with known priors, and this changes {', '.join(rest.touched)}"
         )
         return question.refused(Value.absent(Reason(Code.NO_MARGINAL, text)))
 
-    def readings(names: tuple[str, ...]) -> tuple[Floats, Estimate] | None:
-        if posterior.log_posterior is None or run.fit.log_z.estimate is None:
-            return None
-        log_q = run.log_conditional(posterior, names)
-        return None if log_q is None else (posterior.log_posterior - log_q, run.fit.log_z.estimate + first)
+    split = split_prior(posterior, rest)
+    if split is None:
+        reason = Reason(Code.NO_ROWS, "the new prior lies wholly where the model is not defined")
+        return _refused(question, Value.absent(reason))
+    if refusal := out_of_reach(split):
+        return _refused(question, refusal + mild_log_ratio)
 
-    found = marginal.marginalise(posterior, rest, None if question.effort is Effort.NO_FLOWS else readings)
-    log_ratio = found.log_ratio + first
+    estimates = None
+    if question.effort is not Effort.NO_FLOWS:
+        estimates = _conditional_estimates(question.run, posterior, split.space.names, mild_log_ratio)
+    log_ratio, make_posterior = integrate(split, estimates)
+    log_ratio += mild_log_ratio
     if not log_ratio.known:
-        if reweighting:  # The weights have already said where the rows fall short.
-            log_ratio = log_ratio.because()
-        if log_ratio.upper is not None:
-            log_ratio = log_ratio.noting(Reason(Code.ASSUMPTION, "the upper bound assumes no further mode"))
-        return question.refused(log_ratio)
+        return _refused(question, log_ratio)
     if reweighting:
         why_not_weights = [Reason(Code.METHOD, reason.text) for reason in reweighting.log_mean.reasons]
         log_ratio = log_ratio.because(*why_not_weights, *log_ratio.reasons, *reweighting.assumptions)
-    return question.answered("marginal", log_ratio, found.make_posterior)
+    return question.answered("marginal", log_ratio, make_posterior)
 
 
-def _after_easy_parts(posterior: Posterior, change: Change) -> tuple[Posterior, Estimate]:
-    """Reweight by the parts of a change that weights can carry, so that only the others need a density."""
+def _refused(question: Question, refusal: Value) -> Answer:
+    if question.reweighting:
+        refusal = refusal.because()  # The weights have already said where the rows fall short.
+    if refusal.upper is not None:
+        refusal = refusal.noting(Reason(Code.ASSUMPTION, "the upper bound assumes no further mode"))
+    return question.refused(refusal)
+
+
+def _conditional_estimates(
+    run: Run, posterior: Posterior, names: tuple[str, ...], mild_log_ratio: Estimate
+) -> ConditionalEstimates | None:
+    """This fits a conditional flow, which is the route's main cost. None if there is no ln L, or no flow fits."""
+    if posterior.log_posterior is None or run.fit.log_z.estimate is None:
+        return None
+    log_conditional = run.log_conditional(posterior, names)
+    if log_conditional is None:
+        return None
+    return ConditionalEstimates(
+        posterior.log_posterior - log_conditional, run.fit.log_z.estimate + mild_log_ratio
+    )
+
+
+def _after_mild_parts(posterior: Posterior, change: Change) -> tuple[Posterior, Estimate]:
+    """The posterior reweighted by the parts of a change that weights can carry, and ln B of those parts."""
+    if parts := _mild_parts(posterior, change):
+        mild = change.restricted([factor for part in parts for factor in (*part.added, *part.removed)])
+        log_ratio = reweight(posterior, mild).log_mean.estimate
+        if log_ratio is not None:
+            return _reweighted(posterior, mild, zlib.crc32(mild.log_ratio(posterior).tobytes())), log_ratio
+    return posterior, Estimate(0.0)
+
+
+def _mild_parts(posterior: Posterior, change: Change) -> list[Change]:
+    """The independent parts of a change that are left to the weights, so that only the others need a fit."""
     parts = change.parts()
-    if len(parts) == 1 or (len(change.touched) <= 2 and marginal.applies(posterior, change)):
-        return posterior, Estimate(0.0)
-    weighed = {part: reweight(posterior, part) for part in parts if not part.has_point}
-    ess = {
-        part: found.diagnostics.ess_fraction or 0.0 for part, found in weighed.items() if found.log_mean.known
-    }
-    easy = sorted(ess, key=lambda part: -ess[part])
-    # Give the marginal as many of the harsher parts as it can take.
-    room = marginal.MOST_PARAMETERS - sum(len(part.touched) for part in parts if part not in easy)
-    while easy and len(easy[-1].touched) <= room and marginal.applies(posterior, easy[-1]):
-        if ess[easy[-1]] > 0.3 and len(easy) < len(parts):
+    if len(parts) == 1 or (len(change.touched) <= 2 and applies(posterior, change)):
+        return []
+    ess_fractions = {}
+    for part in parts:
+        if not part.has_point:
+            reweighting = reweight(posterior, part)
+            if reweighting.log_mean.known:
+                ess_fractions[part] = reweighting.diagnostics.ess_fraction or 0.0
+    mild = sorted(ess_fractions, key=lambda part: -ess_fractions[part])
+
+    # The harshest of them join the fit while it has room. The weights refused the whole, so at least one must.
+    room = limits.MAX_MARGINAL_PARAMETERS - sum(len(part.touched) for part in parts if part not in mild)
+    while mild and len(mild[-1].touched) <= room and applies(posterior, mild[-1]):
+        if ess_fractions[mild[-1]] > MILD_ESS_FRACTION and len(mild) < len(parts):
             break
-        room -= len(easy.pop().touched)
-    if not easy or len(easy) == len(parts):
-        return posterior, Estimate(0.0)
-    first = change.restricted([factor for part in easy for factor in (*part.added, *part.removed)])
-    log_mean = reweight(posterior, first).log_mean.estimate
-    if log_mean is None:
-        return posterior, Estimate(0.0)
-    return _reweighted(posterior, first, zlib.crc32(first.log_ratio(posterior).tobytes())), log_mean
+        room -= len(mild.pop().touched)
+    return mild if len(mild) < len(parts) else []
 
 
 @cached(latest=5)
 def _reweighted(posterior: Posterior, change: Change, checksum: int) -> Posterior:
-    """It is kept with its conditional flows, which a prior and its null then share.
+    """The reweighted posterior is kept with its conditional flows, which a prior and its null then share.
 
     The `checksum` of the ratios tells apart two priors that hold the same Python function in different states.
     """

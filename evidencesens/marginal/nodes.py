@@ -1,8 +1,7 @@
-"""Quadrature nodes for integrals against a prior, of functions that live where the posterior does."""
+"""Quadrature nodes for the integral of a prior times a function that is large only where the posterior is."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,72 +11,82 @@ from evidencesens.priors.factors import Gaussian, Joint
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.lattice import lattice
 
-COUNTS = {1: 2048, 2: 8192, 3: 16384}
-WIDENING = 1.7
+# By the number of parameters: how many nodes there are, and the relative error that is charged for the quadrature.
+NODE_COUNT = {1: 2048, 2: 8192, 3: 16384}
+QUADRATURE_ERROR = {1: 0.001, 2: 0.002, 3: 0.004}
+# The Gaussian that places nodes is this much wider than the posterior, so that it covers the posterior's tails.
+GAUSSIAN_WIDENING = 1.7
 
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """The integral of g x prior is about `weights @ g(x)`. `lost` is prior mass that no parameter values reach."""
+    """The integral of g x prior is about `weights @ g(x)`.
+
+    A prior on a function of the parameters may put mass on values that the function never takes. That is `lost_mass`.
+    """
 
     x: Floats
     weights: Floats
-    lost: float = 0.0
+    lost_mass: float = 0.0
 
     def take(self, chosen: Bools) -> Nodes:
-        return Nodes(self.x[chosen], self.weights[chosen], self.lost)
+        return Nodes(self.x[chosen], self.weights[chosen], self.lost_mass)
 
 
-def nodes(
+def quadrature_nodes(
     prior: Prior, names: tuple[str, ...], mean: Floats, covariance: Floats, *, separately: bool, seed: int = 0
 ) -> Nodes:
-    """Half the nodes follow the prior, and half a Gaussian round the posterior, so either may be the narrower.
+    """Half the nodes follow the prior and half a Gaussian around the posterior, so either may be the narrower.
 
-    With `separately` that choice is made for each density on its own, as a narrow prior on one parameter beside
-    a wide one on another needs.
+    With `separately`, that choice is made for each density on its own. A narrow prior on one parameter beside a
+    wide one on another needs this.
     """
-    groups = [[density] for density in prior.densities] if separately else [list(prior.densities)]
-    fixed = all(density.has_point and len(density.names) == 1 for density in prior.densities)
-    count = 1 if fixed else COUNTS[len(names)]
-    unit, x, weights = (
-        lattice(count, len(names), seed),
-        np.empty((count, len(names))),
-        np.full(count, 1 / count),
-    )
-    guides = prior.proposal
+    all_fixed = all(density.has_point and len(density.names) == 1 for density in prior.densities)
+    count = 1 if all_fixed else NODE_COUNT[len(names)]
+    unit = lattice(count, len(names), seed)
+    x, weights = np.empty((count, len(names))), np.full(count, 1 / count)
+    groups = [Prior((density,)) for density in prior.densities] if separately else [prior.without_extras]
+    proposals = prior.proposal.densities
     for group in groups:
-        own = Prior(tuple(group))
-        guide = Prior(tuple(density for density in guides.densities if density.names[0] in own.parameters))
-        at = [names.index(name) for name in own.parameters]
-        x[:, at], factor = _mixed(own, guide, unit[:, at], mean[at], covariance[np.ix_(at, at)])
-        weights *= factor
-    found = np.isfinite(x).all(axis=1)
-    x, lost, weights = x[found], float(weights[~found].sum()), weights[found]
+        proposal = Prior(tuple(density for density in proposals if density.names[0] in group.parameters))
+        axes = [names.index(name) for name in group.parameters]
+        group_moments = mean[axes], covariance[np.ix_(axes, axes)]
+        x[:, axes], group_weights = _mixture_draws(group, proposal, unit[:, axes], *group_moments)
+        weights *= group_weights
+
+    exists = np.isfinite(x).all(axis=1)
+    lost_mass = float(weights[~exists].sum())
+    x, weights = x[exists], weights[exists]
     with np.errstate(over="ignore"):
         weights *= np.exp(Prior((), prior.extras).log_density(dict(zip(names, x.T, strict=True))))
-    return Nodes(x, weights, lost).take(weights > 0)
+    return Nodes(x, weights, lost_mass).take(weights > 0)
 
 
-def _mixed(
-    prior: Prior, guide: Prior, unit: Floats, mean: Floats, covariance: Floats
+def _mixture_draws(
+    prior: Prior, proposal: Prior, unit: Floats, mean: Floats, covariance: Floats
 ) -> tuple[Floats, Floats]:
-    def stacked(draws: dict[str, Floats]) -> Floats:
-        return np.column_stack(list(draws.values()))
+    """Map `unit` to draws from a mixture of `proposal` and the Gaussian. Each has the weight prior / mixture."""
+    if prior.fixed:
+        return np.column_stack(list(prior.draw(unit).values())), np.ones(len(unit))
+    widened = GAUSSIAN_WIDENING**2 * (covariance + covariance.T) / 2
+    gaussian = Joint(prior.parameters, (Gaussian(1.0, tuple(mean), tuple(map(tuple, widened))),))
 
-    if any(density.has_point for density in prior.densities):
-        return stacked(prior.draw(unit)), np.ones(len(unit))
-    share = 0.5 if all(density.proper for density in guide.densities) else 0.0
-    spread = WIDENING**2 * (covariance + covariance.T) / 2
-    wide = Joint(prior.parameters, (Gaussian(1.0, tuple(mean), tuple(map(tuple, spread))),))
-    own, unit, x = unit[:, 0] < share, unit.copy(), np.empty_like(unit)
-    unit[:, 0] = np.where(own, 2 * unit[:, 0], (unit[:, 0] - share) / (1 - share))
-    x[~own] = wide.draw(unit[~own])
-    if share:
-        x[own] = stacked(guide.draw(unit[own]))
+    # The first coordinate chooses the part of the mixture, and is then stretched back over the unit interval.
+    proposal_fraction = 0.0 if proposal.improper else 0.5
+    from_proposal = unit[:, 0] < proposal_fraction
+    unit, x = unit.copy(), np.empty_like(unit)
+    unit[from_proposal, 0] *= 2
+    unit[~from_proposal, 0] = (unit[~from_proposal, 0] - proposal_fraction) / (1 - proposal_fraction)
+    x[~from_proposal] = gaussian.draw(unit[~from_proposal])
+    if proposal_fraction:
+        x[from_proposal] = np.column_stack(list(proposal.draw(unit[from_proposal]).values()))
+
     columns = dict(zip(prior.parameters, x.T, strict=True))
     with np.errstate(all="ignore"):
         log_prior = prior.log_density(columns)
-        guided = 1.0 if guide == prior else np.exp(guide.log_density(columns) - log_prior)
-        factor = 1 / (share * guided + (1 - share) * np.exp(wide.log_density(columns) - log_prior))
-    # Far from the posterior, or with no preimage, only the prior's own draws exist.
-    return x, np.where(np.isnan(factor), np.where(own, 1 / (share or math.inf), 0.0), factor)
+        proposal_ratio = 1.0 if proposal == prior else np.exp(proposal.log_density(columns) - log_prior)
+        gaussian_ratio = np.exp(gaussian.log_density(columns) - log_prior)
+        weights = 1 / (proposal_fraction * proposal_ratio + (1 - proposal_fraction) * gaussian_ratio)
+    # The ratios are NaN far from the posterior, and where a draw has no parameter values. Only the proposal, which
+    # is half of the mixture, reaches those places.
+    return x, np.where(np.isnan(weights), 2.0 * from_proposal, weights)

@@ -12,7 +12,7 @@ from evidencesens.errors import InputError
 from evidencesens.pooling.members import Member, members
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
-from evidencesens.weights.edges import edge
+from evidencesens.weights.extrapolation import edge
 
 # A difference counts when it is over this many errors. There are dozens of tests, with errors from 20 batches.
 ERRORS = 5

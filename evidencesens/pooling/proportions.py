@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints, log
+from evidencesens.arrays import Bools, Floats, Ints, log
 from evidencesens.pooling.members import Member
+from evidencesens.stats.newton import minimise
 
 
 def log_integrals(
@@ -39,27 +40,30 @@ def log_integrals(
     return log_z
 
 
-def _bridged(log_priors: Floats, weights: Floats, sizes: Floats, log_z: Floats, free: np.ndarray) -> Floats:
-    """MBAR (Shirts & Chodera 2008): each run must account for its own share of the pooled rows.
+def _bridged(log_priors: Floats, weights: Floats, sizes: Floats, start: Floats, free: Bools) -> Floats:
+    """ln Z of every run, with those that are `free` solved for by MBAR (Shirts & Chodera 2008).
 
-    The equations are the gradient of a convex function, so damped Newton steps solve them.
+    Each run must account for its own fraction, `sizes`, of the pooled weight. These equations are the gradient of a
+    convex function, so they are solved by minimising it.
     """
+    log_z = start.copy()
 
-    def state(log_z: Floats) -> tuple[float, Floats]:
-        terms = log_priors + (log(sizes) - log_z)[:, None]
-        total = np.logaddexp.reduce(terms)
-        return float(weights @ total + sizes @ log_z), np.exp(terms - total)
+    def function(free_log_z: Floats) -> tuple[float, Floats]:
+        """The value, and the probability that each row came from each free run."""
+        log_z[free] = free_log_z
+        log_terms = log_priors + (log(sizes) - log_z)[:, None]
+        log_blend = np.logaddexp.reduce(log_terms)
+        return float(weights @ log_blend + sizes @ log_z), np.exp(log_terms[free] - log_blend)
 
-    value, owners = state(log_z)
-    for _ in range(200):
-        claimed = owners @ weights
-        curvature = (np.diag(claimed) - owners * weights @ owners.T)[np.ix_(free, free)]
-        step = np.zeros(len(sizes))
-        step[free] = np.linalg.solve(curvature + 1e-12 * np.eye(free.sum()), (claimed - sizes)[free])
-        if (length := np.abs(step).max()) < 1e-6:
-            break
-        step *= min(1, 20 / length)
-        while (trial := state(log_z + step))[0] > value + 1e-13 * abs(value) and np.abs(step).max() > 1e-7:
-            step /= 3
-        log_z, (value, owners) = log_z + step, trial
+    def derivatives(membership: Floats) -> tuple[Floats, Floats]:
+        claimed = membership @ weights
+        # The small ridge keeps the Hessian invertible for a run that overlaps no other.
+        return sizes[free] - claimed, np.diag(claimed + 1e-12) - membership * weights @ membership.T
+
+    def converged(gradient: Floats, step: Floats) -> bool:
+        return bool(np.abs(step).max() < 1e-6)
+
+    # Far from the solution the function is nearly linear, so an unlimited step would overshoot.
+    minimum = minimise(function, derivatives, converged, start[free], max_steps=200, max_step_size=20)
+    log_z[free] = minimum.point
     return log_z

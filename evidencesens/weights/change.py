@@ -11,16 +11,17 @@ from evidencesens.arrays import Columns, Floats
 from evidencesens.cache import cached
 from evidencesens.errors import SpecError
 from evidencesens.posterior import Posterior
-from evidencesens.priors.factors import Density, Factor, Univariate
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior, connected
 from evidencesens.priors.stack import members
 
-CHUNK = 2**16  # ratios at a time, so that the temporary arrays stay in the processor's cache
+# Ratios are worked out this many at a time, so that the temporary arrays stay in the processor's cache.
+CHUNK = 2**16
 
 
 @dataclass(frozen=True)
 class Change:
-    """From `old` to `new`. Factors that both have cancel, so they may be improper or unknown.
+    """A change of prior from `old` to `new`. Factors that both have cancel, so they may be improper or unknown.
 
     If `new` holds `Stack`s of one length, this is a block of that many changes.
     """
@@ -43,7 +44,7 @@ class Change:
 
     @property
     def unknown(self) -> tuple[str, ...]:
-        """Parameters whose prior is replaced though the old one is not known."""
+        """The parameters whose prior is replaced although the old one is not known."""
         known = set(self.old.parameters)
         return tuple(name for name in self.new.parameters if name not in known)
 
@@ -52,44 +53,52 @@ class Change:
         return any(density.has_point for density in self.new.densities)
 
     def parts(self) -> list[Change]:
-        """Changes from `old` that touch no column in common, and together make this one."""
+        """This change cut into changes from `old` that have no column in common."""
         factors = [*self.added, *self.removed]
         return [self.restricted(part) for part in connected(factors, [factor.names for factor in factors])]
 
     def restricted(self, factors: list[Factor]) -> Change:
         """The change that adds or removes only `factors`."""
-        chosen = [f for f in self.old.factors if f not in factors]
-        return Change(self.old, Prior.of([*chosen, *(f for f in self.added if f in factors)]))
+        kept = [factor for factor in self.old.factors if factor not in factors]
+        added = [factor for factor in self.added if factor in factors]
+        return Change(self.old, Prior.of(kept + added))
 
     @property
     def count(self) -> int:
         """How many changes the block holds."""
-        return max((len(members(f.family)) for f in self.added if isinstance(f, Univariate)), default=1)
+        families = [factor.column_family for factor in self.added]
+        return max((len(members(family)) for family in families if family), default=1)
 
     def log_ratio(self, posterior: Posterior) -> Floats:
-        """ln(new / old) on each row, for the bare products."""
+        """ln(new / old) on each row, for the unnormalised priors."""
         (ratio,) = self.log_ratios(posterior)
         return ratio
 
     def log_ratios(self, posterior: Posterior) -> Floats:
-        """The same for each change of a block: changes x rows."""
+        """The same for each change of a block, as an array of changes x rows."""
         columns, shared = posterior.columns, np.zeros(len(posterior.log_weights))
         for factor in self.removed:
             shared -= _old_log_density(posterior, factor)
-        marginals = [factor for factor in self.added if isinstance(factor, Univariate)]
+        # Only a factor on one column can hold a stack, and so differ between the changes of a block.
+        on_one_column = []
         for factor in self.added:
-            if not isinstance(factor, Univariate):
+            if factor.column_family:
+                on_one_column.append(factor)
+            else:
                 shared += _log_density(factor, columns)
-        if not marginals:
+        if not on_one_column:
             return shared[None]
-        ratios = np.empty((self.count, len(shared)))
-        step = max(CHUNK // len(ratios), 1)
-        for rows in (slice(start, start + step) for start in range(0, len(shared), step)):
+        log_ratios = np.empty((self.count, len(shared)))
+        step = max(CHUNK // len(log_ratios), 1)
+        for start in range(0, len(shared), step):
+            rows = slice(start, start + step)
             total = shared[rows]
-            for factor in marginals:
-                values = _log_density(factor, {factor.name: columns[factor.name][rows]})
-                total = np.add(total, values, out=ratios[:, rows])
-        return ratios
+            for factor in on_one_column:
+                (name,) = factor.names
+                total = np.add(
+                    total, _log_density(factor, {name: columns[name][rows]}), out=log_ratios[:, rows]
+                )
+        return log_ratios
 
 
 @cached()
@@ -101,13 +110,14 @@ def _log_density(factor: Factor, columns: Columns) -> Floats:
     values = factor.log_density(columns)
     if values.max() < np.inf:
         return values
-    if not isinstance(factor, Density):
+    if not factor.is_density:
         raise SpecError(f"{factor.text} is infinite or not a number on some of the chain's rows")
-    # A row rounded onto an integrable pole has measure zero; the coverage gate weighs its surroundings.
+    # A row rounded onto an integrable pole is given no weight. The coverage check allows for the mass near it.
     return np.where(values < np.inf, values, -np.inf)
 
 
 def _lacking(prior: Prior, other: Prior) -> tuple[Factor, ...]:
+    """The factors of `prior` that `other` lacks."""
     others = other.factors
-    same = set(map(id, others))  # most are the very same objects, which spares comparing each with all
-    return tuple(f for f in prior.factors if id(f) not in same and f not in others)
+    identical = set(map(id, others))  # Most are the very same objects, which spares comparing each with all.
+    return tuple(factor for factor in prior.factors if id(factor) not in identical and factor not in others)

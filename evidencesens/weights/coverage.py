@@ -1,168 +1,290 @@
-"""The first gate: how much could the new prior's mass add to Z, where the chain has no rows?"""
+"""Coverage: how much could the new prior add to Z in the places where the chain has no rows?
+
+Importance weights cannot see such places, and neither can k-hat. Four kinds are looked for:
+
+- the region beyond the last row, at each end of each changed parameter;
+- a spike or a pole of the new prior that falls between two rows;
+- a hole in the old prior, which lies within the range of every parameter;
+- a narrow part of a mixture on several parameters.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints
+from evidencesens.arrays import Bools, Floats, Ints, log_sum
 from evidencesens.cache import cached
 from evidencesens.messages import percent
 from evidencesens.posterior import Posterior
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.families import Family
+from evidencesens.priors.prior import Prior
 from evidencesens.priors.stack import members
+from evidencesens.stats.lattice import lattice
+from evidencesens.stats.moments import moments
+from evidencesens.stats.resampling import resample
+from evidencesens.weights import limits
 from evidencesens.weights.change import Change
-from evidencesens.weights.edges import Edge, edge
+from evidencesens.weights.extrapolation import Edge, edge
 
-BINS = 200
-# No chain shows that two tails are exactly alike, so an error is never quite zero.
-LEAST_UNSEEN = 1e-5
+# A parameter's rows are put in bins so narrow that the likelihood is nearly constant in each.
+MAX_BINS, MEAN_ROWS_PER_BIN = 200, 10
+# No chain shows that two tails are exactly alike, so the error of ln B is never quite zero.
+MIN_UNSEEN = 1e-5
+# A bin may hide a spike if it holds this many times the prior mass that the density at its ends implies.
+SPIKE_FACTOR = 1.5
+# Holes are looked for with this many random steps from the rows, each of this many posterior standard deviations.
+HOLE_STEPS, HOLE_STEP_SIZE = 8192, 0.6
+# The exponential of a larger number overflows.
+MAX_EXPONENT = 700
 
 
 class Gap(NamedTuple):
-    """A region without rows. All but `prior_share` are shares of the evidence that the rows do account for.
+    """A region without rows, which holds the fraction `prior_mass` of the new prior.
 
-    `outside` is the likely part past the old prior, which weights can never see. `unseen` is the likely part
-    within it, which they see only on average. `most` bounds the two together.
+    The three sizes are what the region adds to Z, as fractions of the Z that the rows do account for.
     """
 
     name: str
     region: str
-    prior_share: float
-    outside: float
-    unseen: float
-    most: float
+    prior_mass: float
+    outside: float  # The likely part outside the old prior, which weights can never see.
+    unseen: float  # The likely part inside the old prior, which weights see only on average over chains.
+    most: float  # An upper bound on the two together.
     past_old_prior: bool = False
 
     @property
     def text(self) -> str:
         where = "which the old prior excluded" if self.past_old_prior else "where the chain has too few rows"
-        return f"{percent(self.prior_share)} of the new prior lies at {self.region}, {where}"
+        return f"{percent(self.prior_mass)} of the new prior lies at {self.region}, {where}"
+
+
+def all_gaps(posterior: Posterior, change: Change, log_ratios: Floats) -> list[list[Gap]]:
+    """The gaps of all four kinds, for each change of a block. `log_ratios` is changes x rows."""
+    shared = _hole_gaps(posterior, change, log_ratios)
+    for factor in change.added:
+        if len(factor.gaussians) > 1:
+            shared += _mixture_gaps(posterior, factor)
+    return [own + shared for own in _one_parameter_gaps(posterior, change)]
 
 
 def gaps(posterior: Posterior, change: Change) -> list[Gap]:
-    """For each changed parameter on its own: both ends of its rows, and the spaces between them."""
-    (found,) = block_gaps(posterior, change)
+    """The gaps that each changed parameter shows on its own: beyond its rows, and between them."""
+    (found,) = _one_parameter_gaps(posterior, change)
     return found
 
 
-def block_gaps(posterior: Posterior, change: Change) -> list[list[Gap]]:
+# One parameter at a time.
+
+
+def _one_parameter_gaps(posterior: Posterior, change: Change) -> list[list[Gap]]:
     """The `gaps` of each change of a block."""
-    found: list[list[Gap]] = []
+    found: list[list[Gap]] = [[] for _ in range(change.count)]
     for name in change.touched:
         old, new = change.old.marginal(name), change.new.marginal(name)
         if old is None or new is None or old == new or not new.proper:
             continue
-        bins = _bins(posterior, name, old)
-        below = np.atleast_2d(new.cdf(bins.marks))
-        masses = below[:, 1 : len(bins.edges)] - below[:, : len(bins.edges) - 1]
-        seen = np.maximum(masses @ bins.likelihood, 1e-300)
-        found += [
-            _end_gaps(end, usual, name, new, seen, cdf)
-            for end, usual, cdf in zip(bins.ends, bins.usual, (below[:, -6:-3], below[:, -3:]), strict=True)
+        bins = _binned(posterior, name, old)
+        # A cdf can be slow, so it is called once for the bins and both edges. Each row is one change of the block.
+        cdf, count = np.atleast_2d(new.cdf(bins.cdf_points)), len(bins.boundaries)
+        prior_masses = cdf[:, 1:count] - cdf[:, : count - 1]
+        bayes_factors = np.maximum(prior_masses @ bins.likelihood, 1e-300)
+        kinds = [
+            _edge_gaps(name, bins.edges[0], new, cdf[:, -6:-3], bayes_factors, bins.old_integrals[0]),
+            _edge_gaps(name, bins.edges[1], new, cdf[:, -3:], bayes_factors, bins.old_integrals[1]),
         ]
         owner = change.new.owner(name)
         if owner and len(owner.names) == 1:
-            found.append(_inner_gaps(bins, name, new, masses, seen))
-    return [[kind[i] for kind in found] for i in range(change.count)]
-
-
-def _no_gap(name: str) -> Gap:
-    return Gap(name, "", 0.0, 0.0, 0.0, 0.0)
-
-
-def _outermost(end: Edge) -> float:
-    return end.side * max(end.side * end.limit, end.side * end.last)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _end_gaps(end: Edge, usual: Floats, name: str, new: Family, seen: Floats, cdf: Floats) -> list[Gap]:
-    """The region past the last row, where the rows account for the evidence ratio `seen`. `cdf` is at its marks."""
-    whole = end.masses(new, end.last, cdf[:, 0]) / seen
-    outside = np.minimum(end.masses(new, _outermost(end), cdf[:, 1]) / seen, whole)
-    # What the rows miss of the old posterior too cancels in the ratio.
-    likelies = outside[0] + np.fmax(abs(whole[0] - outside[0] - usual[0]), LEAST_UNSEEN)
-    mosts = np.fmax(whole[1] - usual[1], outside[1])
-    numbers = np.array([*abs((end.side > 0) - cdf.T), likelies, mosts, outside[0]]).T.tolist()
-    past_limit, past_last = (f"{name} {'>' if end.side > 0 else '<'} {x:.4g}" for x in (end.limit, end.last))
-
-    def gap(beyond: float, past: float, excluded: float, likely: float, most: float, outside: float) -> Gap:
-        if not beyond > 0:
-            return _no_gap(name)
-        sizes = outside, likely - outside, max(most, likely)
-        if past > 0.5 * beyond:
-            return Gap(name, past_limit, excluded, *sizes, True)
-        return Gap(name, past_last, beyond, *sizes)
-
-    return [gap(*each) for each in numbers]
-
-
-@dataclass(frozen=True, eq=False)
-class _Bins:
-    """Rows in order, binned finely enough that the likelihood is nearly constant in each bin."""
-
-    edges: Floats
-    likelihood: Floats  # each bin's share of the posterior over its share of the old prior
-    x: Floats
-    terms: Floats  # each row's weight over the old prior's density
-    starts: Ints
-    ends: tuple[Edge, Edge]
-    usual: list[Floats]  # for each end, its `masses` under the old prior
-
-    @classmethod
-    def of(cls, posterior: Posterior, name: str, old: Family) -> _Bins:
-        order = posterior.columns.order(name)
-        x, weights = posterior.columns[name][order], posterior.weights[order]
-        # Chebyshev spacing in rank gives the ends, where the likelihood changes fastest, the smallest bins.
-        ranks = (len(x) - 1) * (1 - np.cos(np.linspace(0, np.pi, min(BINS, len(x) // 10) + 2))) / 2
-        edges = np.unique(x[ranks.astype(int)])
-        starts = np.searchsorted(x, edges[:-1])
-        prior = np.diff(old.cdf(edges))
-        likelihood = np.divide(
-            np.add.reduceat(weights, starts), prior, out=np.zeros(len(prior)), where=prior > 0
-        )
-        ends = edge(posterior, name, -1), edge(posterior, name, 1)
-        usual = [
-            end.masses(old, end.last, old.cdf(np.array([end.last]))) if old.proper else np.zeros((2, 1))
-            for end in ends
-        ]
-        return cls(
-            edges, likelihood, x, weights * np.exp(-np.maximum(old.log_pdf(x), -700)), starts, ends, usual
-        )
-
-    @cached_property
-    def marks(self) -> Floats:
-        """Everywhere that a new prior's cdf is needed, so that one call serves."""
-        return np.append(self.edges, [(end.last, _outermost(end), end.limit) for end in self.ends])
-
-
-@cached()
-def _bins(posterior: Posterior, name: str, old: Family) -> _Bins:
-    return _Bins.of(posterior, name, old)
-
-
-def _inner_gaps(bins: _Bins, name: str, new: Family, masses: Floats, seen: Floats) -> list[Gap]:
-    """Mass in a spike or a pole between rows: the bins count it, and the weights do not."""
-    # A spike shows as a bin that holds much more of the new prior than the density at its ends implies.
-    ends = np.exp(np.minimum(new.log_pdf(bins.edges), 700))
-    suspect = masses > 1.5 * (bins.edges[1:] - bins.edges[:-1]) * np.maximum(ends[..., 1:], ends[..., :-1])
-    found = [_no_gap(name)] * len(masses)
-    for i in np.flatnonzero(suspect.any(axis=1)).tolist():
-        found[i] = _spike(bins, name, members(new)[i], np.flatnonzero(suspect[i]), masses[i], float(seen[i]))
+            kinds.append(_spike_gaps(name, bins, new, prior_masses, bayes_factors))
+        for kind in kinds:
+            for i, own in enumerate(found):
+                if gap := kind[i]:
+                    own.append(gap)
     return found
 
 
-def _spike(bins: _Bins, name: str, new: Family, suspects: Ints, masses: Floats, seen: float) -> Gap:
-    smooth = bins.likelihood * masses
-    missed = np.zeros(len(masses))
-    stops = np.append(bins.starts[1:], len(bins.x))
-    for i in suspects:
-        rows = slice(bins.starts[i], stops[i])
-        missed[i] = max(smooth[i] - bins.terms[rows] @ np.exp(np.minimum(new.log_pdf(bins.x[rows]), 700)), 0)
-    worst, total = int(np.argmax(missed)), float(missed.sum())
-    share = total / max(seen - total, 1e-300)
-    region = f"{bins.edges[worst]:.4g} < {name} < {bins.edges[worst + 1]:.4g}"
-    return Gap(name, region, float(masses[worst]), 0.0, share, 2 * share)
+@dataclass(frozen=True, eq=False)
+class _Histogram:
+    """One parameter's rows in rising order and in bins, with all that does not depend on the new prior."""
+
+    x: Floats
+    weights_over_prior: Floats  # Each row's weight over the old prior's density.
+    boundaries: Floats
+    first_rows: Ints
+    likelihood: Floats  # Each bin's posterior mass over its old prior mass.
+    edges: tuple[Edge, Edge]
+    old_integrals: list[Floats]  # For each edge, its `integrals` against the old prior.
+    cdf_points: Floats  # The boundaries, and then `last`, `outermost` and `limit` of each edge.
+
+
+@cached()
+def _binned(posterior: Posterior, name: str, old: Family) -> _Histogram:
+    order = posterior.columns.order(name)
+    x, weights = posterior.columns[name][order], posterior.weights[order]
+    # Chebyshev spacing in rank gives the smallest bins to the ends, where the likelihood changes fastest.
+    angles = np.linspace(0, np.pi, min(MAX_BINS, len(x) // MEAN_ROWS_PER_BIN) + 2)
+    ranks = (len(x) - 1) * (1 - np.cos(angles)) / 2
+    boundaries = np.unique(x[ranks.astype(int)])
+    first_rows = np.searchsorted(x, boundaries[:-1])
+    posterior_masses, prior_masses = np.add.reduceat(weights, first_rows), np.diff(old.cdf(boundaries))
+    likelihood = np.zeros(len(prior_masses))
+    np.divide(posterior_masses, prior_masses, out=likelihood, where=prior_masses > 0)
+
+    edges = edge(posterior, name, -1), edge(posterior, name, 1)
+    old_integrals = [np.zeros((2, 1)), np.zeros((2, 1))]
+    if old.proper:
+        old_integrals = [end.integrals(old, end.last, old.cdf(np.array([end.last]))) for end in edges]
+    return _Histogram(
+        x=x,
+        weights_over_prior=weights * np.exp(-np.maximum(old.log_pdf(x), -MAX_EXPONENT)),
+        boundaries=boundaries,
+        first_rows=first_rows,
+        likelihood=likelihood,
+        edges=edges,
+        old_integrals=old_integrals,
+        cdf_points=np.append(boundaries, [(end.last, end.outermost, end.limit) for end in edges]),
+    )
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _edge_gaps(
+    name: str, end: Edge, new: Family, cdf: Floats, bayes_factors: Floats, old_integrals: Floats
+) -> list[Gap | None]:
+    """The region beyond the last row, for each member of `new`. The `bayes_factors` are what the rows account for.
+
+    The columns of `cdf` are the new prior's at `end.last`, `end.outermost` and `end.limit`.
+    """
+    past_rows = end.integrals(new, end.last, cdf[:, 0]) / bayes_factors
+    past_prior = np.minimum(end.integrals(new, end.outermost, cdf[:, 1]) / bayes_factors, past_rows)
+    (likely, highest), (likely_outside, highest_outside) = past_rows, past_prior
+    old_likely, old_highest = old_integrals
+    # The rows miss the old posterior's tail too, and that much cancels in the Bayes factor.
+    unseen = np.fmax(abs(likely - likely_outside - old_likely), MIN_UNSEEN)
+    most = np.fmax(highest - old_highest, highest_outside)
+    prior_masses = 1 - cdf if end.side > 0 else cdf
+
+    relation = ">" if end.side > 0 else "<"
+    beyond_prior, beyond_rows = f"{name} {relation} {end.limit:.4g}", f"{name} {relation} {end.last:.4g}"
+    all_sizes = np.array([likely_outside, unseen, most]).T.tolist()
+    found: list[Gap | None] = []
+    for masses, (outside, inside, bound) in zip(abs(prior_masses).tolist(), all_sizes, strict=True):
+        mass_past_rows, mass_past_both, mass_past_prior = masses
+        bound = max(bound, outside + inside)
+        if not mass_past_rows > 0:
+            found.append(None)
+        elif mass_past_both > mass_past_rows / 2:
+            # The gap is named after the old prior's end if most of it lies beyond that.
+            found.append(
+                Gap(name, beyond_prior, mass_past_prior, outside, inside, bound, past_old_prior=True)
+            )
+        else:
+            found.append(Gap(name, beyond_rows, mass_past_rows, outside, inside, bound))
+    return found
+
+
+def _spike_gaps(
+    name: str, bins: _Histogram, new: Family, prior_masses: Floats, bayes_factors: Floats
+) -> list[Gap | None]:
+    """Prior mass in a spike or a pole between rows, for each member of `new`. The bins count it, and weights do not."""
+    density = np.exp(np.minimum(new.log_pdf(bins.boundaries), MAX_EXPONENT))
+    widths = bins.boundaries[1:] - bins.boundaries[:-1]
+    spiked = prior_masses > SPIKE_FACTOR * widths * np.maximum(density[..., 1:], density[..., :-1])
+    found: list[Gap | None] = [None] * len(prior_masses)
+    for i in np.flatnonzero(spiked.any(axis=1)).tolist():
+        missed = _missed_by_rows(bins, members(new)[i], prior_masses[i], spiked[i])
+        worst, total = int(np.argmax(missed)), float(missed.sum())
+        unseen = total / max(float(bayes_factors[i]) - total, 1e-300)
+        region = f"{bins.boundaries[worst]:.4g} < {name} < {bins.boundaries[worst + 1]:.4g}"
+        found[i] = Gap(name, region, float(prior_masses[i, worst]), 0.0, unseen, 2 * unseen)
+    return found
+
+
+def _missed_by_rows(bins: _Histogram, new: Family, prior_masses: Floats, spiked: Bools) -> Floats:
+    """For each bin that is `spiked`, its likelihood times its prior mass, less what its rows' weights add up to."""
+    missed = np.zeros(len(prior_masses))
+    stops = np.append(bins.first_rows[1:], len(bins.x))
+    for i in np.flatnonzero(spiked):
+        rows = slice(bins.first_rows[i], stops[i])
+        density = np.exp(np.minimum(new.log_pdf(bins.x[rows]), MAX_EXPONENT))
+        missed[i] = max(bins.likelihood[i] * prior_masses[i] - bins.weights_over_prior[rows] @ density, 0)
+    return missed
+
+
+# Several parameters together.
+
+
+def _hole_gaps(posterior: Posterior, change: Change, log_ratios: Floats) -> list[Gap]:
+    """What the new prior puts in the holes of the old one. Such a change must be a block of its own.
+
+    Draws from the new posterior each take a random step. Those that land in a hole show what it could hold.
+    """
+    holed = [factor for factor in change.removed if factor.has_holes]
+    holed_names = {name for factor in holed for name in factor.names} & set(change.old.parameters)
+    if not holed_names or not np.isfinite(log_ratios).any():
+        return []
+    (log_ratio,) = log_ratios
+    # A new density that joins these parameters to others needs those too.
+    names: tuple[str, ...] = ()
+    for density in change.new.densities:
+        if not holed_names.isdisjoint(density.names):
+            names += density.names
+    old, new = Prior.of(holed).on(names), change.new.on(names)
+    lower, upper = np.array([change.old.bounds(name) for name in names]).T
+
+    def log_density(prior: Prior, points: Floats) -> Floats:
+        return prior.log_density(dict(zip(names, points.T, strict=True)))
+
+    def in_hole(points: Floats) -> Bools:
+        in_range = ((points >= lower) & (points <= upper)).all(axis=1)
+        return in_range & np.isneginf(log_density(old, points))
+
+    x = posterior.matrix(names)
+    _, covariance = moments(x, posterior.weights)
+    starts = x[resample(posterior.weights * np.exp(log_ratio - log_ratio.max()), HOLE_STEPS)]
+    rng = np.random.default_rng(0)
+    ends = starts + rng.multivariate_normal(np.zeros(len(names)), HOLE_STEP_SIZE**2 * covariance, HOLE_STEPS)
+    fell_in = in_hole(ends)
+    if not fell_in.any():
+        return []
+    # The likelihood is taken to be the same at both ends of a step, so only the new prior's ratio weighs it.
+    log_weights = log_density(new, ends[fell_in]) - log_density(new, starts[fell_in])
+    weights = np.exp(np.minimum(np.nan_to_num(log_weights, nan=-np.inf), 50))
+    outside = float(weights.sum()) / HOLE_STEPS
+    if not outside > 0:
+        return []
+
+    prior_mass = 1.0
+    if not new.improper:
+        draws = new.draw(lattice(HOLE_STEPS, len(names)))
+        prior_mass = float(in_hole(np.column_stack([draws[name] for name in names])).mean())
+        prior_mass = max(prior_mass, 1 / HOLE_STEPS)
+    ranges = []
+    for name, values in zip(names, ends[fell_in][weights > 0].T, strict=True):
+        ranges.append(f"{values.min():.3g} < {name} < {values.max():.3g}")
+    region = "a hole near " + ", ".join(ranges)
+    return [Gap(names[0], region, prior_mass, outside, 0.0, 2 * outside, past_old_prior=True)]
+
+
+def _mixture_gaps(posterior: Posterior, mixture: Factor) -> list[Gap]:
+    """Each Gaussian of `mixture` that has too few rows, and what it would add if the posterior were Gaussian."""
+    x = posterior.matrix(mixture.names)
+    mean, covariance = moments(x, posterior.weights)
+    log_evidences = np.empty(len(mixture.gaussians))
+    for i, part in enumerate(mixture.gaussians):
+        convolved = replace(part, covariance=tuple(map(tuple, np.array(part.covariance) + covariance)))
+        log_evidences[i] = math.log(part.weight) + float(convolved.log_pdf(mean[None])[0])
+    fractions = np.exp(log_evidences - log_sum(log_evidences))
+    total_weight = sum(part.weight for part in mixture.gaussians)
+
+    found = []
+    for part, fraction in zip(mixture.gaussians, fractions, strict=True):
+        rows = posterior.batches.effective_rows(posterior.log_weights + part.log_pdf(x))
+        if rows < limits.MIN_MIXTURE_PART_ROWS:
+            region = f"({', '.join(mixture.names)}) = ({', '.join(f'{value:.3g}' for value in part.mean)})"
+            unseen = fraction / max(1 - fraction, 1e-300)
+            found.append(Gap(mixture.names[0], region, part.weight / total_weight, 0.0, unseen, 2 * unseen))
+    return found

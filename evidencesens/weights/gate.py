@@ -41,7 +41,9 @@ class Gate:
     def _coverage(self, found: Diagnostics) -> Reason | None:
         # A region without rows is harmless if it can move ln B by no more than a small error does.
         tolerated = max(self.max_uncovered, min(found.error or 0.0, limits.MAX_UNCOVERED_WITHIN_ERROR))
-        return _uncovered(found) if sum(gap.most for gap in found.gaps) > tolerated else None
+        if sum(gap.most for gap in found.gaps) > tolerated:
+            return Reason(Code.UNCOVERED, max(found.gaps, key=lambda gap: gap.most).text)
+        return None
 
     def _weights(self, found: Diagnostics) -> Reason | None:
         if found.k_hat is not None and found.k_hat > self.max_k_hat:
@@ -50,22 +52,15 @@ class Gate:
             )
         # Weights that hardly change leave the rows that the audit has already accepted.
         unchanged = found.ess_fraction is not None and found.ess_fraction >= limits.REUSE_ESS_FRACTION
-        if (
-            found.effective_rows is not None
-            and found.effective_rows < self.min_effective_rows
-            and not unchanged
-        ):
-            text = f"only {found.effective_rows:.0f} effective rows are left, of the {self.min_effective_rows} needed"
+        rows = found.effective_rows
+        if rows is not None and rows < self.min_effective_rows and not unchanged:
+            text = f"only {rows:.0f} effective rows are left, of the {self.min_effective_rows} needed"
             return Reason(Code.FEW_EFFECTIVE_ROWS, text)
         if found.largest_share is not None and found.largest_share >= self.max_largest_share:
             return Reason(Code.ONE_ROW_DOMINATES, f"one row carries {found.largest_share:.0%} of the weight")
         if found.error is not None and self.max_error < math.inf and not found.error < self.max_error:
             return Reason(Code.LARGE_ERROR, f"the density there has an error of {found.error:.0%}")
         return None
-
-
-def _uncovered(found: Diagnostics) -> Reason:
-    return Reason(Code.UNCOVERED, max(found.gaps, key=lambda gap: gap.most).text)
 
 
 # The average importance weight, which answers for another prior, for added data and for a power.

@@ -1,4 +1,7 @@
-"""Importance reweighting: the average weight, its diagnostics, and what the gate makes of them."""
+"""Importance reweighting: the average weight, its diagnostics, and what the gate makes of them.
+
+With the rows' own weights p, which sum to one, and the ratios r = new prior / old prior, B = sum p r.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evidencesens import limits
-from evidencesens.arrays import Floats, log
+from evidencesens.arrays import Bools, Floats, log
 from evidencesens.cache import cached
 from evidencesens.posterior import Posterior
 from evidencesens.reasons import Code, Reason
@@ -17,24 +20,26 @@ from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.pareto import Tail, fit_tail, fit_tails
 from evidencesens.value import BOUND_ERRORS, Value
 from evidencesens.weights.change import CHUNK, Change
-from evidencesens.weights.components import unseen_parts
-from evidencesens.weights.coverage import Gap, block_gaps
+from evidencesens.weights.coverage import Gap, all_gaps
 from evidencesens.weights.gate import IMPORTANCE_GATE, Diagnostics
-from evidencesens.weights.holes import holes
 
-# Weights that differ by more than this factor are not repeat counts.
-MAX_REPEATS = 1e4
+# The rows' weights are taken for a Markov chain's repeat counts if they span less than this factor, and if their
+# Kish size is more than this fraction of the rows. Geometric repeat counts give at least a half.
+MAX_REPEAT_COUNT, MIN_REPEAT_COUNT_ESS_FRACTION = 1e4, 0.3
+# Where the largest p r lie within this factor of each other, they have no tail to fit.
+MIN_TAIL_SPAN = 4
 
 
 class Reweighting(NamedTuple):
     """What the importance weights say about one change of prior."""
 
-    log_mean: (
-        Value  # ln of the average weight, with what lies past the rows; withheld if the gate refuses it.
-    )
+    # ln of the average weight, with what lies past the rows. It is withheld if the gate refuses it.
+    log_mean: Value
     diagnostics: Diagnostics
-    log_ratios: Floats  # ln(new prior / old prior) on each row, Pareto-smoothed where that helps.
-    on_rows: Estimate | None  # ln of the average weight alone, whether or not it can be trusted.
+    # ln(new prior / old prior) on each row, Pareto-smoothed where that helps.
+    log_ratios: Floats
+    # ln of the average weight alone, whether or not it can be trusted.
+    on_rows: Estimate | None
 
     @property
     def past_old_prior(self) -> Estimate:
@@ -55,27 +60,76 @@ def reweight(posterior: Posterior, change: Change) -> Reweighting:
 def reweight_block(posterior: Posterior, change: Change) -> list[Reweighting]:
     """The same for each change of a block. The work on the rows is done for all at once."""
     log_ratios = change.log_ratios(posterior)
-    parts = unseen_parts(posterior, change)
-    regions = zip(block_gaps(posterior, change), holes(posterior, change, log_ratios), strict=True)
-    return _gated(posterior, log_ratios, [[*ends, *hole, *parts] for ends, hole in regions])
+    return _reweight_all(posterior, log_ratios, all_gaps(posterior, change, log_ratios))
 
 
 def reweight_by(posterior: Posterior, log_ratios: Floats) -> Reweighting:
     """The same for ratios that leave the prior's support as it is, such as a power of the likelihood."""
-    (reweighting,) = _gated(posterior, log_ratios[None], [[]])
+    (reweighting,) = _reweight_all(posterior, log_ratios[None], [[]])
     return reweighting
 
 
-def _gated(posterior: Posterior, log_ratios: Floats, gaps: Sequence[Sequence[Gap]]) -> list[Reweighting]:
-    sums = _summed(posterior, log_ratios)
-    tails, on_ratios = _tails(posterior, log_ratios, sums)
+def lower_bound(posterior: Posterior, reweighting: Reweighting) -> float | None:
+    """A lower bound on ln B where the gate refused. L is not negative, so B is at least what the rows add up to."""
+    estimate, log_ratios = reweighting.on_rows, reweighting.log_ratios
+    if estimate is None:
+        return None
+    if reweighting.log_mean.has(Code.HEAVY_TAIL, Code.FEW_EFFECTIVE_ROWS):
+        # The sum's error cannot be trusted then, so the ratios are capped at a level that enough rows reach.
+        falling = np.argsort(-log_ratios)
+        mass_needed = limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS / posterior.effective_rows
+        rank = int(np.searchsorted(np.cumsum(posterior.weights[falling]), mass_needed))
+        cap = log_ratios[falling[min(rank, len(falling) - 1)]]
+        if not math.isfinite(cap):
+            return None
+        estimate = posterior.batches.log_mean(posterior.log_weights, np.minimum(log_ratios, cap))
+    return estimate.value - BOUND_ERRORS * estimate.error
+
+
+def _reweight_all(
+    posterior: Posterior, log_ratios: Floats, gaps: Sequence[Sequence[Gap]]
+) -> list[Reweighting]:
+    """`log_ratios` is changes x rows, and `gaps` has a list for each change."""
+    averages = _average_weights(posterior, log_ratios)
+    tails = _pareto_tails(posterior, log_ratios, averages)
     return [
-        _judged(posterior, log_ratios[i], sums[i], tails[i], on_ratios, gaps[i])
-        for i in range(len(log_ratios))
+        _through_gate(posterior, *change) for change in zip(log_ratios, averages, tails, gaps, strict=True)
     ]
 
 
+def _through_gate(
+    posterior: Posterior,
+    log_ratios: Floats,
+    average: _AverageWeight | None,
+    tail: Tail | None,
+    all_regions: Sequence[Gap],
+) -> Reweighting:
+    gaps = tuple([gap for gap in all_regions if gap.prior_mass > 0])
+    if average is None:
+        diagnostics = Diagnostics(effective_rows=0.0, ess_fraction=0.0, gaps=gaps)
+        return Reweighting(
+            Value.absent(*IMPORTANCE_GATE.failures(diagnostics)), diagnostics, log_ratios, None
+        )
+
+    on_rows = average.log_mean
+    if tail and 0 < tail.k_hat <= limits.MAX_K_HAT and average.ess_fraction < limits.REUSE_ESS_FRACTION:
+        log_ratios, on_rows = _smoothed(posterior, log_ratios, on_rows, tail)
+    diagnostics = Diagnostics(
+        effective_rows=_effective_rows(posterior, average),
+        ess_fraction=average.ess_fraction,
+        k_hat=tail.k_hat if tail else None,
+        error=on_rows.error,
+        gaps=gaps,
+    )
+    if failures := IMPORTANCE_GATE.failures(diagnostics):
+        return Reweighting(Value.absent(*failures), diagnostics, log_ratios, on_rows)
+    # What the rows miss within the old prior averages out over chains, so it enters the error and not the value.
+    log_mean = (on_rows + _past_old_prior(gaps)).widened(sum(gap.unseen for gap in gaps))
+    return Reweighting(Value(log_mean, _assumptions(gaps)), diagnostics, log_ratios, on_rows)
+
+
 def _past_old_prior(gaps: Sequence[Gap]) -> Estimate:
+    """ln(1 + the likely part). Two errors reach from it up to the bound, and down to nothing."""
     likely = sum(gap.outside for gap in gaps)
     most = sum(gap.most for gap in gaps if gap.past_old_prior)
     return Estimate(math.log1p(likely), systematic=max(most - likely, likely) / 2)
@@ -88,132 +142,156 @@ def _assumptions(gaps: Sequence[Gap]) -> tuple[Reason, ...]:
     return (Reason(Code.ASSUMPTION, f"assumes no further mode at {regions}, which the old prior excluded"),)
 
 
-class _Sums(NamedTuple):
-    """Of one change's ratios, in units of the largest: exp(`top`). Without rows, `independent` is not positive."""
-
-    shifts: Floats
-    top: float
-    total: float
-    log_mean: float
-    fraction: float
-    independent: float
-    varied: bool
+# The average weight.
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _summed(posterior: Posterior, log_ratios: Floats) -> list[_Sums]:
-    rows = log_ratios.shape[1]
-    step = max(CHUNK // rows, 1)
-    chunks = [_moments(posterior, log_ratios[i : i + step]) for i in range(0, len(log_ratios), step)]
-    top, total, cross, square, varied, replicates = map(np.concatenate, zip(*chunks, strict=True))
-    # Summed in the same way, so that an unchanged prior gives exactly 1.
-    _, whole, *_, rest = _unchanged_moments(posterior)
-    shifts = log(np.maximum(replicates / total[:, None], 1e-12) / (rest / whole))
-    fraction = np.minimum((total**2 / cross / whole).round(14), 1)
-    independent = np.where(square > 0, total**2 / square, 0)
-    numbers = top, total, top + np.log(total / whole), fraction, independent, varied
-    return list(map(_Sums, shifts, *(column.tolist() for column in numbers)))
+class _AverageWeight(NamedTuple):
+    log_mean: Estimate
+    ess_fraction: float  # (sum p r)^2 / sum p r^2
+    kish_size: (
+        float  # (sum p r)^2 / sum (p r)^2, which is the effective number of rows if they are independent.
+    )
+    varies: bool  # False if the change only cuts rows, so that the ratios on the others are all equal.
 
 
-@cached()
-def _unchanged_moments(posterior: Posterior) -> tuple[np.ndarray, ...]:
-    return _moments(posterior, np.zeros((1, len(posterior.rows))))
+class _RatioSums(NamedTuple):
+    """Sums over the rows, with an entry for each change. The ratios r are in units of their largest."""
+
+    log_unit: Floats
+    p_r: Floats
+    p_r2: Floats
+    p2_r2: Floats
+    replicates: Floats  # The sum of p r without each batch in turn.
+    varies: Bools
 
 
-@cached()
-def _may_be_repeat_counts(posterior: Posterior) -> bool:
-    return bool(np.ptp(posterior.log_weights) < math.log(MAX_REPEATS))
+def _average_weights(posterior: Posterior, log_ratios: Floats) -> list[_AverageWeight | None]:
+    """For each change, or None for one that leaves no row any weight."""
+    # The weights' own total is summed in the same way, so that an unchanged prior gives exactly ln B = 0.
+    unchanged = _sums_without_change(posterior)
+    averages: list[_AverageWeight | None] = []
+    step = max(CHUNK // log_ratios.shape[1], 1)
+    for start in range(0, len(log_ratios), step):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sums = _ratio_sums(posterior, log_ratios[start : start + step])
+            log_means = sums.log_unit + np.log(sums.p_r / unchanged.p_r)
+            remaining = np.maximum(sums.replicates / sums.p_r[:, None], 1e-12)
+            shifts = log(remaining / (unchanged.replicates / unchanged.p_r))
+            ess_fractions = np.minimum((sums.p_r**2 / sums.p_r2 / unchanged.p_r).round(14), 1)
+            kish_sizes = np.where(sums.p2_r2 > 0, sums.p_r**2 / sums.p2_r2, 0)
+        for i, kish_size in enumerate(kish_sizes.tolist()):
+            if kish_size > 0:
+                log_mean = Estimate(log_means.item(i), shifts[i])
+                averages.append(
+                    _AverageWeight(log_mean, ess_fractions.item(i), kish_size, sums.varies.item(i))
+                )
+            else:
+                averages.append(None)
+    return averages
 
 
-def _moments(posterior: Posterior, log_ratios: Floats) -> tuple[np.ndarray, ...]:
-    """ln of the largest r; in its units the sums of p r, p r^2 and (p r)^2; whether r varies; the replicates."""
-    top = log_ratios.max(axis=1)
-    ratios = log_ratios - top[:, None]
+def _ratio_sums(posterior: Posterior, log_ratios: Floats) -> _RatioSums:
+    log_unit = log_ratios.max(axis=1)
+    ratios = log_ratios - log_unit[:, None]
     np.exp(ratios, out=ratios)
     terms = ratios * posterior.weights
-    sums = np.vecdot(posterior.weights, ratios), np.vecdot(terms, ratios), np.vecdot(terms, terms)
-    varied = ((ratios > 0) & (ratios < 1 - 1e-9)).any(axis=1)
-    return top, *sums, varied, posterior.batches.sums(terms.T).T
+    return _RatioSums(
+        log_unit=log_unit,
+        p_r=np.vecdot(posterior.weights, ratios),
+        p_r2=np.vecdot(terms, ratios),
+        p2_r2=np.vecdot(terms, terms),
+        replicates=posterior.batches.sums(terms.T).T,
+        varies=((ratios > 0) & (ratios < 1 - 1e-9)).any(axis=1),
+    )
 
 
-def _judged(
-    posterior: Posterior,
-    log_ratio: Floats,
-    sums: _Sums,
-    tail: Tail | None,
-    on_ratios: bool,
-    regions: Sequence[Gap],
-) -> Reweighting:
-    found = tuple([gap for gap in regions if gap.prior_share > 0])
-    weights, fraction, independent = posterior.weights, sums.fraction, sums.independent
-    if not independent > 0:
-        diagnostics = Diagnostics(effective_rows=0.0, ess_fraction=0.0, gaps=found)
-        return Reweighting(Value.absent(*IMPORTANCE_GATE.failures(diagnostics)), diagnostics, log_ratio, None)
-    covered = Estimate(sums.log_mean, sums.shifts)
-    # Rows that a narrow prior picks out are further apart in the chain, and the scatter of ln B shows it.
-    scatter = (1 - fraction) / covered.error**2 if fraction < 0.5 and covered.error else 0.0
-    effective = min(independent, max(independent / posterior.batches.tau, scatter))
-
-    if tail and tail.k_hat > limits.MAX_K_HAT and on_ratios and 100 < independent < len(tail.rows):
-        # The fit then spans a narrow prior's whole peak, and the rows of no weight round it. Look at the top alone.
-        top_only = fit_tail(log_ratio, weights, length=int(independent / 3))
-        tail = top_only if top_only and top_only.k_hat < 0 else tail
-    k_hat = tail.k_hat if tail else None
-    if tail and 0 < tail.k_hat <= limits.MAX_K_HAT and fraction < limits.REUSE_ESS_FRACTION:
-        base, before = posterior.log_weights, np.exp(log_ratio[tail.rows] - sums.top)
-        log_ratio = tail.smoothed(log_ratio) if on_ratios else tail.smoothed(log_ratio + base) - base
-        change_in_total = weights[tail.rows] @ (np.exp(log_ratio[tail.rows] - sums.top) - before)
-        covered += math.log1p(change_in_total / sums.total)
-
-    diagnostics = Diagnostics(effective, fraction, k_hat, error=covered.error, gaps=found)
-    if failures := IMPORTANCE_GATE.failures(diagnostics):
-        return Reweighting(Value.absent(*failures), diagnostics, log_ratio, covered)
-    # What the rows miss within the old prior averages out, so it enters the error and not the value.
-    log_mean = (covered + _past_old_prior(found)).widened(sum(gap.unseen for gap in found))
-    return Reweighting(Value(log_mean, _assumptions(found)), diagnostics, log_ratio, covered)
+@cached()
+def _sums_without_change(posterior: Posterior) -> _RatioSums:
+    return _ratio_sums(posterior, np.zeros((1, len(posterior.rows))))
 
 
-def _tails(
-    posterior: Posterior, log_ratios: Floats, sums: Sequence[_Sums]
-) -> tuple[Sequence[Tail | None], bool]:
-    """The Pareto fits, and whether they are to the ratios themselves.
+def _effective_rows(posterior: Posterior, average: _AverageWeight) -> float:
+    """The number of independent rows that the new weights leave.
 
-    Repeat counts only say how often a ratio was drawn. Nested and importance weights span many decades, and a
-    large ratio on a row of no weight is harmless, so there the fit is to weight x ratio.
+    The rows that a narrow prior picks out lie far apart in the chain, so dividing by its autocorrelation time
+    undercounts them. The scatter of ln B gives a second count n, through variance = (1 - ESS fraction) / n.
     """
-    if not any(each.varied for each in sums):
-        return [None] * len(sums), True
+    rows = average.kish_size / posterior.batches.tau
+    if average.ess_fraction < 0.5 and (error := average.log_mean.error):
+        rows = max(rows, (1 - average.ess_fraction) / error**2)
+    return min(average.kish_size, rows)
+
+
+# The Pareto tail (Vehtari et al. 2024).
+
+
+@cached()
+def _has_repeat_counts(posterior: Posterior) -> bool:
+    """Whether the rows' weights only say how often each was drawn. Nested and importance weights do not."""
     batches = posterior.batches
-    alike = _may_be_repeat_counts(posterior)
-    if alike and batches.drift is None and posterior.effective_rows * batches.tau > 0.3 * log_ratios.shape[1]:
-        tails = fit_tails(log_ratios, posterior.weights, batches.tau)
-        return [tail if each.varied else None for tail, each in zip(tails, sums, strict=True)], True
-
-    # On the flat top of a nested run's weights, or with ratios that hardly vary, the fit describes only the sampler.
-    def idle(tail: Tail, terms: Floats, fraction: float) -> bool:
-        flat = fraction >= limits.REUSE_ESS_FRACTION or float(np.ptp(terms[tail.rows])) < math.log(4)
-        return tail.k_hat > 0 and flat
-
-    log_terms = log_ratios + posterior.log_weights
-    return [
-        tail if tail and each.varied and not idle(tail, terms, each.fraction) else None
-        for tail, terms, each in zip(fit_tails(log_terms, None, batches.tau), log_terms, sums, strict=True)
-    ], False
+    return bool(
+        batches.drift is None
+        and np.ptp(posterior.log_weights) < math.log(MAX_REPEAT_COUNT)
+        and posterior.effective_rows * batches.tau > MIN_REPEAT_COUNT_ESS_FRACTION * len(posterior.rows)
+    )
 
 
-def lower_bound(posterior: Posterior, reweighting: Reweighting) -> float | None:
-    """ln B cannot be below what the rows account for. Capped weights keep the bound's own error honest."""
-    if reweighting.on_rows is None:
-        return None
-    estimate = reweighting.on_rows
-    if reweighting.log_mean.has(Code.HEAVY_TAIL, Code.FEW_EFFECTIVE_ROWS):
-        by_ratio = np.argsort(-reweighting.log_ratios)
-        enough = np.searchsorted(
-            np.cumsum(posterior.weights[by_ratio]),
-            limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS / posterior.effective_rows,
-        )
-        cap = reweighting.log_ratios[by_ratio[min(int(enough), len(by_ratio) - 1)]]
-        if not math.isfinite(cap):
-            return None
-        estimate = posterior.batches.log_mean(posterior.log_weights, np.minimum(reweighting.log_ratios, cap))
-    return estimate.value - BOUND_ERRORS * estimate.error
+def _pareto_tails(
+    posterior: Posterior, log_ratios: Floats, averages: Sequence[_AverageWeight | None]
+) -> list[Tail | None]:
+    """For each change, the Pareto fit to its largest weights, or None if they have no tail.
+
+    With repeat counts the fit is to r. Other weights span many decades, and a large ratio on a row of no weight is
+    harmless, so there the fit is to p r.
+    """
+    if not any(average and average.varies for average in averages):
+        return [None] * len(averages)
+    repeat_counts = _has_repeat_counts(posterior)
+    fitted_to = log_ratios if repeat_counts else log_ratios + posterior.log_weights
+    fits = fit_tails(fitted_to, posterior.weights if repeat_counts else None, posterior.batches.tau)
+    tails: list[Tail | None] = []
+    for tail, log_values, average in zip(fits, fitted_to, averages, strict=True):
+        if tail is None or average is None or not average.varies:
+            tails.append(None)
+        elif repeat_counts:
+            tails.append(_refitted_if_peaked(posterior, tail, log_values, average))
+        elif _describes_only_the_sampler(tail, log_values, average):
+            tails.append(None)
+        else:
+            tails.append(tail)
+    return tails
+
+
+def _refitted_if_peaked(
+    posterior: Posterior, tail: Tail, log_ratios: Floats, average: _AverageWeight
+) -> Tail:
+    """A narrow prior can hold fewer rows than the tail does. The fit then spans its whole peak and the rows of no
+    weight around it, which looks like a heavy tail. The top third of the peak shows whether the ratios are bounded.
+    """
+    if tail.k_hat > limits.MAX_K_HAT and 100 < average.kish_size < len(tail.rows):
+        top = fit_tail(log_ratios, posterior.weights, length=int(average.kish_size / 3))
+        if top and top.k_hat < 0:
+            return top
+    return tail
+
+
+def _describes_only_the_sampler(tail: Tail, log_terms: Floats, average: _AverageWeight) -> bool:
+    """Whether a fit to p r found its tail in the run's own weights p, which the change has not made worse."""
+    hardly_changed = average.ess_fraction >= limits.REUSE_ESS_FRACTION
+    flat_top = float(np.ptp(log_terms[tail.rows])) < math.log(MIN_TAIL_SPAN)
+    return tail.k_hat > 0 and (hardly_changed or flat_top)
+
+
+def _smoothed(
+    posterior: Posterior, log_ratios: Floats, log_mean: Estimate, tail: Tail
+) -> tuple[Floats, Estimate]:
+    """The ratios with the tail's replaced by quantiles of the Pareto fit, and ln of their average."""
+    if _has_repeat_counts(posterior):
+        smoothed = tail.smoothed(log_ratios)
+    else:
+        smoothed = tail.smoothed(log_ratios + posterior.log_weights) - posterior.log_weights
+    # Each tail row's fraction of the average is p r / mean.
+    log_scaled_weights = log(posterior.weights[tail.rows]) - log_mean.value
+    before = np.exp(log_scaled_weights + log_ratios[tail.rows])
+    after = np.exp(log_scaled_weights + smoothed[tail.rows])
+    return smoothed, log_mean + math.log1p((after - before).sum())

@@ -1,0 +1,274 @@
+"""B is the integral of the changed parameters' marginal likelihood m against their new prior.
+
+There are three steps. `split_prior` lays quadrature nodes on the new prior. `out_of_reach` says whether they lie too
+far from the rows, and needs no fit. `integrate` fits m and gives ln B, for the unnormalised priors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from evidencesens.arrays import Floats, log
+from evidencesens.cache import cached
+from evidencesens.marginal import limits
+from evidencesens.marginal.local_fit import Integrand, LocalFit, fit_to_positions, fit_to_values
+from evidencesens.marginal.moved_rows import with_moved_rows
+from evidencesens.marginal.nodes import QUADRATURE_ERROR, Nodes, quadrature_nodes
+from evidencesens.marginal.subspace import Neighbourhood, Subspace
+from evidencesens.messages import percent
+from evidencesens.posterior import Posterior
+from evidencesens.priors.expressions import Expr
+from evidencesens.priors.prior import Prior
+from evidencesens.priors.transformed import Transformed
+from evidencesens.reasons import Code, Reason
+from evidencesens.stats.estimate import Estimate
+from evidencesens.value import Value
+from evidencesens.weights.change import Change
+
+# Prior ratios of up to this many times their mean are summed over the rows. Only the excess rests on a fit.
+RATIO_CAP = 4
+# An excess below this fraction of B is not worth a fit. Its rough value is used, with an error as large.
+NEGLIGIBLE_EXCESS = 3e-4
+# The rows do not resolve the new prior where one independent row would carry more than 1 / this of B.
+RESOLVING_ROWS = 100
+# The quadrature's error for a prior with extra factors is the scatter over this many shifted lattices.
+QUADRATURE_REPEATS = 4
+
+_TOO_FAR = "too much of the new prior lies away from the chain's rows to interpolate"
+
+
+class ConditionalEstimates(NamedTuple):
+    """Each row's estimate of the changed parameters' unnormalised marginal posterior, and what that integrates to."""
+
+    log_marginal: Floats  # ln(L x prior / q(the other parameters | the changed ones))
+    log_z: Estimate
+
+
+@dataclass(frozen=True, eq=False)
+class SplitPrior:
+    """The new prior in two parts: `capped_ratios` on the rows, and the `excess` over the cap on the `nodes`."""
+
+    space: Subspace
+    new_prior: Prior
+    nodes: Nodes
+    neighbourhood: Neighbourhood
+    rough_integral: float  # B from nearest neighbours, on the nodes that are among the rows.
+    capped_ratios: Floats
+    excess: Nodes
+    unresolved_mass: float = 1.0  # The fraction of the new prior that is narrower than the rows resolve.
+
+    @cached_property
+    def uncovered(self) -> tuple[float, float]:
+        """The most that the excess can add to B away from the rows, and the part of that outside the old prior."""
+        among_rows, likelihood = self.neighbourhood
+        terms = self.excess.weights * likelihood * ~among_rows
+        lost = self.nodes.lost_mass * self.space.likelihood_at_prior_edge if self.nodes.lost_mass else 0.0
+        return float(terms.sum()) + lost, float(terms @ ~self.space.in_old_prior(self.excess.x)) + lost
+
+    def integrand(self, nodes: Nodes) -> Integrand:
+        """What a fit has to integrate, of all the `nodes` or of the `excess`."""
+        among_rows, likelihood = self.neighbourhood
+        chosen = among_rows & (nodes.weights > 0)
+        return Integrand(self.space.whitened(nodes.x[chosen]), nodes.weights[chosen], likelihood[chosen])
+
+    def row_mean(self, ratios: Floats) -> Estimate:
+        posterior = self.space.posterior
+        return posterior.batches.mean(posterior.weights, ratios)
+
+
+def applies(posterior: Posterior, change: Change) -> bool:
+    """Whether the change touches only a few sampled parameters, whose old prior is known."""
+    names = set(change.touched)
+    has_old_prior = names <= set(change.old.on(names).parameters)
+    return len(names) <= limits.MAX_MARGINAL_PARAMETERS and has_old_prior and names <= set(posterior.sampled)
+
+
+# Here and below, a prior that overflows gives infinities, which fail the tests like any other unusable value.
+@np.errstate(all="ignore")
+def split_prior(posterior: Posterior, change: Change) -> SplitPrior | None:
+    """None if no values of the sampled parameters lie under the new prior."""
+    names = tuple(name for name in posterior.sampled if name in change.touched)
+    new = change.new.on(names)
+    space = _subspace(posterior, _Coordinates.of(names, new.transformed))
+    nodes = quadrature_nodes(new, names, *space.x_moments, separately=True)
+    if not len(nodes.x):
+        return None
+    neighbourhood = space.neighbourhood(nodes)
+    if new.transformed:
+        # Distances are taken in the sampled parameters instead, if that puts more of the prior among the rows.
+        sampled_space = _subspace(posterior, _Coordinates.of(names, ()))
+        in_sampled = sampled_space.neighbourhood(nodes)
+        if nodes.weights @ in_sampled.among_rows > nodes.weights @ neighbourhood.among_rows:
+            space, neighbourhood = sampled_space, in_sampled
+
+    rough_integral = float(nodes.weights @ (neighbourhood.rough_likelihood * neighbourhood.among_rows))
+    if change.has_point or not rough_integral:
+        no_ratios = np.zeros(len(posterior.weights))
+        return SplitPrior(space, change.new, nodes, neighbourhood, rough_integral, no_ratios, nodes)
+
+    cap = RATIO_CAP * rough_integral
+    capped_ratios = np.exp(np.minimum(change.log_ratio(posterior), math.log(cap)))
+    log_old_over_new = space.log_old_prior(nodes.x) - new.log_density(space.columns(nodes.x))
+    cap_over_ratio = np.nan_to_num(cap * np.exp(log_old_over_new))
+    excess = Nodes(nodes.x, nodes.weights * np.clip(1 - cap_over_ratio, 0, 1))
+    unresolved = cap_over_ratio < RESOLVING_ROWS * RATIO_CAP / posterior.effective_rows
+    unresolved_mass = float(nodes.weights @ (unresolved & neighbourhood.among_rows) / nodes.weights.sum())
+    return SplitPrior(
+        space, change.new, nodes, neighbourhood, rough_integral, capped_ratios, excess, unresolved_mass
+    )
+
+
+@np.errstate(all="ignore")
+def out_of_reach(split: SplitPrior) -> Value | None:
+    """The refusal, if so much of the new prior lies away from the rows that no fit could help."""
+    uncovered, _ = split.uncovered
+    if uncovered < limits.MAX_MARGINAL_ERROR * split.rough_integral:
+        return None
+    return _refusal(split, _TOO_FAR)
+
+
+@np.errstate(all="ignore")
+def integrate(
+    split: SplitPrior, estimates: ConditionalEstimates | None
+) -> tuple[Value, Callable[[], Posterior] | None]:
+    """ln B, and a function that makes the new posterior. Without `estimates`, only the rows' positions are used."""
+    by_positions = _by_positions(split)
+    by_values = _by_values(split, estimates) if estimates else None
+    fit = _better_fit(by_positions, by_values)
+    if fit is None:
+        return _refusal(split, "no smooth density fits the rows there"), None
+
+    log_ratio = fit.integral.log().widened(_extra_quadrature_error(split))
+    error = log_ratio.error
+    uncovered, past_old_prior = np.array(split.uncovered) / fit.integral.value
+    if uncovered > max(error, limits.MAX_MARGINAL_UNCOVERED):
+        return _refusal(split, _TOO_FAR), None
+    if past_old_prior > max(error, limits.MAX_MARGINAL_PAST_OLD_PRIOR):
+        return _refusal(split, _TOO_FAR), None
+    if not error <= limits.MAX_MARGINAL_ERROR:
+        return _refusal(split, f"the marginal density gives ln B only to {error:.1f}"), None
+
+    # The part away from the rows lies between nothing and its bound, so half the bound joins the value and the error.
+    log_ratio = log_ratio.widened(uncovered / 2) + math.log1p(uncovered / 2)
+    assumption = _assumption(split, "ln L" if fit is by_values else "positions")
+    return Value(log_ratio, (assumption,)), partial(_new_posterior, split, fit)
+
+
+def _by_positions(split: SplitPrior) -> LocalFit | None:
+    """B as the capped ratios' mean, plus the excess under a fit to the rows' positions."""
+    integrand = split.integrand(split.excess)
+    rough_excess = float(integrand.weights @ integrand.rough_likelihood)
+    if rough_excess > NEGLIGIBLE_EXCESS * split.rough_integral:
+        fit = fit_to_positions(split.space, integrand)
+    else:
+        fit = LocalFit(Estimate(rough_excess, systematic=rough_excess), integrand.rough_likelihood)
+    if fit is None:
+        return None
+    quadrature_error = fit.integral.value * QUADRATURE_ERROR[len(split.space.names)]
+    if len(split.nodes.x) > 1:
+        # A thin sliver of the prior may hold one node more or fewer.
+        quadrature_error += 0.5 * float(np.max(integrand.weights * fit.likelihood, initial=0))
+    return LocalFit(
+        split.row_mean(split.capped_ratios) + fit.integral.widened(quadrature_error), fit.likelihood
+    )
+
+
+def _by_values(split: SplitPrior, estimates: ConditionalEstimates) -> LocalFit | None:
+    """B from a fit to the rows' ln L. It is less noisy than a sum over rows, so it takes all the nodes among them."""
+    space, log_z = split.space, estimates.log_z
+    log_estimates = estimates.log_marginal - space.log_old_prior(space.x) - log_z.value
+    fit = fit_to_values(space, split.integrand(split.nodes), log_estimates)
+    if fit is None:
+        return None
+    integral = fit.integral
+    if split.capped_ratios.any():
+        integral += split.row_mean(split.capped_ratios * space.is_isolated)
+    # The estimates were divided by Z, so B takes on the relative error of Z.
+    integral -= (log_z - log_z.value).times(integral.value)
+    # As in the other fit, the likelihood is handed on at the nodes of the excess.
+    in_excess = split.excess.weights[split.neighbourhood.among_rows] > 0
+    return LocalFit(integral, fit.likelihood[in_excess])
+
+
+def _better_fit(by_positions: LocalFit | None, by_values: LocalFit | None) -> LocalFit | None:
+    """The more precise fit. If they disagree it is the one that assumes less, with half the gap in its error."""
+    if by_positions is None:
+        return by_values
+    if by_values is None:
+        return by_positions
+    gap = abs(math.log(by_values.integral.value) - math.log(by_positions.integral.value))
+    if gap > limits.DISAGREEMENT_ERRORS * math.hypot(by_positions.relative_error, by_values.relative_error):
+        return by_positions.widened(gap / 2 * by_positions.integral.value)
+    return by_positions if by_positions.relative_error < by_values.relative_error else by_values
+
+
+def _extra_quadrature_error(split: SplitPrior) -> float:
+    """The relative error where a cut or another extra factor varies faster than the nodes resolve.
+
+    It is the scatter over shifted lattices, with a Gaussian standing in for the likelihood.
+    """
+    space = split.space
+    new = split.new_prior.on(space.names)
+    if not new.extras:
+        return 0.0
+    integrals = []
+    for seed in range(QUADRATURE_REPEATS):
+        nodes = quadrature_nodes(new, space.names, *space.x_moments, separately=True, seed=seed)
+        integrals.append(nodes.weights @ np.exp(-0.5 * np.square(space.whitened(nodes.x)).sum(axis=1)))
+    return float(np.std(integrals, ddof=1) / np.mean(integrals)) if any(integrals) else math.inf
+
+
+def _assumption(split: SplitPrior, fitted_to: str) -> Reason:
+    text = (
+        f"answered from the marginal likelihood of {', '.join(split.space.names)}, fitted to the {fitted_to} of the "
+        "rows, assuming that L is smooth on scales that the rows do not resolve"
+    )
+    if 0.005 < split.unresolved_mass < 0.995:  # Otherwise it rounds to none or all.
+        text += f", where {percent(split.unresolved_mass)} of the new prior lies"
+    return Reason(Code.ASSUMPTION, text)
+
+
+def _refusal(split: SplitPrior, text: str) -> Value:
+    bound = split.space.upper_bound(split.nodes)
+    return Value(None, (Reason(Code.NO_MARGINAL, text),), upper=math.log(bound) if bound else None)
+
+
+def _new_posterior(split: SplitPrior, fit: LocalFit) -> Posterior:
+    """The rows under their capped ratios, and moved rows for the excess."""
+    posterior, excess = split.space.posterior, split.excess
+    row_weights = posterior.weights * split.capped_ratios
+    among_rows, rough_likelihood = split.neighbourhood
+    likelihood = rough_likelihood / 2  # Away from the rows it is half its bound, as it is in ln B.
+    likelihood[among_rows & (excess.weights > 0)] = fit.likelihood
+    nodes = Nodes(excess.x, excess.weights * likelihood)
+    if not nodes.weights.any():
+        return posterior.with_weights(split.new_prior, log(row_weights))
+    total, on_rows = fit.integral.value + split.uncovered[0] / 2, split.row_mean(split.capped_ratios)
+    moved_mass = float(np.clip(1 - on_rows.value / total, 0, 1))
+    # The mass is perturbed by this error towards a half, and the cap keeps it between zero and one.
+    error = min(math.hypot(fit.relative_error * (1 - moved_mass), on_rows.error / total), 0.4)
+    return with_moved_rows(split.space, split.new_prior, row_weights, nodes, ~among_rows, moved_mass, error)
+
+
+@dataclass(frozen=True)
+class _Coordinates:
+    """The cache's key for a subspace. Priors on the same functions share one, whatever their families."""
+
+    names: tuple[str, ...]
+    functions: tuple[tuple[Expr, ...], ...]
+    transformed: tuple[Transformed, ...] = field(compare=False)
+
+    @classmethod
+    def of(cls, names: tuple[str, ...], transformed: tuple[Transformed, ...]) -> _Coordinates:
+        return cls(names, tuple(density.exprs for density in transformed), transformed)
+
+
+@cached(latest=5)
+def _subspace(posterior: Posterior, coordinates: _Coordinates) -> Subspace:
+    return Subspace(posterior, coordinates.names, coordinates.transformed)
