@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.audit import Finding
 from evidencesens.reading import Chain, read
-from evidencesens.reasons import explained
+from evidencesens.reasons import Reason, explained
 from evidencesens.results import Result
 from evidencesens.run import Run
 
@@ -62,6 +62,9 @@ class Info(Result):
     warnings: tuple[str, ...]
     findings: tuple[Finding, ...]
     evidence_obstacle: str | None
+    # The `warnings` and the `evidence_obstacle` as separate items.
+    cautions: tuple[Reason, ...] = field(repr=False)
+    reasons: tuple[Reason, ...] = field(repr=False)
 
     @property
     def withheld(self) -> bool:
@@ -106,6 +109,7 @@ def info(source: Chain, **options: Any) -> Info:
     sampler_error = sampler.error if sampler else None
     weights = None if run.faults() else run.posterior.weights
     log_l = None if samples.log_likelihood is None else samples.log_likelihood[audit.rows]
+    faults = run.evidence_faults()
     return Info(
         format=samples.source.format,
         path=samples.source.path,
@@ -133,7 +137,9 @@ def info(source: Chain, **options: Any) -> Info:
         notes=(*samples.source.notes, *audit.notes),
         warnings=run.warnings,
         findings=audit.findings,
-        evidence_obstacle=explained(run.evidence_faults()),
+        evidence_obstacle=explained(faults),
+        cautions=run.cautions,
+        reasons=faults,
     )
 
 

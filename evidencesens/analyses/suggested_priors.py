@@ -22,6 +22,7 @@ from evidencesens.run import Run
 SCALE_RANGE = 10
 # The halved range is slid across the original in this many steps.
 HALF_RANGE_STEPS = 50
+RANGE_DOUBLED = "range doubled"
 WIDTH_CHANGES = (("width halved", 0.5), ("width doubled", 2.0))
 
 
@@ -155,14 +156,14 @@ def _other_ranges(
             math.log10(lo), math.log10(hi), decades, posterior.weights, summary.limit, is_logarithm=True
         )
         yield "range halved", PowerLaw(-1, _rounded(10**start, 12), _rounded(10**end, 12))
-        yield "range doubled", PowerLaw(-1, _rounded(lo * lo / hi), hi)
+        yield RANGE_DOUBLED, PowerLaw(-1, _rounded(lo * lo / hi), hi)
         yield "uniform", Uniform(lo, hi)
         return
     if math.isfinite(hi - lo):
         start, end = _halved(lo, hi, values, posterior.weights, summary.limit, is_logarithm)
         yield "range halved", replace(family, lo=start, hi=end)
         start, end = (_rounded(2 * lo - hi), hi) if is_logarithm else _doubled(lo, hi)
-        yield "range doubled", replace(family, lo=start, hi=end)
+        yield RANGE_DOUBLED, replace(family, lo=start, hi=end)
     elif lo >= 0:
         # A log-uniform prior needs a top, which is put where the posterior has long died out.
         hi = 10.0 ** math.ceil(math.log10(summary.mean + 10 * summary.sd))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from evidencesens.analyses.jeffreys import strength
 from evidencesens.analyses.robustness import NOTABLE_MOVE, Constraint, Move, Robustness, Trial
+from evidencesens.analyses.suggested_priors import RANGE_DOUBLED
 from evidencesens.messages import counted, edited, joined, listed
 from evidencesens.reasons import Code, Reason, explained
 from evidencesens.reporting.run_views import log_bf_cell, vs_null_cell
@@ -251,7 +252,7 @@ def _untested(result: Robustness) -> Iterator[str]:
             f"The chain cannot answer {counted(len(refused), 'prior')}, so the statements above do not cover "
             f"{'it' if len(refused) == 1 else 'them'}: {listed(refused)}."
         )
-    if any(trial.change == "range doubled" for trial in result.answered):
+    if any(trial.change == RANGE_DOUBLED for trial in result.answered):
         yield "The answers for wider ranges assume that the likelihood has no further mode outside the original prior."
     if result.unknown:
         yield f"The files do not state the prior of {listed(result.unknown)}, so it could not be varied."

@@ -2,6 +2,7 @@
 
 import html
 import inspect
+import io
 import pickle
 import re
 import shlex
@@ -9,7 +10,7 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
-import yaml
+from ruamel.yaml import YAML
 
 import evidencesens as es
 from evidencesens.cli import commands, main
@@ -63,6 +64,13 @@ QUESTIONS |= {
 }
 
 
+def safe_yaml(data):
+    """The safe dumper refuses any type that is not built in, such as a Message."""
+    text = io.StringIO()
+    YAML(typ="safe", pure=True).dump(data, text)
+    return text.getvalue()
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -73,7 +81,7 @@ def folder(tmp_path, monkeypatch):
         np.savetxt(f"{name}.csv", np.c_[x, g, -0.5 * (x / g) ** 2 - np.log(g)], delimiter=",", header="x,g,loglike", comments="")
     chain = np.repeat(np.arange(4), 250)
     np.savetxt("stuck.csv", np.c_[rng.normal(5 * chain), chain], delimiter=",", header="x,chain", comments="")
-    (tmp_path / "batch.yaml").write_text(yaml.safe_dump(BATCH))
+    (tmp_path / "batch.yaml").write_text(safe_yaml(BATCH))
     (tmp_path / "pickles.yaml").write_text("chains: bare.csv\nallow_pickle: true")
     (tmp_path / "out").mkdir()
     return tmp_path
@@ -111,8 +119,7 @@ def test_python_names_keywords_in_plain_strings(line, folder):
         texts = [str(error)]
     else:
         assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
-        # safe_dump refuses any type that is not built in, and a Message is one.
-        texts = [yaml.safe_dump([result.to_dict(), result.records()]), result.to_csv(), result._repr_html_()]
+        texts = [safe_yaml([result.to_dict(), result.records()]), result.to_csv(), result._repr_html_()]
         assert {type(text) for text in (*texts, result.to_latex())} == {str}
     assert KEYWORD.search(texts[0]), "the input brought no advice, so it tests nothing"
     assert not [found for text in (*texts, *written(folder)) for found in FLAG.findall(text)]

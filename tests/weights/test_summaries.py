@@ -32,7 +32,7 @@ def test_which_limit_to_quote(lo, hi, limit):
     summary = es.evidence(gaussian(lo=lo, hi=hi, values=False)).summary("x0")
     assert summary.limit == limit
     assert summary.interval_95 == pytest.approx(stats.truncnorm(lo, hi).ppf([0.025, 0.975]), abs=0.1)
-    assert str(constraint(summary).startswith("< 1.9")) == (limit == "upper")
+    assert str(constraint(summary)).startswith("< 1.9") == (limit == "upper")
 
 
 def test_numbers_are_printed_to_their_errors():
