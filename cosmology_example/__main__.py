@@ -11,10 +11,10 @@ from rich.console import Console
 
 import evidencesens as es
 from cosmology_example.figure import draw
+from evidencesens.results import UnderPrior
 from evidencesens.tables.as_terminal import renderable
 from evidencesens.tables.numerals import log_number
 from evidencesens.tables.parts import Table, TableCell
-from evidencesens.results import UnderPrior
 
 HERE = Path(__file__).resolve().parent
 CHAINS = HERE.parent / "chains"
@@ -77,7 +77,9 @@ def main(figure: Path = HERE / "out" / "prior_on_r.png") -> None:
 
     console = Console(highlight=False, markup=False, width=110)
     console.print("BICEP2/Keck + Planck B modes. ln B above 0 favours tensors; below 0, r = 0.\n")
-    console.print(renderable([Table(["prior", "from", "ln Z", "ln B, tensors vs none", "95% limit on r"], rows)]))
+    console.print(
+        renderable([Table(["prior", "from", "ln Z", "ln B, tensors vs none", "95% limit on r"], rows)])
+    )
     console.print(f"\nevidencesens: 0 likelihood calls, {seconds:.1f} s on this machine, start-up included")
     for name, folders in (
         ("nested reruns", [f for f in runs if f.endswith("_nested")]),

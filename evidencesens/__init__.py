@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from evidencesens.reading import import_ as import_
     from evidencesens.reading import read as read
     from evidencesens.reporting.appendix import report as report
-    from evidencesens.reporting.scan_plots import plot_hyper as plot_hyper
     from evidencesens.reporting.prior_plots import plot_evidences as plot_evidences
     from evidencesens.reporting.prior_plots import plot_posteriors as plot_posteriors
     from evidencesens.reporting.prior_plots import plot_ranking as plot_ranking
+    from evidencesens.reporting.scan_plots import plot_hyper as plot_hyper
     from evidencesens.reporting.scan_plots import plot_sweep as plot_sweep
     from evidencesens.run import Run as Run
 

@@ -201,7 +201,9 @@ class Result:
         footer = "to_pandas() has every column."
         if len(records) > len(shown):
             footer = f"The first {len(shown)} of {len(records):,} rows. {footer}"
-        return as_html.notebook_html(digest(shown, None, {}), [*map(abridged, dict.fromkeys(remarks)), footer])
+        return as_html.notebook_html(
+            digest(shown, None, {}), [*map(abridged, dict.fromkeys(remarks)), footer]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,7 +91,7 @@ class GlobalSensitivity(Result):
     def withheld(self) -> bool:
         return any(cell.divergence is None for cell in (self.supremum, *self.cells))
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         """One flat record for each cell, and a last for the supremum."""
         return [*(_record("cell", cell) for cell in self.cells), _record("supremum", self.supremum)]
 

@@ -70,7 +70,7 @@ class Info(Result):
     def withheld(self) -> bool:
         return self.evidence_obstacle is not None
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json_fields(self) -> dict[str, Any]:
         findings = [
             {
                 "message": finding.message,
@@ -80,7 +80,7 @@ class Info(Result):
             }
             for finding in self.findings
         ]
-        return super().to_dict() | {"findings": findings}
+        return super()._json_fields() | {"findings": findings}
 
 
 def info(source: Chain, **options: Any) -> Info:

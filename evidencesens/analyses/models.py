@@ -71,8 +71,8 @@ class Ranking(Result):
     def __getitem__(self, name: str) -> ModelRow:
         return by_name(self.models, name, "model")
 
-    def records(self) -> list[dict[str, Any]]:
-        return [row.records()[0] | {"probability_note": self.probability_note} for row in self.models]
+    def _flat_rows(self) -> list[dict[str, Any]]:
+        return [row._flat_rows()[0] | {"probability_note": self.probability_note} for row in self.models]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +96,10 @@ class Models(Result):
     def withheld(self) -> bool:
         return any(row.log_bf is None for ranking in self.rankings for row in ranking.models)
 
-    def records(self) -> list[dict[str, Any]]:
-        return [row | {"reference": self.reference} for ranking in self.rankings for row in ranking.records()]
+    def _flat_rows(self) -> list[dict[str, Any]]:
+        return [
+            row | {"reference": self.reference} for ranking in self.rankings for row in ranking._flat_rows()
+        ]
 
 
 def models(

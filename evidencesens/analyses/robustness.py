@@ -27,7 +27,7 @@ from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
 from evidencesens.reading import Chain, read
 from evidencesens.reasons import explained
-from evidencesens.results import Alternative, Evidence, Result, by_name, plain
+from evidencesens.results import Alternative, Evidence, Result, by_name
 from evidencesens.run import Run
 from evidencesens.summaries import Summary
 from evidencesens.weights.change import Change
@@ -105,10 +105,10 @@ class Trial(Alternative):
             return "unclear"
         return "volume only" if rest is not None and abs(rest) < VOLUME_ONLY else "small"
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"effect": self.effect, "largest_move": plain(self.move)}
+    def _json_fields(self) -> dict[str, Any]:
+        return super()._json_fields() | {"effect": self.effect, "largest_move": self.move}
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         move = self.move
         first = {
             "name": self.name,
@@ -120,7 +120,7 @@ class Trial(Alternative):
             "move": move.size if move else None,
             "move_err": move.error if move else None,
         }
-        return [first | record for record in super().records()]
+        return [first | record for record in super()._flat_rows()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +132,7 @@ class Constraint(Result):
     reading: Reading | None
     move: Move | None
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         move = self.move
         moved = {
             "move": move.size if move else None,
@@ -186,9 +186,9 @@ class Robustness(Result):
         missing = any(row.withheld or (self.null is not None and row.log_bf_vs_null is None) for row in rows)
         return missing or any(sweep.withheld for sweep in self.sweeps)
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         """One flat row for each alternative, in order of rank."""
-        return [record for trial in self.alternatives for record in trial.records()]
+        return [record for trial in self.alternatives for record in trial._flat_rows()]
 
 
 def robustness(

@@ -21,7 +21,7 @@ from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.progress import Progress
 from evidencesens.reasons import Code
-from evidencesens.results import Result, plain
+from evidencesens.results import Result
 from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
 from evidencesens.weights.gate import Diagnostics
@@ -359,7 +359,7 @@ class ScanResult(Result, ABC, Generic[ResultCell]):
             return self.ready_arrays[key].copy()
         return self.grid.array([cell.number(key) for cell in self.cells])
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         """One flat row for each cell. A hyper-parameter that is named like another column gets "hyper." in front."""
         rows = []
         for cell in self.cells:
@@ -368,8 +368,8 @@ class ScanResult(Result, ABC, Generic[ResultCell]):
             rows.append(hyper | record)
         return rows
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"cells": plain(self.cells)}
+    def _json_fields(self) -> dict[str, Any]:
+        return super()._json_fields() | {"cells": self.cells}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_dict() == other.to_dict()

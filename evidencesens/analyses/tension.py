@@ -83,8 +83,10 @@ class Tension(Result):
     def withheld(self) -> bool:
         return any(row.log_r is None or row.sigma is None for row in self.rows)
 
-    def records(self) -> list[dict[str, Any]]:
-        return [{key: value for key, value in row.to_dict().items() if key != "runs"} for row in self.rows]
+    def _flat_rows(self) -> list[dict[str, Any]]:
+        return [
+            {key: value for key, value in row._json_fields().items() if key != "runs"} for row in self.rows
+        ]
 
 
 def tension(

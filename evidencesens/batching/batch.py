@@ -14,7 +14,14 @@ from typing import Any
 
 from evidencesens.batching import executors
 from evidencesens.batching.plan import plan
-from evidencesens.batching.questions import NUMBER_COLUMNS, BatchRow, ChainQuestions, ChainRows, RowStatus, stamps
+from evidencesens.batching.questions import (
+    NUMBER_COLUMNS,
+    BatchRow,
+    ChainQuestions,
+    ChainRows,
+    RowStatus,
+    stamps,
+)
 from evidencesens.errors import InputError
 from evidencesens.io.atomic import check_target, writing
 from evidencesens.messages import Message, Wording, for_command_line, for_python
@@ -196,7 +203,9 @@ class Journal:
             return
         for job in jobs:
             if str(self.table) in {*job.batch_files, *map(os.path.realpath, job.stamps())}:
-                raise InputError(f"{self._output} is one of the batch's inputs: choose another name for the table")
+                raise InputError(
+                    f"{self._output} is one of the batch's inputs: choose another name for the table"
+                )
 
     def _take(self, line: bytes) -> None:
         """A line that a kill cut short, or that is otherwise damaged, only costs its job being done again."""
@@ -224,12 +233,15 @@ class Journal:
         with writing(self.path, overwrite=True) as aside:
             aside.write_bytes(_JOURNAL_HEADER + b"".join(map(_line, lines)))
         return {
-            place: ChainRows(list(map(_from_journal, entry["rows"])), entry["stamps"]) for place, entry in kept.items()
+            place: ChainRows(list(map(_from_journal, entry["rows"])), entry["stamps"])
+            for place, entry in kept.items()
         }
 
     def record(self, job: ChainQuestions, answered: ChainRows) -> None:
         if answered.stamps is not None:
-            self._append({"key": job.key, "stamps": answered.stamps, "rows": list(map(_for_journal, answered.rows))})
+            self._append(
+                {"key": job.key, "stamps": answered.stamps, "rows": list(map(_for_journal, answered.rows))}
+            )
 
     def write_table(self, text: str) -> None:
         data = text.encode(errors="backslashreplace")

@@ -11,11 +11,10 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
-from evidencesens.errors import InputError
 from evidencesens.batching.questions import ChainQuestions, ChainRows, answer_questions, error_text
+from evidencesens.errors import InputError
 from evidencesens.messages import option
 
 # Each worker holds torch and a chain, and a cluster's login node is shared: more must be asked for.
@@ -83,7 +82,9 @@ def _end_with(parent: int) -> None:
 
 def check_choice(executor: Any, workers: int | None) -> None:
     if workers is not None and executor is not None:
-        raise InputError("give a number of workers or an executor (" + option("executor", flag="--dask") + "), not both")
+        raise InputError(
+            "give a number of workers or an executor (" + option("executor", flag="--dask") + "), not both"
+        )
     if workers is not None and not (isinstance(workers, Integral) and workers >= 0):
         raise InputError(f"workers must be a whole number, or 0 for this process alone, not {workers!r}")
     if not (executor is None or hasattr(executor, "submit")):

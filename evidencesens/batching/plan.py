@@ -47,7 +47,7 @@ def plan(
 
 
 def _document(path: Path) -> dict[str, Any]:
-    """The batch file's contents. Unlike a sampler's YAML, it may not repeat a key: one of the two would be lost unseen."""
+    """The file's contents. Unlike a sampler's YAML, it may not repeat a key, since one would be lost unseen."""
     from ruamel.yaml import YAML
     from ruamel.yaml.constructor import DuplicateKeyError
 
@@ -111,7 +111,9 @@ class _Planner:
         paths = _Paths(self.folder)
         options = {key: _reading_option(key, settings[key]) for key in _READING if key in settings}
         if "prior" in options:
-            options["prior"] = [paths.spec_or_path("prior", text, os.path.isfile) for text in options["prior"]]
+            options["prior"] = [
+                paths.spec_or_path("prior", text, os.path.isfile) for text in options["prior"]
+            ]
         if self.allow_pickle:
             options["allow_pickle"] = True
         alternatives = _alternatives(settings.get("alternatives", []))
@@ -179,7 +181,9 @@ class _Paths:
             return self.spec(text)
 
 
-def _runs_matching(pattern: str, folder: Path, format: str | None, skipped: Iterable[Path]) -> dict[Path, Path]:
+def _runs_matching(
+    pattern: str, folder: Path, format: str | None, skipped: Iterable[Path]
+) -> dict[Path, Path]:
     """One path to read for each run, by the path that names it.
 
     Whatever matches and is no run is kept too, so that its row gives the reason.
@@ -218,7 +222,9 @@ def _settings(given: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any
         key = written.strip().lower().replace("-", "_").replace(" ", "_")
         if key == "allow_pickle":
             raise InputError(
-                "a batch file cannot allow pickles, which run code: give " + option("allow_pickle", True) + " yourself"
+                "a batch file cannot allow pickles, which run code: give "
+                + option("allow_pickle", True)
+                + " yourself"
             )
         if key not in known:
             raise InputError(f"there is no key {written!r}; {suggestion(key, known)}")

@@ -166,7 +166,11 @@ class _RowWriter:
         return self.questions.failed_row(error_text(error), question, kind)
 
     def _row(
-        self, question: str, kind: str, result: Evidence | Alternative, hyper: Mapping[str, float] | None = None
+        self,
+        question: str,
+        kind: str,
+        result: Evidence | Alternative,
+        hyper: Mapping[str, float] | None = None,
     ) -> BatchRow:
         # The batch has its own quantities, so the result's are not summarised.
         (record,) = replace(result, quantities=()).records(wording=_both_wordings)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import click
@@ -282,5 +279,3 @@ def _paired(specs: tuple[str, ...], grids: tuple[str, ...]) -> list[tuple[str, l
         if not own:
             raise InputError(f"--sweep {spec!r} needs a --grid, such as hi=0.05:0.5:46")
     return pairs
-
-

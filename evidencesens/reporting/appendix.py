@@ -175,7 +175,9 @@ def _document(contents: Contents, figures: Figures) -> str:
         parts.append(f"{{\\scriptsize\n{as_latex.tabular(table, long=True)}}}\n")
     for start in range(0, len(figures.posteriors), PANELS_PER_PAGE):
         caption = "Marginal posteriors, continued." if start else POSTERIORS_CAPTION
-        parts.append(_placed(figures.posteriors[start : start + PANELS_PER_PAGE], caption, r"width=0.32\linewidth"))
+        parts.append(
+            _placed(figures.posteriors[start : start + PANELS_PER_PAGE], caption, r"width=0.32\linewidth")
+        )
     for sweep, drawings in zip(contents.result.sweeps, figures.sweeps, strict=True):
         parts.append(_subsection("Sweep", contents.findings(sweep)))
         parts.append(_placed(drawings, drawings[0].caption, r"width=0.48\linewidth"))

@@ -34,7 +34,9 @@ def conclusions(result: Robustness) -> Listing:
     """Short paragraphs, each under its heading. A paragraph that has no sentence is left out."""
     paragraphs = Listing()
     if result.fault:
-        paragraphs.add("No conclusion", "This chain supports no statement about its priors: " + result.fault + ".")
+        paragraphs.add(
+            "No conclusion", "This chain supports no statement about its priors: " + result.fault + "."
+        )
         return paragraphs
     for heading, sentences in (
         ("In short", _in_short),
@@ -60,10 +62,9 @@ def _in_short(result: Robustness) -> Iterator[str]:
     if not tried:
         yield "No other prior was tried, so nothing here shows that the results are robust."
         return
+    how_many = str(answered) if answered else "none"
     if answered == tried:
         how_many = "it" if tried == 1 else "all of them"
-    else:
-        how_many = str(answered) if answered else "none"
     yield f"We tried {counted(tried, 'other prior')}, and the chain could answer {how_many}."
 
     if moving := [trial for trial in result.answered if trial.effect == "moves constraints"]:
@@ -144,12 +145,16 @@ def _against_null(result: Robustness) -> Iterator[str]:
             f"{start} the original prior gives ln B = {vs_null_cell(original)}, where a positive value "
             f"favours the extended model. On the Jeffreys scale this is {_graded(original.log_bf_vs_null)}."
         )
-    known = [(trial.log_bf_vs_null, trial) for trial in result.alternatives if trial.log_bf_vs_null is not None]
+    known = [
+        (trial.log_bf_vs_null, trial) for trial in result.alternatives if trial.log_bf_vs_null is not None
+    ]
     if not known:
         return
 
     known.sort(key=lambda pair: pair[0])
-    lowest, highest = (f"{vs_null_cell(trial)} under {_statement(trial)}" for _, trial in (known[0], known[-1]))
+    lowest, highest = (
+        f"{vs_null_cell(trial)} under {_statement(trial)}" for _, trial in (known[0], known[-1])
+    )
     span = f"is {lowest}" if lowest == highest else f"runs from {lowest} to {highest}"
     yield f"Over {counted(len(known), 'other prior')} it {span}."
     if withheld := len(result.alternatives) - len(known):
@@ -175,7 +180,9 @@ def _constraints(result: Robustness) -> Iterator[str]:
     if robust := _robust(result):
         which = f"any of {_names(robust)}" if len(robust) > 1 else robust[0]
         yield f"No prior that the chain could answer moves {which} by as much as {NOTABLE}."
-    if shaped := [row.name for row in result.constraints if _is_steady(row) and row.reading in _SHAPED_BY_PRIOR]:
+    if shaped := [
+        row.name for row in result.constraints if _is_steady(row) and row.reading in _SHAPED_BY_PRIOR
+    ]:
         yield (
             f"The answered priors move {_names(shaped)} by less than {NOTABLE}, "
             "though the prior, or one of its edges, shapes that result."
@@ -190,7 +197,9 @@ def _constraints(result: Robustness) -> Iterator[str]:
         yield f"Under {_statement(result[name])}, {'; '.join(changes)}."
     if rest := [row.name for row, _ in moved[MAX_EXAMPLES:]]:
         yield f"Some prior also moves {_names(rest)} by {NOTABLE} or more."
-    unclear = [row.name for row in result.constraints if row.move and not row.move.notable and not _is_steady(row)]
+    unclear = [
+        row.name for row in result.constraints if row.move and not row.move.notable and not _is_steady(row)
+    ]
     if unclear:
         yield f"For {_names(unclear)}, the chain cannot tell whether the largest move reaches {NOTABLE}."
 
@@ -220,7 +229,9 @@ def _robust(result: Robustness) -> list[str]:
 
 def _sweeps(result: Robustness) -> Iterator[str]:
     for sweep in result.sweeps:
-        ranges = [f"{axis.name} from {min(axis.values):.4g} to {max(axis.values):.4g}" for axis in sweep.grid.axes]
+        ranges = [
+            f"{axis.name} from {min(axis.values):.4g} to {max(axis.values):.4g}" for axis in sweep.grid.axes
+        ]
         start = f"Over {sweep.spec}, with {_names(ranges)},"
         span = sweep.spans.get(sweep.measure)
         if span is None:
@@ -274,7 +285,10 @@ def _statement(trial: Trial) -> str:
 
 def citations(result: Robustness) -> Listing:
     """The papers behind the methods that this study used, each beside what it is cited for."""
-    alternatives: list[Alternative] = [*result.alternatives, *(cell for sweep in result.sweeps for cell in sweep)]
+    alternatives: list[Alternative] = [
+        *result.alternatives,
+        *(cell for sweep in result.sweeps for cell in sweep),
+    ]
     rows, null = [result.original, *alternatives], result.null
     papers = Listing()
     if any(row.verdict != "refit" for row in alternatives):
@@ -282,12 +296,15 @@ def citations(result: Robustness) -> Listing:
     if any(row.log_z is not None for row in rows):
         papers.add("The learned harmonic mean", "McEwen et al., arXiv:2111.12720")
     if any(row.k_hat is not None for row in alternatives):
-        papers.add("Pareto smoothing and k-hat", "Vehtari, Simpson, Gelman, Yao & Gabry (2024), JMLR 25(72), 1")
+        papers.add(
+            "Pareto smoothing and k-hat", "Vehtari, Simpson, Gelman, Yao & Gabry (2024), JMLR 25(72), 1"
+        )
     if isinstance(null, Alternative) and null.verdict == "marginal" and null.fixed:
         papers.add("The Savage-Dickey density ratio", "Dickey (1971), Ann. Math. Statist. 42, 204")
     if any(row.reading for row in result.constraints):
         papers.add(
-            "Power scaling", "Kallioinen, Paananen, Bürkner & Vehtari (2024), Stat. Comput. 34, 57, arXiv:2107.14054"
+            "Power scaling",
+            "Kallioinen, Paananen, Bürkner & Vehtari (2024), Stat. Comput. 34, 57, arXiv:2107.14054",
         )
     if any(row.log_bf_vs_null is not None for row in rows):
         papers.add("The Jeffreys scale", "Trotta (2008), Contemp. Phys. 49, 71, arXiv:0803.4089")

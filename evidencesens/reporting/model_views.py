@@ -44,7 +44,9 @@ def models_view(result: Models) -> View:
     _add_priors(lines, rows, with_reasons=True)
     for ranking in result.rankings:
         lines.add(ranking.name, ranking.probability_note)
-    lines.add("Excluded regions", "; ".join(f"{row.name}: {row.convention}" for row in result.original.models))
+    lines.add(
+        "Excluded regions", "; ".join(f"{row.name}: {row.convention}" for row in result.original.models)
+    )
     lines.add_each("Warning", result.warnings)
     return [ranked, _fit_and_occam(rows), significances, _with_short_names(lines, rows)]
 
@@ -65,7 +67,9 @@ def _models_key(result: Models, rows: Sequence[ModelRow]) -> Listing:
     lines = Listing()
     lines.add("ln B", f"above 0 favours that row's model; below 0, {result.reference}")
     lines.add("Scale", result.scale)
-    lines.add("Prior odds", " : ".join(f"{row.name} {row.prior_probability:.3g}" for row in result.original.models))
+    lines.add(
+        "Prior odds", " : ".join(f"{row.name} {row.prior_probability:.3g}" for row in result.original.models)
+    )
     _add_occam_key(lines)
     lines.add(f"best {CHI2}", best_chi2)
     lines.add(
@@ -103,7 +107,8 @@ def tension_view(result: Tension) -> View:
     )
     lines.add("ln S", "the suspiciousness, ln R - I, from which the prior's width cancels")
     lines.add(
-        f"p, {SIGMA}", "the chance that consistent data look this discordant, if the posteriors are near Gaussian"
+        f"p, {SIGMA}",
+        "the chance that consistent data look this discordant, if the posteriors are near Gaussian",
     )
     _add_occam_key(lines)
     lines.add_gap()

@@ -22,7 +22,10 @@ _KEY = {
 def power_view(result: PowerScaling) -> View:
     if all(row.mean is None for row in result.rows):
         return [Paragraph(result.conclusion)]
-    view: list[Paragraph | Table | Listing] = [Paragraph(result.conclusion, bold=True), _sensitivities(result)]
+    view: list[Paragraph | Table | Listing] = [
+        Paragraph(result.conclusion, bold=True),
+        _sensitivities(result),
+    ]
     if result.scaled:
         view.append(_powers(result))
     view.append(_details(result))
@@ -80,7 +83,9 @@ def _details(result: PowerScaling) -> Listing:
             lines.add(row.name, row.sentence, _blocks(row))
     prior = log_ratio(result.log_z_prior_elasticity, result.log_z_prior_elasticity_err)
     likelihood = log_ratio(result.log_z_likelihood_elasticity, result.log_z_likelihood_elasticity_err)
-    lines.add("ln Z", f"per unit ln alpha: {prior} for the prior, renormalised; {likelihood} for the likelihood")
+    lines.add(
+        "ln Z", f"per unit ln alpha: {prior} for the prior, renormalised; {likelihood} for the likelihood"
+    )
     lines.add_gap()
     for label, meaning in _KEY.items():
         lines.add(label, meaning)
@@ -88,7 +93,9 @@ def _details(result: PowerScaling) -> Listing:
     lines.add("Withheld", result.reason)
     for scaled in result.scaled:
         if scaled.reason:
-            lines.add("Withheld", joined(": ", [f"{scaled.component} to the power {scaled.alpha:g}", scaled.reason]))
+            lines.add(
+                "Withheld", joined(": ", [f"{scaled.component} to the power {scaled.alpha:g}", scaled.reason])
+            )
     lines.add_each("Note", result.notes)
     lines.add_each("Warning", result.warnings)
     return lines

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -12,10 +12,10 @@ from evidencesens.analyses.jeffreys import LEVELS
 from evidencesens.analyses.robustness import NOTABLE_MOVE, Robustness, Trial
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
-from evidencesens.reporting import style
-from evidencesens.posterior import Posterior
-from evidencesens.reporting.run_views import name_shortener
 from evidencesens.messages import joined
+from evidencesens.posterior import Posterior
+from evidencesens.reporting import style
+from evidencesens.reporting.run_views import name_shortener
 from evidencesens.results import Alternative, Comparison, UnderPrior
 from evidencesens.tables.abridging import abridged
 
@@ -225,7 +225,9 @@ class _FigureNames:
 
     def _plain(self, text: str) -> str:
         text = abridged(self.short(text))
-        return style.plain_text(text if len(text) <= MAX_NAME_LENGTH else text[: MAX_NAME_LENGTH - 1] + "\u2026")
+        return style.plain_text(
+            text if len(text) <= MAX_NAME_LENGTH else text[: MAX_NAME_LENGTH - 1] + "\u2026"
+        )
 
 
 def _bearing_on(result: Comparison | Robustness, quantity: str) -> Sequence[Alternative]:
@@ -316,7 +318,16 @@ def _draw_values(ax: Axes, rows: Sequence[UnderPrior], measure: str) -> None:
                 ax.plot(bound, y, marker, color="black", mfc="white", ms=4.5, mew=0.7)
         if lower is None and upper is None:
             at_left = ax.get_yaxis_transform()
-            ax.text(0.03, y, "withheld", fontsize="small", style="italic", transform=at_left, va="center", color=style.GREY)
+            ax.text(
+                0.03,
+                y,
+                "withheld",
+                fontsize="small",
+                style="italic",
+                transform=at_left,
+                va="center",
+                color=style.GREY,
+            )
     ax.margins(x=0.08)
     ax.locator_params(axis="x", nbins=6)
     ax.ticklabel_format(axis="x", useOffset=False)

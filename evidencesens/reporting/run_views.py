@@ -79,7 +79,9 @@ def info_view(info: Info) -> View:
         rest.add("Noise ln Z", str(log_number(info.noise_log_z, None)))
     rest.add_each("Note", info.notes)
     for caution in info.cautions:
-        rest.add(_FINDING_LABELS[caution.spoils] if isinstance(caution, Finding) else "Warning", caution.message)
+        rest.add(
+            _FINDING_LABELS[caution.spoils] if isinstance(caution, Finding) else "Warning", caution.message
+        )
     if not info.reasons:
         rest.add("ln Z", "nothing is missing")
     elif any(reason in info.findings for reason in info.reasons):
@@ -113,7 +115,9 @@ def _parameter_table(info: Info) -> Table:
 
 
 def _prior_cell(parameter: Parameter, info: Info) -> str:
-    text = "see below" if parameter.prior in info.prior_factors else _cut_short(parameter.prior or "not stated")
+    text = (
+        "see below" if parameter.prior in info.prior_factors else _cut_short(parameter.prior or "not stated")
+    )
     return f"{text}, periodic" if parameter.periodic else text
 
 

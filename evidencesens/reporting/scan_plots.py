@@ -114,8 +114,10 @@ def plot_hyper(
     """
     index, axes, held = _section(result.grid, at or {}, result.reference)
     values, errors = result.array()[index], result.array(f"{result.measure}_err")[index]
-    title = style.log_bf_title(result.null if result.measure == "log_bf_vs_null" else point_text(result.anchor, 3))
-    warned = result.grid.array([cell.log_bf is not None and bool(cell.reasons) for cell in result.cells])[index] > 0
+    title = style.log_bf_title(
+        result.null if result.measure == "log_bf_vs_null" else point_text(result.anchor, 3)
+    )
+    warned = result.grid.array([cell.verdict == "warned" for cell in result.cells])[index] > 0
     with style.drawing_on(ax) as ax:
         draw(ax, axes, values, errors, title, LEVELS, result.labels, result.method.upper())
         places = [np.array(axis.values)[i] for axis, i in zip(axes, np.nonzero(warned), strict=True)]
@@ -166,7 +168,9 @@ def draw(
     if len(axes) == 1:
         earlier = sum(line.get_gid() == _CURVE for line in ax.lines)
         _curve(ax, axes[0], values, errors, label=name, gid=_CURVE, **style.line_style(earlier))
-        _hatch(ax, _cell_edges(axes[0]), np.array([0, 1]), np.isnan(values)[:, None], ax.get_xaxis_transform())
+        _hatch(
+            ax, _cell_edges(axes[0]), np.array([0, 1]), np.isnan(values)[:, None], ax.get_xaxis_transform()
+        )
         ax.set_ylabel(title)
         if len(values) > 1:
             ax.set_xlim(min(axes[0].values), max(axes[0].values))
@@ -218,7 +222,14 @@ def _finish(ax: Axes, held: Mapping[str, float]) -> None:
     title = style.plain_text(point_text(held, 4))
     if entries:
         columns = min(len(entries), 4)
-        ax.legend(entries.values(), entries, ncols=columns, title=title or None, handletextpad=0.4, **style.LEGEND_ABOVE)
+        ax.legend(
+            entries.values(),
+            entries,
+            ncols=columns,
+            title=title or None,
+            handletextpad=0.4,
+            **style.LEGEND_ABOVE,
+        )
     elif held:
         ax.set_title(title)
 

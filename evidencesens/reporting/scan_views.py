@@ -161,15 +161,14 @@ def _hyper_findings(result: DensityRatios) -> Listing:
         lines.add(_HYPER_TITLES[key], *_span_lines(span, result.reference, is_log=True))
     _add_grades(lines, result)
 
-    with_own_reasons = [cell for cell in result.cells if cell.reasons and cell.reasons != result.reasons]
-    refused = [cell for cell in with_own_reasons if cell.log_bf is None]
-    warned = [cell for cell in with_own_reasons if cell.log_bf is not None]
-    for label, cells in (("Refused", refused), ("Warned", warned)):
-        if cells:
-            count = f"{len(cells):,} of {len(result.cells):,}"
-            lines.add(label, _such_as(count, point_text(cells[0].hyper), cells[0].reason))
-    if refused and not result.reasons:
-        lines.add("Next", "run again with a hyper-prior that puts more of its mass on the refused cells")
+    with_own_reasons = [cell for cell in result.cells if cell.reasons != result.reasons]
+    for verdict in ("refused", "warned"):
+        if cells := [cell for cell in with_own_reasons if cell.verdict == verdict]:
+            count, first = f"{len(cells):,} of {len(result.cells):,}", cells[0]
+            found = joined("; ", [reason.text for reason in first.reasons])
+            lines.add(verdict.capitalize(), _such_as(count, point_text(first.hyper), found))
+    if not result.reasons:
+        lines.add("Next", *dict.fromkeys(reason.remedy for cell in result.cells for reason in cell.reasons))
     lines.add_each("Warning", result.warnings)
     return lines
 
@@ -187,7 +186,9 @@ def fisher_view(result: GlobalSensitivity) -> View:
     lines.add("Why", largest.reason)
     lines.add("Under", "; ".join(largest.changes) or "the original prior")
     if largest.hyper and not largest.reason:
-        how = "a vertex of the box" if result.found_by == "vertices" else "found by a search, so a lower bound"
+        how = (
+            "a vertex of the box" if result.found_by == "vertices" else "found by a search, so a lower bound"
+        )
         lines.add("At", f"{point_text(largest.hyper)}: {how}")
     if len(largest.parts) > 1:
         lines.add("Parts", ", ".join(f"{name} {part:.3g}" for name, part in largest.parts.items()))

@@ -80,7 +80,7 @@ class Table:
         remarks = [cell for row in self.rows for cell in row if isinstance(cell, Remarks)]
         counts = Counter(clause for cell in remarks for clause in cell.clauses)
         marks: dict[str, str] = {}
-        notes = []
+        notes: list[str] = []
         for clause, count in counts.items():
             if count >= MIN_NOTE_REPEATS and len(clause) > MAX_INLINE_CLAUSE:
                 number = len(notes) + 1

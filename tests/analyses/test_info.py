@@ -9,8 +9,8 @@ from rich.console import Console
 
 from evidencesens.analyses.info import info
 from evidencesens.reporting.run_views import info_view
-from evidencesens.tables.as_terminal import renderable
 from evidencesens.samples import SamplerEvidence
+from evidencesens.tables.as_terminal import renderable
 from tests.audit.made import chains_of, made, normal, paths
 from tests.conftest import ROOT
 

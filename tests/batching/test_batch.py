@@ -205,7 +205,9 @@ def test_any_shape_of_file_gives_jobs_or_a_clear_error(key, value):
 @settings(derandomize=True, deadline=None)
 @given(st.text(" \t\r\n=+-@,\"a1'", max_size=6), st.floats())
 def test_csv_text_stays_text_and_numbers_stay_numbers(text, number):
-    header, row = csv.reader(io.StringIO(csv_text(Table.of([{f"={text}": text, "n": np.float64(number)}])), newline=""))
+    header, row = csv.reader(
+        io.StringIO(csv_text(Table.of([{f"={text}": text, "n": np.float64(number)}])), newline="")
+    )
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in (header[0], row[0]))
     assert row[0] in (text, f"'{text}")
     assert float(row[1]) == number if math.isfinite(number) else row[1] == ""

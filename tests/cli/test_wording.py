@@ -46,8 +46,14 @@ QUESTIONS = {
     "import bare.csv --fit -o out/run.h5 --overwrite": None,
     f"report bare.csv --alt '{NARROW}' --null 'x = 0' --sweep '{FAMILY}' --grid {GRID} --quantity x "
     "-o out/page.html --files out --overwrite": lambda: es.report(
-        "bare.csv", NARROW, null="x = 0", sweeps=[(FAMILY, GRID)], quantities="x", output="out/page.html",
-        files="out", overwrite=True,
+        "bare.csv",
+        NARROW,
+        null="x = 0",
+        sweeps=[(FAMILY, GRID)],
+        quantities="x",
+        output="out/page.html",
+        files="out",
+        overwrite=True,
     ),
     "batch batch.yaml -o out/table.csv -j 0": lambda: es.batch("batch.yaml", "out/table.csv", workers=0),
 }
@@ -78,7 +84,13 @@ def folder(tmp_path, monkeypatch):
     for name in ("bare", "other"):
         g = rng.uniform(0.5, 2, 1000)
         x = rng.normal(0, g)
-        np.savetxt(f"{name}.csv", np.c_[x, g, -0.5 * (x / g) ** 2 - np.log(g)], delimiter=",", header="x,g,loglike", comments="")
+        np.savetxt(
+            f"{name}.csv",
+            np.c_[x, g, -0.5 * (x / g) ** 2 - np.log(g)],
+            delimiter=",",
+            header="x,g,loglike",
+            comments="",
+        )
     chain = np.repeat(np.arange(4), 250)
     np.savetxt("stuck.csv", np.c_[rng.normal(5 * chain), chain], delimiter=",", header="x,chain", comments="")
     (tmp_path / "batch.yaml").write_text(safe_yaml(BATCH))

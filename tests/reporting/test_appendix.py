@@ -154,7 +154,9 @@ def test_a_chain_with_no_likelihood_still_gives_changes_of_evidence():
     assert "gives no ln Z" in said["Evidence"]
     assert "between -0.69 and +0.69" in said["Evidence"]
     assert "any of x and y" in said["Constraints"]
-    assert not any("2111.12720" in paper or "Dickey" in paper for _, paper in Contents(result).citations.lines)
+    assert not any(
+        "2111.12720" in paper or "Dickey" in paper for _, paper in Contents(result).citations.lines
+    )
 
 
 def test_unknown_priors_earn_no_claim_of_robustness(tmp_path):

@@ -6,8 +6,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from scipy import stats
 
 import evidencesens as es
-from evidencesens.analyses.robustness import robustness
 from evidencesens.analyses.grid import Grid
+from evidencesens.analyses.robustness import robustness
 from evidencesens.reporting import style
 from evidencesens.reporting.scan_plots import draw
 

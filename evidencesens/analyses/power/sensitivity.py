@@ -95,7 +95,7 @@ class Sensitivity(Result):
 
     def record(self) -> dict[str, Any]:
         """The row with no lists in it: its first edge, and each block's share."""
-        flat = {key: value for key, value in self.to_dict().items() if key not in ("blocks", "edges")}
+        flat = {key: value for key, value in self._json_fields().items() if key not in ("blocks", "edges")}
         first = self.edges[0] if self.edges else None
         flat["edge"] = first.edge if first else None
         flat["edge_response"] = first.response if first else None
@@ -168,6 +168,6 @@ class PowerScaling(Result):
                 names.append(row.name)
         return tuple(names)
 
-    def records(self) -> list[dict[str, Any]]:
+    def _flat_rows(self) -> list[dict[str, Any]]:
         """One flat record for each quantity."""
         return [row.record() for row in self.rows]
