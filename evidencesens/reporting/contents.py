@@ -14,7 +14,7 @@ from evidencesens import __version__, limits
 from evidencesens.analyses.robustness import NOTABLE_MOVE, Move, Robustness, Trial
 from evidencesens.analyses.sweep import Sweep
 from evidencesens.messages import Wording, for_python, joined
-from evidencesens.reasons import explanations
+from evidencesens.reasons import Reason
 from evidencesens.reporting.conclusions import NOTABLE, citations, conclusions, moved_constraint
 from evidencesens.reporting.run_views import log_bf_cell, vs_null_cell
 from evidencesens.reporting.scan_views import sweep_findings
@@ -161,7 +161,7 @@ def _constraints(result: Robustness) -> Table:
 def _refused(result: Robustness) -> Table:
     rows: list[list[TableCell]] = []
     for trial in result.refused:
-        clauses = explanations(trial.reasons)
+        clauses = _clauses(trial.reasons)
         if trial.nearest_prior:
             clauses.append(f"the nearest prior that it can answer is {trial.nearest_prior}")
         bounds = log_ratio(None, None, trial.log_bf_lower, trial.log_bf_upper)
@@ -188,7 +188,7 @@ def _diagnostics(result: Robustness) -> Table:
                 rounded(trial.k_hat),
                 rounded(trial.ess_fraction, ".2g"),
                 rounded(trial.effective_rows, ".0f"),
-                Remarks(explanations(reasons)),
+                Remarks(_clauses(reasons)),
             ]
         )
     return Table(
@@ -198,6 +198,12 @@ def _diagnostics(result: Robustness) -> Table:
         f"{limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS} effective rows, where the chain covers the new prior. Past that, "
         "the route “marginal” uses the marginal likelihood of the changed parameters.",
     )
+
+
+def _clauses(reasons: Sequence[Reason]) -> list[str]:
+    """What was found, and then what to do. They are kept apart so that a finding which rows share can be a note."""
+    remedies = [reason.remedy for reason in reasons if reason.remedy]
+    return list(dict.fromkeys([*(reason.text for reason in reasons), *remedies]))
 
 
 def _quantity_label(result: Robustness, name: str, rest: str = "") -> Label:
