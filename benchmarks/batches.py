@@ -25,7 +25,7 @@ CORPUS = Path(
 )
 
 
-def boxes(**ranges: tuple[float, float]) -> str:
+def uniform_priors(**ranges: tuple[float, float]) -> str:
     return "; ".join(f"{name} ~ uniform({lo}, {hi})" for name, (lo, hi) in ranges.items())
 
 
@@ -38,7 +38,7 @@ DARK_ENERGY = {"alternatives": "w0 ~ normal(-1, 1)"}
 # The priors that the files lack are those of the corpus's index.
 SETTINGS: dict[str, dict[str, Any]] = {
     "bao-polychord-narrow": {
-        "prior": boxes(
+        "prior": uniform_priors(
             p0=(0.0211, 0.0235),
             p1=(0.108, 0.131),
             p2=(1.038, 1.044),
@@ -51,7 +51,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "des3x2pt-cosmosis-multinest": {"alternatives": "n_s *= normal(0.96, 0.05)"},
     "kernelphase-multinest": {
         "names": "separation, angle, contrast",
-        "prior": boxes(separation=(40, 200), angle=(0, 360), contrast=(100, 1000)),
+        "prior": uniform_priors(separation=(40, 200), angle=(0, 360), contrast=(100, 1000)),
         "alternatives": "contrast ~ loguniform(100, 1000)",
     },
     "kids1000-montepython-ns": {"alternatives": "h *= normal(0.7, 0.1)"},
@@ -71,22 +71,12 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def seconds(batch: Path, workers: int) -> tuple[float, bytes]:
-    """The whole command, start-up included, and the table that it wrote."""
+def timed_batch(batch: Path, workers: int) -> tuple[float, bytes]:
+    """The seconds that the whole command takes, start-up included, and the table that it wrote."""
     table = batch.with_name(f"table-{workers}.csv")
-    command = [
-        sys.executable,
-        "-m",
-        "evidencesens",
-        "batch",
-        str(batch),
-        "-o",
-        str(table),
-        "-j",
-        str(workers),
-    ]
+    command = [sys.executable, "-m", "evidencesens", "batch", str(batch), "-o", str(table)]
     start = time.perf_counter()
-    subprocess.run([*command, "--no-resume"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*command, "-j", str(workers), "--no-resume"], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start, table.read_bytes()
 
 
@@ -97,9 +87,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the runs whose names hold this text")
     parser.add_argument("--keep", type=Path, help="an existing folder for the batch file and its tables")
     arguments = parser.parse_args()
-    runs = sorted(
-        path for path in CORPUS.glob(f"*{arguments.only}*" if arguments.only else "*") if path.is_dir()
-    )
+    runs = sorted(path for path in CORPUS.glob("*") if path.is_dir() and arguments.only in path.name)
     if not runs:
         parser.error(f"no runs in {CORPUS}: set EVIDENCESENS_CORPUS")
     chains = [
@@ -107,8 +95,8 @@ def main() -> None:
     ]
     with tempfile.TemporaryDirectory() as scratch:
         batch = (arguments.keep or Path(scratch)) / "corpus.yaml"
-        batch.write_text(json.dumps({"chains": chains}, indent=1))  # JSON is YAML
-        (one, first), (two, second) = seconds(batch, 1), seconds(batch, 2)
+        batch.write_text(json.dumps({"chains": chains}, indent=1))  # JSON is also YAML.
+        (one, first), (two, second) = timed_batch(batch, 1), timed_batch(batch, 2)
     rows = list(csv.DictReader(first.decode().splitlines()))
     print(f"{len(runs)} runs, {len(rows)} rows: {dict(Counter(row['status'] for row in rows))}")
     for row in rows:

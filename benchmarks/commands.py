@@ -34,7 +34,7 @@ print(time.perf_counter() - start)
 
 
 def process(arguments: list[str], folder: Path) -> tuple[float, float, str]:
-    """Seconds, peak gigabytes and standard output."""
+    """Run Python with `arguments`, and give its seconds, its peak gigabytes and its standard output."""
     with tempfile.TemporaryFile("w+") as out:
         start = time.perf_counter()
         child = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=out)
@@ -51,7 +51,7 @@ def call_seconds(call: str, folder: Path, before: str = "") -> float:
 
 
 def large_store(path: Path, rows: int, seed: int) -> None:
-    """30 parameters, the first skewed and cut at zero as r is, and two curved."""
+    """Write a store of 30 parameters. The first is skewed and cut at zero, as r is, and two are curved."""
     rng = np.random.default_rng(seed)
     bend = np.append([0.1, -0.15], np.zeros(27))
     lower = np.append(0, np.full(29, -15.0))
@@ -60,7 +60,7 @@ def large_store(path: Path, rows: int, seed: int) -> None:
 
 
 def hierarchical_store(path: Path, rows: int) -> None:
-    """An effect measured as 0.5 +- 0.2, with the prior normal(0, g) and g uniform on [0.1, 2]."""
+    """Write a store for an effect measured as 0.5 +- 0.2, with the prior normal(0, g) and g uniform on [0.1, 2]."""
     rng = np.random.default_rng(0)
     grid = np.linspace(0.1, 2, 2000)
     mass = np.cumsum(np.exp(-0.125 / (grid**2 + 0.04)) / np.hypot(grid, 0.2))
@@ -70,7 +70,7 @@ def hierarchical_store(path: Path, rows: int) -> None:
     es.import_(draws, path, kind="independent", prior="g ~ uniform(0.1, 2)")
 
 
-def jobs(chain: str, name: str, hi: float, hyper: str) -> dict[str, tuple[list[str], str]]:
+def timed_commands(chain: str, name: str, hi: float, hyper: str) -> dict[str, tuple[list[str], str]]:
     """For each command, its arguments and the same in Python. `name` is a parameter on [0, hi]."""
     alternatives = [
         f"{name} ~ loguniform(1e-5, {hi})",
@@ -138,13 +138,12 @@ def main(only: tuple[str, ...], seed: int) -> None:
             folder.mkdir()
             hierarchical_store(folder / "hyper.h5", rows)
         large_store(large / "run.h5", 100_000, seed)
-        click.echo(
-            f"--help: {min(process(['-m', 'evidencesens', '--help'], small)[0] for _ in range(3)):.2f} s\n"
-        )
+        help_seconds = min(process(["-m", "evidencesens", "--help"], small)[0] for _ in range(3))
+        click.echo(f"--help: {help_seconds:.2f} s\n")
         click.echo(
             "| | small: command | Python | large: command | Python | large: memory |\n" + "|---" * 6 + "|"
         )
-        for command in jobs(*inputs[small]):
+        for command in timed_commands(*inputs[small]):
             if only and command not in (*only, "import"):
                 continue
             cells = []
@@ -154,7 +153,7 @@ def main(only: tuple[str, ...], seed: int) -> None:
                     "alternatives": {"half": f"{name} ~ uniform(0, {hi / 2})"},
                 }
                 (folder / "batch.yaml").write_text(json.dumps(question))
-                arguments, call = jobs(chain, name, hi, hyper)[command]
+                arguments, call = timed_commands(chain, name, hi, hyper)[command]
                 seconds, gigabytes, _ = process(["-m", "evidencesens", command, *arguments], folder)
                 cells += [f"{seconds:.2f} s", f"{call_seconds(call, folder):.2f} s"]
             click.echo(f"| `{command}` | {' | '.join(cells)} | {gigabytes:.2f} GB |")
