@@ -3,16 +3,11 @@ import math
 
 import numpy as np
 import pytest
-from evidencesens.analyses.nulls import null_for
-from evidencesens.analyses.robustness.quick_null import against_null, by_positions
-from evidencesens.analyses.robustness.suggestions import suggestions
-from evidencesens.analyses.scoring import Model, score
-from evidencesens.weights.cloud import Cloud
 from scipy import stats
 
 import evidencesens as es
 from evidencesens import estimator
-from evidencesens.analyses.compare import alternative
+from evidencesens.analyses.suggested_priors import suggestions
 from evidencesens.analyses.robustness import robustness
 from tests.analyses.gaussian_runs import close, flat_log_z, run_of
 
@@ -24,8 +19,7 @@ def run_from(values, prior, **options):
 
 
 def suggested(run):
-    posterior = run.posterior
-    found, left = suggestions(run, Cloud.of(posterior, run.prior, posterior.weights))
+    found, left = suggestions(run, run.posterior)
     return {one.change: one.prior for one in found}, left
 
 
@@ -103,22 +97,6 @@ def test_a_move_is_measured_in_original_standard_deviations(study):
     move = study["x: range halved"].move
     assert (move.quantity, move.statistic) == ("x", "sd")
     assert move.size == pytest.approx(1 - after / before, abs=0.02)
-
-
-def test_a_null_from_positions_alone_matches_the_closed_form_and_fits_no_conditional(monkeypatch):
-    run = run_of(rows=8000)
-    precise = null_for(run, "y = 0", retrain=False)
-    scored = score(run, Model.stated(run, "x ~ normal(1, 2)"), retrain=False)
-    row = alternative("new", scored, score(run, Model(run.prior), retrain=False))
-    with monkeypatch.context() as patch:
-        patch.delattr(estimator, "conditional")
-        found = against_null(row, scored, precise, by_positions(precise))
-        with pytest.raises(AttributeError):
-            against_null(row, scored, precise, None)
-    lo, hi = run.prior.without_extras.bounds("y")
-    assert close(
-        found.log_bf_vs_null, found.log_bf_vs_null_err, -math.log((hi - lo) * stats.norm.pdf(0)), 0.15
-    )
 
 
 def test_ranking_and_refusals(study):
