@@ -16,14 +16,16 @@ LEVELS = tuple(sorted({sign * level + 0.0 for level in GRADES.values() for sign 
 
 
 def strength(log_bf: float) -> str:
-    """Such as "weak", whichever model it favours."""
+    """The strength of one Bayes factor, such as "weak", whichever model it favours."""
     return next(name for name, least in GRADES.items() if abs(log_bf) >= least)
 
 
 def grade(log_bf: float) -> str:
     """The grade of one Bayes factor, such as "weak for" or "strong against"."""
     name = strength(log_bf)
-    return f"{name} {'for' if log_bf > 0 else 'against'}" if GRADES[name] else name
+    if not GRADES[name]:
+        return name
+    return f"{name} for" if log_bf > 0 else f"{name} against"
 
 
 def grades(log_bfs: Floats) -> dict[str, int]:
