@@ -240,13 +240,16 @@ class Scan(Generic[CellType]):
 
     def _crossing(self, key: str, level: float, cell: Index, axis: int, bisect: bool) -> Crossing:
         """The crossing between `cell` and the next along `axis`. Its error includes that of interpolating."""
-        values, errors = (array[_line(cell, axis)] for array in self.arrays(key))
-        i, offsets = cell[axis], values - level
+        i, line = cell[axis], _line(cell, axis)
+        values, errors = self.arrays(key)
+        offsets = (values[line] - level).tolist()
         a, b = float(i), i + 1.0
-        at_a, at_b = offsets[i : i + 2].tolist()
-        error = float(errors[i : i + 2].max())
-        curvatures = np.abs(np.diff(offsets[max(i - 1, 0) : i + 3], 2))
-        curvature = float(np.nanmax(curvatures)) if np.isfinite(curvatures).any() else 2 * abs(at_b - at_a)
+        at_a, at_b = offsets[i : i + 2]
+        error = max(errors[line][i : i + 2].tolist())
+        slopes = [after - before for before, after in pairwise(offsets[max(i - 1, 0) : i + 3])]
+        curvatures = [abs(after - before) for before, after in pairwise(slopes)]
+        # With no third cell to show the curvature, it is taken to be large.
+        curvature = max(filter(math.isfinite, curvatures), default=2 * abs(at_b - at_a))
 
         # A chord is off by at most curvature x width^2 / 8. Bisect until that is a third of the error.
         while bisect and b - a > FINEST_STEP and curvature * (b - a) ** 2 / 8 > error / 3:
@@ -267,7 +270,7 @@ class Scan(Generic[CellType]):
         along, point = self.grid.axes[axis], self.grid.at(_with_index(cell, axis, zero))
         first, second = along.values[i : i + 2]
         spacing = point[axis] * math.log(second / first) if along.log else second - first
-        rising = bool(offsets[i + 1] * spacing > 0)
+        rising = offsets[i + 1] * spacing > 0
         return Crossing(level, along.name, self.grid.named(point), abs(index_error * spacing), rising)
 
 

@@ -43,7 +43,7 @@ STATISTICS = ("mean", "sd", "median", "lower_95", "upper_95")
 _SPANNED_STATISTICS = ("mean", "sd", "lower_95", "upper_95")
 
 # A block has enough cells to share the cost of each numpy call, and few enough cells x rows to take little memory.
-MAX_BLOCK_CELLS, MAX_BLOCK_RATIOS = 256, 2**18
+MAX_BLOCK_CELLS, MAX_BLOCK_RATIOS = 256, 2**20
 
 # These reasons say that a prior is too far from the rows, which a run for `hyper` would mend.
 _TOO_FAR = (Code.NO_ROWS, Code.UNCOVERED, Code.HEAVY_TAIL, Code.FEW_EFFECTIVE_ROWS)
@@ -298,13 +298,12 @@ class _CellMaker:
 
         evaluations: dict[Point, Evaluation[Cell]] = {}
         for (point, new), found in zip(families.items(), reweight_block(run.posterior, change), strict=True):
-            log_mean, diagnostics, _, on_rows = found
-            if not log_mean.known:
+            if not found.log_mean.known:
                 continue
             if self.needs_only_weights:
-                without_rows = Reweighting(log_mean, diagnostics, _NO_RATIOS, on_rows)
-                make_cell = partial(self._cell_of_block, point, names, new, without_rows)
-                evaluations[point] = Evaluation({"log_bf": log_mean}, make_cell, diagnostics)
+                kept = _without_rows(found)
+                make_cell = partial(self._cell_of_block, point, names, new, kept)
+                evaluations[point] = Evaluation({"log_bf": kept.log_mean}, make_cell, kept.diagnostics)
             else:
                 evaluations[point] = self._evaluation(self._cell_of_block(point, names, new, found))
         return evaluations
@@ -343,6 +342,13 @@ class _CellMaker:
             else:
                 values[key] = Value(Estimate(value, systematic=error))
         return Evaluation(values, cell, Diagnostics(cell.effective_rows, cell.ess_fraction, cell.k_hat))
+
+
+def _without_rows(passed: Reweighting) -> Reweighting:
+    """Only what a cell shows of weights that passed the gate, so that a cell that is not yet made stays small."""
+    found = passed.diagnostics
+    diagnostics = Diagnostics(found.effective_rows, found.ess_fraction, found.k_hat)
+    return Reweighting(passed.log_mean, diagnostics, _NO_RATIOS, None)
 
 
 def _posterior_afresh(run: Run, model: Model) -> Posterior:
