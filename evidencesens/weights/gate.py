@@ -36,7 +36,7 @@ class Gate:
         """Why the mean cannot be trusted: at most one reason about coverage, and then one about the weights."""
         if found.effective_rows == 0:
             return (Reason(Code.NO_ROWS, "the chain has no rows under the new prior"),)
-        return tuple(reason for reason in (self._coverage(found), self._weights(found)) if reason)
+        return tuple(filter(None, (self._coverage(found), self._weights(found))))
 
     def _coverage(self, found: Diagnostics) -> Reason | None:
         # A region without rows is harmless if it can move ln B by no more than a small error does.

@@ -44,7 +44,8 @@ class Reweighting(NamedTuple):
     @property
     def past_old_prior(self) -> Estimate:
         """What the regions that the old prior excluded add to ln B."""
-        return _past_old_prior(self.diagnostics.gaps)
+        outside, error = _outside_old_prior(self.diagnostics.gaps)
+        return Estimate(outside, systematic=error)
 
     @property
     def assumptions(self) -> tuple[Reason, ...]:
@@ -124,15 +125,21 @@ def _through_gate(
     if failures := IMPORTANCE_GATE.failures(diagnostics):
         return Reweighting(Value.absent(*failures), diagnostics, log_ratios, on_rows)
     # What the rows miss within the old prior averages out over chains, so it enters the error and not the value.
-    log_mean = (on_rows + _past_old_prior(gaps)).widened(sum(gap.unseen for gap in gaps))
+    unseen = sum([gap.unseen for gap in gaps])
+    outside, outside_error = _outside_old_prior(gaps)
+    systematic = math.hypot(on_rows.systematic, outside_error, unseen)
+    log_mean = Estimate(on_rows.value + outside, on_rows.shifts, systematic)
     return Reweighting(Value(log_mean, _assumptions(gaps)), diagnostics, log_ratios, on_rows)
 
 
-def _past_old_prior(gaps: Sequence[Gap]) -> Estimate:
-    """ln(1 + the likely part). Two errors reach from it up to the bound, and down to nothing."""
-    likely = sum(gap.outside for gap in gaps)
-    most = sum(gap.most for gap in gaps if gap.past_old_prior)
-    return Estimate(math.log1p(likely), systematic=max(most - likely, likely) / 2)
+def _outside_old_prior(gaps: Sequence[Gap]) -> tuple[float, float]:
+    """ln(1 + the likely part), and its error. Two errors reach from it up to the bound, and down to nothing."""
+    likely = most = 0.0
+    for gap in gaps:
+        likely += gap.outside
+        if gap.past_old_prior:
+            most += gap.most
+    return math.log1p(likely), max(most - likely, likely) / 2
 
 
 def _assumptions(gaps: Sequence[Gap]) -> tuple[Reason, ...]:
