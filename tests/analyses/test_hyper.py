@@ -258,12 +258,12 @@ def test_a_null_that_is_both_a_spec_and_a_run_is_never_guessed_at(run, tmp_path,
 
 def test_each_run_takes_the_hyper_priors_that_it_lacks():
     both, fixed = (as_run(META.draws(1000, i, model=m), None) for i, m in enumerate([(1, 1), (1, 0)]))
-    options = {"null": 0.0, "anchor": "g=0.4,h=0.2", "anchor_log_bf": [1.0, 2.0]}
+    options = {"null": 0.0, "anchor": "g=0.4", "anchor_log_bf": [1.0, 2.0]}
     as_mapping = dict(statement.strip().split(" ~ ") for statement in META.prior.split(";"))
     first, second = (
-        es.hyper([both, fixed], META.spec, BOX, prior=prior, **options) for prior in (META.prior, as_mapping)
+        es.hyper([both, fixed], "mu ~ normal(0, g)", "g=0.2,1", prior=prior, **options) for prior in (META.prior, as_mapping)
     )
-    assert first == second and not first.n_refused
+    assert "h" not in fixed.scope.names and first == second and not first.n_refused
 
 
 def test_the_command(draws, tmp_path, capsys):
