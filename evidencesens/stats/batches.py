@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -83,10 +83,10 @@ class Batches:
         return Estimate(value, self.sums(weights * (values - value)) / total_weights)
 
     def weighted_means(
-        self, weights: Mapping[Hashable, Floats], signed: Mapping[Hashable, Floats]
+        self, weights: Floats, others: Sequence[Floats], functions: Sequence[Floats]
     ) -> WeightedMeans:
         """As `mean`, for many sets of weights and many quantities. See `WeightedMeans`."""
-        return WeightedMeans(self, weights, signed)
+        return WeightedMeans(self, weights, others, functions)
 
     def log_total(self, log_terms: Floats) -> Estimate:
         """ln of a sum over rows. Only a difference of two such totals has a meaningful error."""
@@ -117,28 +117,27 @@ class WeightedMeans:
     """The means of one quantity after another under many sets of weights, with one pass over the rows for each.
 
     `Batches.sums` would put every product of weights and values in order of batch. Here the weights are put in order
-    once. Each of `signed` is the first set of `weights` times a function of mean zero, so that the mean under it is a
-    covariance with that function.
+    once. `others` are further sets of weights, and each of `functions` has a mean of zero under `weights`.
     """
 
     def __init__(
-        self, batches: Batches, weights: Mapping[Hashable, Floats], signed: Mapping[Hashable, Floats]
+        self, batches: Batches, weights: Floats, others: Sequence[Floats], functions: Sequence[Floats]
     ) -> None:
         order, self._edges = batches._order
         self._rows = slice(None) if order is None else order
-        self._keys = [*weights, *signed]
-        self._weights = np.array([values[self._rows] for values in (*weights.values(), *signed.values())])
+        self._first_function = 1 + len(others)
+        # A covariance is a mean under the weights times the function, divided by the total of the weights alone.
+        sets = [weights, *others, *(weights * values for values in functions)]
+        self._weights = np.array([values[self._rows] for values in sets])
         self._replicate_weights = None if batches.drift is None else batches._replicate_weights[:, self._rows]
         self._total_weights = self._sums(np.ones(len(batches.index)))
-        self._total_weights[:, len(weights) :] = self._total_weights[:, :1]
+        self._total_weights[:, self._first_function :] = self._total_weights[:, :1]
 
-    def of(self, centred: Floats) -> dict[Hashable, Estimate]:
-        """The mean under each set of weights, of a quantity whose mean under the first set is zero."""
+    def of(self, centred: Floats) -> tuple[list[Estimate], list[Estimate]]:
+        """For a quantity of mean zero: its mean under each of `others`, and its covariance with each of `functions`."""
         means = self._sums(centred[self._rows]) / np.maximum(self._total_weights, 1e-300)
-        return {
-            key: Estimate(float(column[0]), column[1:] - column[0])
-            for key, column in zip(self._keys, means.T, strict=True)
-        }
+        estimates = [Estimate(float(column[0]), column[1:] - column[0]) for column in means.T]
+        return estimates[1 : self._first_function], estimates[self._first_function :]
 
     def _sums(self, values: Floats) -> Floats:
         """The weighted sums over all rows, and below them those of each replicate. Each set has a column."""

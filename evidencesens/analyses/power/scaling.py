@@ -30,7 +30,6 @@ from evidencesens.analyses.power.log_terms import (
     scaled_factors,
     unscaled_parameters,
 )
-from evidencesens.analyses.power.means import WeightedMeans
 from evidencesens.analyses.power.prior_edges import EDGE_STEP, MovedEdge, behind_hidden_edges, moved_edges
 from evidencesens.analyses.power.sensitivity import (
     BlockShare,
@@ -212,7 +211,7 @@ class _Scaling:
         new_weights = [raised.term.weights(raised.reweighting.log_ratios) for raised in self.passed]
         new_weights += [weights * edge.kept for edge in self.edges]
         log_densities = [term.centred for term in self.terms] + [block.centred for block in self.blocks]
-        self._means = WeightedMeans(run.posterior.batches, weights, new_weights, log_densities)
+        self._means = run.posterior.batches.weighted_means(weights, new_weights, log_densities)
         # Powers this near 1 give ratios with no tail to smooth, so they need no gate.
         self._cjs_weight_changes = {
             term: [term.weights(term.log_ratios(alpha)) - weights for alpha in CJS_POWERS]
