@@ -116,7 +116,7 @@ def info(source: Chain, **options: Any) -> Info:
         files=samples.source.files,
         kind=samples.kind,
         rows=samples.n_rows,
-        chains=1 if samples.chain is None else len(np.unique(samples.chain)),
+        chains=1 if samples.chain is None else 1 + int(np.count_nonzero(np.diff(np.sort(samples.chain)))),
         burn_in_rows=audit.burn_in_rows,
         distinct_rows=len(audit.rows),
         effective_rows=run.posterior.effective_rows,

@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -59,6 +60,9 @@ def test_json_is_strict():
     assert (data["sampler_log_z"], data["sampler_log_z_err"]) == (-3.5, None)
     assert data["sampled"][1]["name"] == "b"
     assert data["findings"][0]["spoils"] == "values"
+    assert set(data["findings"][0]) == {"message", "spoils", "parameters", "code"}
+    assert data["findings"][0]["message"] in data["warnings"]
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
     assert "-3.5" in screen(result)
 
 

@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from scipy import stats
 
 import evidencesens as es
 from evidencesens.analyses.models import log_p_of_chi2, sellke_sigma, sigma_of
-from evidencesens.analyses.run_set import named_sources
+from evidencesens.analyses.run_set import labelled, named_sources
 from evidencesens.cli import main
 from tests.analyses.known_chains import metropolis
 from tests.toys import assert_within, gaussian, log_z_box, log_z_normal
@@ -118,6 +119,7 @@ def test_a_model_without_ln_z_has_a_reason_and_no_probability():
     assert result.withheld
     assert len(result.records()) == 12
     json.dumps(result.to_dict(), allow_nan=False)
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
 
 
 def cut_run(seed):
@@ -158,6 +160,24 @@ def test_names():
     assert list(named_sources(["a/lcdm.txt", "b/wcdm.txt"])) == ["lcdm", "wcdm"]
     assert list(named_sources(["lcdm/chain", "wcdm/chain"])) == ["lcdm", "wcdm"]
     assert named_sources(["flat: a/chain", "b/chain"]) == {"flat": "a/chain", "chain": "b/chain"}
+
+
+def test_a_colon_is_read_in_the_one_way_that_names_a_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    es.import_(gaussian(), "b.h5")
+    es.import_(gaussian(), "a:c.h5")
+    assert labelled("a:b.h5") == ("a", "b.h5")
+    assert labelled("a:c.h5") == ("", "a:c.h5")
+    (tmp_path / "a:b.h5").mkdir()  # A folder that holds no run is not a second reading.
+    assert labelled("a:b.h5") == ("a", "b.h5")
+
+    es.import_(gaussian(), "c.h5")
+    with pytest.raises(
+        es.InputError, match=r"write 'NAME: a:c.h5' for the first, or 'a : c.h5' for the second"
+    ):
+        es.models(["a:c.h5", "b.h5"])
+    assert labelled("NAME: a:c.h5") == ("NAME", "a:c.h5")
+    assert labelled("a : c.h5") == ("a", "c.h5")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -274,6 +275,23 @@ def test_a_short_chain_does_not_clear_a_quantity_that_is_correlated_with_a_cut_o
     assert correlated >= 18
 
 
+def test_a_correlation_lets_a_response_of_three_errors_count():
+    """The response of b is 0.115: between three and four of its errors, and under three times the threshold."""
+    law, rng = stats.halfnorm(), np.random.default_rng(0)
+    step = 0.25 * law.std()
+    correlation = 0.115 / ((stats.truncnorm(step, np.inf).mean() - law.mean()) / step)
+    prior = "a ~ uniform(0, 9); b ~ uniform(-9, 9); c ~ uniform(-9, 9)"
+    found = []
+    for _ in range(20):
+        a, noise, c = np.abs(rng.normal(size=16_000)), *rng.normal(size=(2, 16_000))
+        b = correlation * a / law.std() + math.sqrt(1 - correlation**2) * noise
+        result = es.power({"a": a, "b": b, "c": c}, ["b", "c"], prior=prior, kind="independent")
+        found.append([row.reading == "cut by the prior" for row in result])
+    correlated, independent = np.sum(found, axis=0)
+    assert correlated >= 14
+    assert independent == 0
+
+
 def test_a_factor_that_may_hide_a_cut_clears_nothing_that_it_reads():
     x = np.random.default_rng(0).standard_normal((5000, 2))
     prior = ["a ~ uniform(-9, 9); b ~ uniform(-9, 9)", lambda a: np.where(a > 0, 0.0, -np.inf)]
@@ -325,6 +343,7 @@ def test_a_power_that_cannot_be_normalised_or_weighted_is_withheld(run):
     far = es.power(run, alphas=1000).scaled[1]
     assert (far.log_bf, far.means) == (None, {})
     assert far.reason
+    assert all(reason.remedy for reason in (*far.reasons, *cauchy.reasons))
 
 
 def test_a_chain_without_ln_l_gets_the_prior_half(run):
@@ -404,6 +423,11 @@ def test_the_audit_withholds_what_it_spoils(run, spoils, kept):
 def test_bad_input_is_named(run, given, message):
     with pytest.raises(es.InputError, match=message):
         es.power(run, **given)
+
+
+def test_the_result_survives_pickling(run):
+    result = es.power(run, alphas=[0.5, 1000])
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
 
 
 def test_the_command_gives_a_status_a_table_and_strict_json(capsys):

@@ -1,14 +1,16 @@
 import json
 import math
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import evidencesens as es
-from evidencesens import estimator
-from evidencesens.analyses.suggested_priors import suggestions
+from evidencesens import flows
 from evidencesens.analyses.robustness import robustness
+from evidencesens.analyses.suggested_priors import suggestions
 from tests.analyses.gaussian_runs import close, flat_log_z, run_of
 
 ROWS = 4000
@@ -97,6 +99,47 @@ def test_a_move_is_measured_in_original_standard_deviations(study):
     move = study["x: range halved"].move
     assert (move.quantity, move.statistic) == ("x", "sd")
     assert move.size == pytest.approx(1 - after / before, abs=0.02)
+
+
+def many_parameters(rows, count):
+    """The data measure y alone, and each of `count` others follows its Gaussian prior."""
+    points = np.random.default_rng(0).normal(size=(rows, 1 + count))
+    names = ["y", *(f"x{i}" for i in range(count))]
+    prior = "y ~ uniform(-10, 10); " + "; ".join(f"{name} ~ normal(0, 1)" for name in names[1:])
+    return es.read(
+        points, names=names, log_likelihood=stats.norm.logpdf(points[:, 0]), kind="independent", prior=prior
+    )
+
+
+@pytest.mark.parametrize(("count", "quick"), [(1, False), (12, True)])
+def test_with_many_priors_the_null_comes_from_positions_and_fits_no_conditional(monkeypatch, count, quick):
+    conditioned_on, log_conditional = set(), flows.log_conditional
+
+    def recorded(posterior, given, *rest):
+        conditioned_on.update(given)
+        return log_conditional(posterior, given, *rest)
+
+    def only_one(suggested):
+        return [suggestion for suggestion in suggested if suggestion.name == "x0: width halved"]
+
+    monkeypatch.setattr(flows, "log_conditional", recorded)
+    (trial,) = robustness(many_parameters(4000, count), null="y = 0", progress=only_one).alternatives
+    assert ("x0" not in conditioned_on) == quick
+    assert close(trial.log_bf_vs_null, trial.log_bf_vs_null_err, -math.log(20 * stats.norm.pdf(0)), 0.15)
+
+
+def test_a_quick_null_with_a_large_error_gives_way_to_the_flow(monkeypatch):
+    """The positions of 200 rows give this Bayes factor only to 0.16."""
+    monkeypatch.setattr("evidencesens.analyses.robustness.MAX_PRECISE_NULLS", 0)
+    trial = robustness(many_parameters(200, 1), null="y = 1.5")["x0: width halved"]
+    assert close(trial.log_bf_vs_null, trial.log_bf_vs_null_err, -math.log(20 * stats.norm.pdf(1.5)), 0.15)
+
+
+def test_the_study_survives_pickling_and_keeps_no_weights_for_its_trials(study):
+    assert not any("posterior" in vars(trial) for trial in study.alternatives)
+    copy = pickle.loads(pickle.dumps(study))
+    assert copy.to_dict() == study.to_dict()
+    assert copy["mine"].summary("x + y") == replace(study["mine"]).summary("x + y")
 
 
 def test_ranking_and_refusals(study):

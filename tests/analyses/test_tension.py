@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -79,6 +80,7 @@ def test_runs_under_different_priors_are_refused_until_given_one(runs):
     result = es.tension(other, joint, "same: x0 ~ uniform(-10, 10)")
     assert (result.original.log_r, result.original.log_s) == (None, None)
     assert "different priors on x0" in result.original.reason
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
     assert_within(result["same"].log_r, result["same"].log_r_err, TRUTH["log_r"])
     cut = es.tension(separate, joint, prior="A: x0 + x1 < 15").original
     assert cut.log_r is None

@@ -21,7 +21,11 @@ from evidencesens.stats.estimate import Estimate
 EDGE_STEP = 0.25
 # Each quantity is tested against every edge, so its response to another's edge must stand out by this many errors.
 EDGE_ERRORS = 4
-BORNE_OUT_ERRORS, INHERITED = 3, 3
+# A clear correlation with the edge's own quantity implies a response too. If that one reaches the threshold, this many
+# errors will do. If it reaches DECISIVE_IMPLIED_RESPONSE times the threshold, the errors do not count. Without either
+# rule, published chains have quantities read as data-driven that are correlated with a cut one.
+CORROBORATED_EDGE_ERRORS = 3
+DECISIVE_IMPLIED_RESPONSE = 3
 
 
 class _Boundary(NamedTuple):
@@ -57,9 +61,9 @@ class MovedEdge:
         if abs(correlation) <= EDGE_ERRORS / math.sqrt(posterior.effective_rows):
             return False
         implied = correlation * self.own_response * math.copysign(1, response.value)
-        if implied >= INHERITED * threshold:
+        if implied >= DECISIVE_IMPLIED_RESPONSE * threshold:
             return True
-        return implied >= threshold and size >= BORNE_OUT_ERRORS * response.error
+        return implied >= threshold and size >= CORROBORATED_EDGE_ERRORS * response.error
 
 
 def moved_edges(run: Run, factors: Sequence[Factor]) -> list[MovedEdge]:
