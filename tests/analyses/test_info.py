@@ -8,6 +8,7 @@ import pytest
 from rich.console import Console
 
 from evidencesens.analyses.info import info
+from evidencesens.messages import for_command_line
 from evidencesens.reporting.run_views import info_view
 from evidencesens.samples import SamplerEvidence
 from evidencesens.tables.as_terminal import renderable
@@ -17,7 +18,7 @@ from tests.conftest import ROOT
 
 def screen(result):
     console = Console(width=200, record=True)
-    console.print(renderable(info_view(result)))
+    console.print(renderable([part.with_text(for_command_line) for part in info_view(result)]))
     return console.export_text()
 
 

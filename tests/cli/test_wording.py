@@ -59,9 +59,11 @@ QUESTIONS = {
 }
 # The same for chains that disagree, and for requests that are refused.
 QUESTIONS |= {
-    "info stuck.csv": lambda: es.info("stuck.csv"),
-    "power stuck.csv": lambda: es.power("stuck.csv"),
-    "report stuck.csv -o out/page.html --overwrite": lambda: es.report("stuck.csv", output="out/page.html"),
+    "info stuck.csv --burn-in 0": lambda: es.info("stuck.csv", burn_in=0),
+    "power stuck.csv --burn-in 0": lambda: es.power("stuck.csv", burn_in=0),
+    "report stuck.csv --burn-in 0 -o out/page.html --overwrite": lambda: es.report(
+        "stuck.csv", burn_in=0, output="out/page.html"
+    ),
     "compare bare.csv": lambda: es.compare("bare.csv"),
     "evidence bare.csv --prior nofile": lambda: es.evidence("bare.csv", prior="nofile"),
     "report bare.csv --files .": lambda: es.report("bare.csv", files="."),
@@ -123,7 +125,7 @@ def test_the_command_line_names_flags(line, folder, capsys):
         assert not [found for text in (printed, *written(folder)) for found in KEYWORD.findall(text)]
 
 
-@pytest.mark.parametrize("line", filter(QUESTIONS.get, QUESTIONS), ids=lambda line: line[:40])
+@pytest.mark.parametrize("line", [line for line in QUESTIONS if QUESTIONS[line]], ids=lambda line: line[:40])
 def test_python_names_keywords_in_plain_strings(line, folder):
     try:
         result = QUESTIONS[line]()
