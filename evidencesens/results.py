@@ -37,6 +37,8 @@ def plain(value: Any, wording: Wording = for_python) -> Any:
 
     Fields that are left out of a dataclass's repr are left out here too.
     """
+    if value is None:
+        return None
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
