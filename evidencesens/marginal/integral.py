@@ -144,7 +144,7 @@ def integrate(
     if fit is None:
         return _refusal(split, "no smooth density fits the rows there"), None
 
-    log_ratio = fit.integral.log().widened(_extra_quadrature_error(split))
+    log_ratio = fit.integral.log().widened(_sliver_error(split, fit)).widened(_extra_factor_error(split))
     error = log_ratio.error
     uncovered, past_old_prior = np.array(split.uncovered) / fit.integral.value
     if uncovered > max(error, limits.MAX_MARGINAL_UNCOVERED):
@@ -171,9 +171,6 @@ def _by_positions(split: SplitPrior) -> LocalFit | None:
     if fit is None:
         return None
     quadrature_error = fit.integral.value * QUADRATURE_ERROR[len(split.space.names)]
-    if len(split.nodes.x) > 1:
-        # A thin sliver of the prior may hold one node more or fewer.
-        quadrature_error += 0.5 * float(np.max(integrand.weights * fit.likelihood, initial=0))
     return LocalFit(
         split.row_mean(split.capped_ratios) + fit.integral.widened(quadrature_error), fit.likelihood
     )
@@ -208,7 +205,15 @@ def _better_fit(by_positions: LocalFit | None, by_values: LocalFit | None) -> Lo
     return by_positions if by_positions.relative_error < by_values.relative_error else by_values
 
 
-def _extra_quadrature_error(split: SplitPrior) -> float:
+def _sliver_error(split: SplitPrior, fit: LocalFit) -> float:
+    """A thin sliver of the prior may hold one node more or fewer, so half the largest node's part of B is an error."""
+    if len(split.nodes.x) == 1:
+        return 0.0
+    terms = split.integrand(split.excess).weights * fit.likelihood
+    return 0.5 * float(terms.max(initial=0)) / fit.integral.value
+
+
+def _extra_factor_error(split: SplitPrior) -> float:
     """The relative error where a cut or another extra factor varies faster than the nodes resolve.
 
     It is the scatter over shifted lattices, with a Gaussian standing in for the likelihood.

@@ -39,13 +39,13 @@ MAX_DEGREE_FOR_POSITIONS = {1: 6, 2: 5, 3: 4}
 MAX_DEGREE_FOR_VALUES = {1: 8, 2: 6, 3: 4}
 
 # The next four are empirical, and `benchmarks.prior_changes` checks the errors that they lead to.
-# A degree passes if its misfit is below this many sigmas. The first is for the widest window.
-MAX_MISFIT_OF_WIDEST, MAX_MISFIT = 2.5, 1.5
+# A degree passes if its misfit is below this many sigmas.
+MAX_MISFIT = 1.5
 # A quadratic that passes may still be biased, so the answer is moved this far towards the cubic's.
 CUBIC_FRACTION = 0.7
-# A narrower window can check a fit if its error is less than this many times as large.
+# Narrower windows are tried until their error is this many times the chosen one's.
 MAX_CHECK_ERROR_RATIO = 2.5
-# If such a window differs by more than this many sigmas, the difference is added to the error.
+# If one within that ratio differs by more than this many sigmas, the difference is added to the error.
 SIGNIFICANT_SIGMAS = 1.7
 
 # A fit to values with this relative error is good enough, and no narrower window is tried.
@@ -249,16 +249,19 @@ def fit_to_positions(space: Subspace, integrand: Integrand) -> LocalFit | None:
     answers = _answers_by_window(space, integrand)
     if not answers:
         return None
-    while _largest_difference(answers, limits.MAX_WINDOW_DISAGREEMENT):
+    while _largest_difference(answers[0], answers[1:], limits.MAX_WINDOW_DISAGREEMENT):
         del answers[0]
     if not answers[0].is_simple:
         # An awkward shape may hide more bias than the tests show, so take the narrowest window that costs little.
         errors = np.array([answer.log_integral.error for answer in answers])
         del answers[: np.flatnonzero(errors <= 2 * errors.min())[-1]]
-    log_integral = answers[0].log_integral.widened(_largest_difference(answers, SIGNIFICANT_SIGMAS))
+    chosen = answers[0]
+    max_error = MAX_CHECK_ERROR_RATIO * chosen.log_integral.error
+    precise = [answer for answer in answers[1:] if answer.log_integral.error < max_error]
+    log_integral = chosen.log_integral.widened(_largest_difference(chosen, precise, SIGNIFICANT_SIGMAS))
     value = math.exp(log_integral.value)
     integral = Estimate(value, value * log_integral.shifts, value * log_integral.systematic)
-    return LocalFit(integral, answers[0].likelihood)
+    return LocalFit(integral, chosen.likelihood)
 
 
 def _answers_by_window(space: Subspace, integrand: Integrand) -> list[_WindowAnswer]:
@@ -275,13 +278,12 @@ def _answers_by_window(space: Subspace, integrand: Integrand) -> list[_WindowAns
     return answers
 
 
-def _largest_difference(answers: list[_WindowAnswer], min_sigmas: float) -> float:
-    """The largest difference of more than `min_sigmas` between the first answer and one that can check it, or 0."""
-    first, largest = answers[0].log_integral, 0.0
-    for narrower in answers[1:]:
-        difference = narrower.log_integral - first
-        can_check = narrower.log_integral.error < MAX_CHECK_ERROR_RATIO * first.error
-        if can_check and abs(difference.value) > min_sigmas * difference.error:
+def _largest_difference(answer: _WindowAnswer, others: list[_WindowAnswer], min_sigmas: float) -> float:
+    """The largest difference from one of the `others` that is more than `min_sigmas`, or 0 if there is none."""
+    largest = 0.0
+    for other in others:
+        difference = other.log_integral - answer.log_integral
+        if abs(difference.value) > min_sigmas * difference.error:
             largest = max(largest, abs(difference.value))
     return largest
 
@@ -294,7 +296,7 @@ def _lowest_adequate_degree(window: KernelWindow, is_widest: bool) -> _WindowAns
     for degree in range(2, highest + 1):
         if not fits.converges(degree):
             return None
-        if fits.misfit(degree) < (MAX_MISFIT_OF_WIDEST if is_widest else MAX_MISFIT) and fits.converges(
+        if fits.misfit(degree) < MAX_MISFIT and fits.converges(
             degree + 1
         ):
             fit, next_fit = fits.integrate(degree), fits.integrate(degree + 1)
