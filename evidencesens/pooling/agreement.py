@@ -14,7 +14,7 @@ from evidencesens.pooling.members import Member, members
 from evidencesens.posterior import Posterior
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
-from evidencesens.weights.edges import edge
+from evidencesens.weights.extrapolation import edge
 
 # Two runs are compared only if each has this many effective rows where both priors have mass.
 MIN_COMMON_ROWS = 25

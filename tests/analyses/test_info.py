@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,15 +9,17 @@ import pytest
 from rich.console import Console
 
 from evidencesens.analyses.info import info
-from evidencesens.reporting.info import info_view
+from evidencesens.messages import for_command_line
+from evidencesens.reporting.run_views import info_view
 from evidencesens.samples import SamplerEvidence
+from evidencesens.tables.as_terminal import renderable
 from tests.audit.made import chains_of, made, normal, paths
 from tests.conftest import ROOT
 
 
 def screen(result):
     console = Console(width=200, record=True)
-    console.print(info_view(result))
+    console.print(renderable([part.with_text(for_command_line) for part in info_view(result)]))
     return console.export_text()
 
 
@@ -58,6 +61,9 @@ def test_json_is_strict():
     assert (data["sampler_log_z"], data["sampler_log_z_err"]) == (-3.5, None)
     assert data["sampled"][1]["name"] == "b"
     assert data["findings"][0]["spoils"] == "values"
+    assert set(data["findings"][0]) == {"message", "spoils", "parameters", "code"}
+    assert data["findings"][0]["message"] in data["warnings"]
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
     assert "-3.5" in screen(result)
 
 
@@ -70,7 +76,7 @@ def test_names_are_not_markup():
 
 def test_the_example_is_described_without_the_slow_imports():
     code = (
-        "import sys, evidencesens as es, evidencesens.reporting.info;"
+        "import sys, evidencesens as es, evidencesens.reporting.run_views;"
         "print(es.info('chains/bkp_uniform_r/bkp').evidence_obstacle, {'torch', 'scipy.stats'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
