@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from evidencesens.analyses.grid import Grid, GridSpec, Point, Position, SpecTemplate, point_text
+from evidencesens.analyses.grid import Grid, GridSpec, Point, SpecTemplate, point_text
 from evidencesens.analyses.scan import Evaluation, Scan
 from evidencesens.answering import Model
 from evidencesens.arrays import Floats, log
@@ -40,8 +40,8 @@ from evidencesens.weights.importance import reweight_by
 MAX_BOX_AXES = 12
 # A search starts from the best few of this many points for each axis, because the divergence may have several peaks.
 SEARCH_POINTS_PER_AXIS, SEARCH_STARTS = 32, 3
-# A search's last step, in grid spacings. It is finer than a sweep's, since a box often has only its two ends.
-FINEST_SEARCH_STEP = 2**-16
+# A search takes its slopes over this fraction of the box, which is well above the noise of the scores.
+SEARCH_STEP = 1e-5
 # Straightness is tested on this many lines along each axis, at places that no symmetry of a family picks out.
 STRAIGHTNESS_LINES, STRAIGHTNESS_FRACTIONS = 3, (0.13, 0.38, 0.61, 0.89)
 # Scores and limits that agree to these relative tolerances differ only by finite differences or by rounding.
@@ -366,14 +366,33 @@ def _largest_cell_is_a_vertex(scan: Scan[Divergence]) -> bool:
 
 
 def _highest_point(scan: Scan[Divergence]) -> Point:
-    """The best of a few local searches, from the best cell and from points spread through the box."""
-    ends = np.array(scan.grid.shape) - 1.0
-    spread_out = lattice(SEARCH_POINTS_PER_AXIS * len(ends), len(ends)) * ends
+    """The best of a few local climbs, from the best cell and from points spread through the box.
 
-    def divergence(position: Position) -> float:
-        found = scan.estimate("on_rows", position)
+    The mean over the rows is smooth and is never withheld, so the climbs can use its slopes. The scan's own
+    search moves along the axes, and would stall on a narrow ridge that runs between them.
+    """
+    from scipy.optimize import minimize
+
+    ends = np.array(scan.grid.shape) - 1.0
+
+    def position(unit: Floats) -> list[float]:
+        return (np.clip(unit, 0, 1) * ends).tolist()
+
+    def divergence(unit: Floats) -> float:
+        found = scan.estimate("on_rows", position(unit))
         return found.value if found else 0.0
 
-    starts = sorted([scan.best_cell("on_rows", +1), *spread_out.tolist()], key=divergence, reverse=True)
-    peaks = [scan.extreme("on_rows", +1, start, FINEST_SEARCH_STEP) for start in starts[:SEARCH_STARTS]]
-    return tuple(max(peaks, key=lambda peak: peak.value).hyper.values())
+    best_cell = np.array(scan.best_cell("on_rows", +1)) / np.maximum(ends, 1)
+    spread_out = lattice(SEARCH_POINTS_PER_AXIS * len(ends), len(ends))
+    starts = sorted([best_cell, *spread_out], key=divergence, reverse=True)[:SEARCH_STARTS]
+    scale = max(divergence(starts[0]), 1e-300)
+
+    def loss(unit: Floats) -> float:
+        return -divergence(unit) / scale
+
+    bounds = [(0, 1)] * len(ends)
+    climbs = [
+        minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"eps": SEARCH_STEP})
+        for start in starts
+    ]
+    return scan.grid.at(position(min(climbs, key=lambda climb: climb.fun).x))

@@ -166,8 +166,7 @@ class Scan(Generic[CellType]):
             withheld = np.flatnonzero(np.isnan(values)).tolist()
             if len(withheld) == values.size:
                 continue
-            lowest = self.extreme(key, -1, self.best_cell(key, -1))
-            highest = self.extreme(key, +1, self.best_cell(key, +1))
+            lowest, highest = self._extreme(key, -1), self._extreme(key, +1)
             one_at_a_time = _range_on_lines(values, reference, highest.value - lowest.value)
             complete = not any(self.evaluations[i].is_prior for i in withheld)
             found[key] = Span(lowest, highest, one_at_a_time, complete)
@@ -177,16 +176,17 @@ class Scan(Generic[CellType]):
         """The cell with the highest value if `sign` is +1, or the lowest if it is -1."""
         return self.grid.index(int(np.nanargmax(sign * self.arrays(key)[0])))
 
-    def extreme(self, key: str, sign: int, start: Position, finest_step: float = FINEST_STEP) -> Extreme:
-        """The local extreme that a compass search reaches from `start`, which must have a value.
+    def _extreme(self, key: str, sign: int) -> Extreme:
+        """The local extreme that a compass search reaches from the best cell.
 
         The search tries a step each way along each axis, and halves the step when none gains. It needs no slopes,
         and passes round refused points.
         """
-        position, best = tuple(start), self.estimate(key, start)
+        position: Position = self.best_cell(key, sign)
+        best = self.estimate(key, position)
         assert best is not None
         step, moves = 0.5, 0
-        while self._refine and step >= finest_step and moves < MAX_MOVES:
+        while self._refine and step >= FINEST_STEP and moves < MAX_MOVES:
             before = position
             for axis, shift in product(range(len(position)), (-step, step)):
                 trial = self._shifted(position, axis, shift)

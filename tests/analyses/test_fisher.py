@@ -58,6 +58,14 @@ def test_a_heavy_tailed_family_is_searched_to_the_maximum_of_its_analytic_score(
     assert result.supremum.divergence == pytest.approx(max(heights), rel=1e-3)
 
 
+def test_a_search_follows_a_narrow_ridge_between_the_axes(run):
+    """The prior's mean is largest, at 3, where a = b = 0.35."""
+    spec = "x ~ normal(3*exp(-400*(a - b)^2 - (a + b - 0.7)^2), 1.5)"
+    top = es.fisher(run, spec, ["a=-1,1", "b=-1,1.2"], standardise=False).supremum
+    assert top.hyper == pytest.approx({"a": 0.35, "b": 0.35}, abs=0.01)
+    assert abs(top.divergence - gaussian_truth(3, 1.5)) < 4 * top.divergence_err
+
+
 def test_a_search_climbs_to_a_pole_between_the_cells_and_withholds_the_supremum(run):
     result = es.fisher(run, "u ~ beta(1 + t*(1 - t), 1)", "t=0,1")
     assert [cell.divergence for cell in result.cells] == [0, 0]

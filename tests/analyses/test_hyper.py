@@ -261,7 +261,8 @@ def test_each_run_takes_the_hyper_priors_that_it_lacks():
     options = {"null": 0.0, "anchor": "g=0.4", "anchor_log_bf": [1.0, 2.0]}
     as_mapping = dict(statement.strip().split(" ~ ") for statement in META.prior.split(";"))
     first, second = (
-        es.hyper([both, fixed], "mu ~ normal(0, g)", "g=0.2,1", prior=prior, **options) for prior in (META.prior, as_mapping)
+        es.hyper([both, fixed], "mu ~ normal(0, g)", "g=0.2,1", prior=prior, **options)
+        for prior in (META.prior, as_mapping)
     )
     assert "h" not in fixed.scope.names and first == second and not first.n_refused
 
