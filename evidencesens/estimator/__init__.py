@@ -1,6 +1,20 @@
 """ln Z from posterior samples: the learned harmonic mean, with a flow fitted to the stored ln(L pi).
 
-Importing this package does not import torch; only fitting does.
+For any normalised density phi, called the target, 1/Z is the posterior mean of phi / (L pi). The closer phi is
+to the posterior, the smaller the error. Read the modules in this order:
+
+- `interface`: what goes in (`WeightedPoints`) and what comes out (`Fit`);
+- `search`: a fit from start to end, and when ln Z is withheld (`limits`);
+- `screening`: the faults that the rows show before any training;
+- `targets`: which targets are tried;
+- `training` and `least_squares`: how one is fitted, on the rows that `subsets` picks;
+- `autoregressive`, `flow_terms` and `whitening`: the flow itself;
+- `harmonic_mean`: ln Z and its error from one target;
+- `guards` and `half_spaces`: the tests for mass that the target puts where the posterior has none.
+
+PyTorch is used as an array library that can also run on a GPU. There is no `torch.nn`, autograd or torch
+optimiser: the flow's gradients are written out in `autoregressive.FlowPass.by_head`. Importing this package
+does not import torch, and only fitting does.
 """
 
 from __future__ import annotations
@@ -23,15 +37,15 @@ def fit(
     start: Fit | None = None,
     train: Ints | None = None,
 ) -> Fit:
-    """ln Z of `points`, or the reason it cannot be trusted.
+    """ln Z of `points`, or the reason why it cannot be trusted.
 
-    `start` is a fit to the same columns under another prior. `train` lists resampled draws to train on, with
-    repeats; the sum itself always takes the weights.
+    `start` is a fit to the same columns under another prior. `train` lists resampled rows to train on, with
+    repeats. The harmonic mean itself always uses the weights.
     """
-    from evidencesens.estimator import runtime, search
+    from evidencesens.estimator import search
 
-    with runtime.running_on(device) as where:
-        return search.fit(points, seed, where, start, train)
+    with search.running_on(device) as torch_device:
+        return search.fit(points, seed, torch_device, start, train)
 
 
 def conditional(
@@ -42,13 +56,13 @@ def conditional(
     device: str = "cpu",
     start: Fit | None = None,
 ) -> Floats | None:
-    """Held-out ln q(other columns | `leading` columns) for each row; None if no target fits.
+    """Held-out ln q(other columns | `leading` columns) for each row, or None if no target fits.
 
     It is normalised over the other columns' box, whatever the values of the leading ones.
     """
     if len(leading) == points.x.shape[1]:
         return np.zeros(len(points.x))
-    from evidencesens.estimator import runtime, search
+    from evidencesens.estimator import search
 
-    with runtime.running_on(device) as where:
-        return search.conditional(points, leading, seed, where, start)
+    with search.running_on(device) as torch_device:
+        return search.conditional(points, leading, seed, torch_device, start)

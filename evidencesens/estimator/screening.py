@@ -1,4 +1,8 @@
-"""Rows that no target could serve, told from the rows alone before any training."""
+"""Rows that no target could serve, told from the rows alone before any training.
+
+The audit looks for some of the same faults. It passes over short chains, rows that nearly fill their prior and
+curved relations among many columns, and for those the guards after the fit can let a wrong ln Z through.
+"""
 
 from __future__ import annotations
 
@@ -7,98 +11,124 @@ import math
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.estimator.frame import whiten
+from evidencesens.estimator import limits
+from evidencesens.estimator.guards import FLAT_VARIANCE
 from evidencesens.estimator.interface import Fit, WeightedPoints, column_name
 from evidencesens.estimator.subsets import thin
+from evidencesens.estimator.whitening import whiten
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.batches import kish
 from evidencesens.stats.moments import moments
 from evidencesens.value import Value
 
-MOST_COLUMNS = 100
-FEWEST_EFFECTIVE = 30
-# Relative widths below which a cloud is singular, and below which it may be only rounding or curvature.
-SINGULAR, THIN = 1e-6, 0.05
-# The search for a curved relation is a quadratic regression, whose cost grows as the fourth power.
-CURVED_UP_TO = 40
+# A column takes part in a relation if its component of the thinnest direction is above this.
+MIN_LOADING = 0.03
+# A curved relation is looked for by a quadratic regression, which is too slow above this dimension.
+MAX_DIMENSION_FOR_CURVED_RELATION = 40
+MIN_REGRESSION_ROWS = 1500
+# It is looked for only if the standardised rows have less than this variance in some direction.
+THIN_VARIANCE = 0.05
+# Such rows are a ridge if a quadratic leaves less than this fraction of their width, or if the width is below this.
+RIDGE_RESIDUAL, RIDGE_WIDTH = 0.2, 0.0025
 
 
-def screen(rows: WeightedPoints) -> Fit | None:
-    """The refusal, if there is one."""
-    d, weights = rows.x.shape[1], normalised_weights(rows.log_weights)
-    if d > MOST_COLUMNS:
-        return _no(
+def refusal(points: WeightedPoints) -> Fit | None:
+    """A fit with no ln Z if the rows cannot give one, and None otherwise."""
+    weights = normalised_weights(points.log_weights)
+    for check in (_wrong_size, _fixed_column, _derived_column):
+        reason = check(points, weights)
+        if reason is not None:
+            return Fit(Value.absent(reason))
+    return _wrong_sign(points, weights)
+
+
+def _wrong_size(points: WeightedPoints, weights: Floats) -> Reason | None:
+    d = points.x.shape[1]
+    if d > limits.MAX_FLOW_PARAMETERS:
+        return Reason(
             Code.TOO_MANY_PARAMETERS,
-            f"there are {d} sampled parameters, and ln Z is fitted for at most {MOST_COLUMNS}",
+            f"there are {d} sampled parameters, and ln Z is fitted for at most {limits.MAX_FLOW_PARAMETERS}",
         )
-    effective = rows.batches.effective_rows(rows.log_weights)
-    halves = [weights[rows.batches.fold == fold] for fold in (0, 1)]
-    distinct = min(half.sum() ** 2 / (half @ half + 1e-300) for half in halves)
-    if effective < FEWEST_EFFECTIVE or distinct < d + 10:
-        return _no(
+    effective_rows = points.batches.effective_rows(points.log_weights)
+    folds = [weights[points.batches.fold == fold] for fold in (0, 1)]
+    rows_per_fold = min(fold.sum() ** 2 / (fold @ fold + 1e-300) for fold in folds)
+    if (
+        effective_rows < limits.MIN_EFFECTIVE_ROWS_FOR_FLOW
+        or rows_per_fold < d + limits.MIN_SPARE_ROWS_PER_FOLD
+    ):
+        return Reason(
             Code.FEW_EFFECTIVE_ROWS,
-            f"the rows are worth only {effective:.0f} independent ones, too few to learn a posterior of "
+            f"the rows are worth only {effective_rows:.0f} independent ones, too few to learn a posterior of "
             f"{d} parameters",
             "run the sampler for longer",
-        )
-    mean, covariance = moments(rows.x, weights)
-    scale = np.sqrt(np.diag(covariance))
-    if (fixed := scale <= 1e-14 * np.abs(mean)).any():
-        return _no(
-            Code.NOT_SAMPLED,
-            f"{column_name(rows.names, int(fixed.argmax()))} never varies, so it is not a sampled parameter",
-            "leave it out",
-        )
-    if (tied := _tied(rows, weights)) is not None:
-        names = ", ".join(column_name(rows.names, j) for j in tied)
-        return _no(
-            Code.NOT_SAMPLED,
-            f"{names} are tied by an exact relation, so one is derived, not sampled",
-            "leave it out",
-        )
-    pair = np.column_stack([-0.5 * np.square(whiten(rows.x, weights)).sum(axis=1), rows.log_posterior])
-    (gaussian, shared), (_, stored) = moments(pair, weights)[1]
-    if shared < -0.9 * math.sqrt(gaussian * stored) and stored > 0.05:
-        return _no(
-            Code.MISREAD_LOG_LIKELIHOOD,
-            "the stored ln(L pi) is lowest where the rows are densest",
-            "check the sign of that column",
-            slope=float(shared / stored),
         )
     return None
 
 
-def _no(code: Code, text: str, remedy: str | None = None, slope: float = math.nan) -> Fit:
-    return Fit(Value.absent(Reason(code, text, remedy)), slope=slope)
-
-
-def _tied(rows: WeightedPoints, weights: Floats) -> Ints | None:
-    """The columns in a relation that holds far more tightly than ln(L pi) demands, as for a derived one."""
-    mean, covariance = moments(rows.x, weights)
-    scale, d = np.sqrt(np.diag(covariance)), len(mean)
-    variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
-    columns = np.flatnonzero(np.abs(axes[:, 0]) > 0.03)
-    if variances[0] < SINGULAR**2:
-        return columns
-    kept, weights = thin(weights, max(1500, 2 * d * d), np.random.default_rng(0))
-    if not 1 < d <= CURVED_UP_TO or variances[0] > 0.05 or kish(np.log(weights)) < 2 * d * (d + 1):
+def _fixed_column(points: WeightedPoints, weights: Floats) -> Reason | None:
+    mean, covariance = moments(points.x, weights)
+    # A constant column has only the spread that rounding its mean gives it.
+    fixed = np.sqrt(np.diag(covariance)) <= 1e-14 * np.abs(mean)
+    if not fixed.any():
         return None
-    y, root = (rows.x[kept] - mean) / scale @ (axes / np.sqrt(variances)), np.sqrt(weights / weights.sum())
-    padded, (first, second) = np.column_stack([np.ones(len(y)), y[:, 1:]]), np.triu_indices(d)
-    design = padded[:, first] * padded[:, second] * root[:, None]
+    name = column_name(points.names, int(fixed.argmax()))
+    return Reason(Code.NOT_SAMPLED, f"{name} never varies, so it is not a sampled parameter", "leave it out")
+
+
+def _derived_column(points: WeightedPoints, weights: Floats) -> Reason | None:
+    """Columns in a relation that holds far more tightly than ln(L pi) demands."""
+    mean, covariance = moments(points.x, weights)
+    scale = np.sqrt(np.diag(covariance))
+    variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
+    singular = variances[0] < limits.MIN_RELATIVE_WIDTH**2
+    if not singular and not _is_unsupported_ridge(points, weights, mean, scale, variances, axes):
+        return None
+    tied: Ints = np.flatnonzero(np.abs(axes[:, 0]) > MIN_LOADING)
+    names = ", ".join(column_name(points.names, column) for column in tied)
+    text = f"{names} are tied by an exact relation, so one is derived, not sampled"
+    return Reason(Code.NOT_SAMPLED, text, "leave it out")
+
+
+def _is_unsupported_ridge(
+    points: WeightedPoints, weights: Floats, mean: Floats, scale: Floats, variances: Floats, axes: Floats
+) -> bool:
+    """Whether the rows lie on a thin, perhaps curved, ridge across which ln(L pi) does not fall.
+
+    `variances` and `axes` are the eigenvalues and eigenvectors of the correlation matrix, thinnest first.
+    """
+    d = len(mean)
+    if not 1 < d <= MAX_DIMENSION_FOR_CURVED_RELATION or variances[0] > THIN_VARIANCE:
+        return False
+    kept, weights = thin(weights, max(MIN_REGRESSION_ROWS, 2 * d * d), np.random.default_rng(0))
+    first, second = np.triu_indices(d)
+    if kish(np.log(weights)) < 4 * len(first):
+        return False
+    y = (points.x[kept] - mean) / scale @ (axes / np.sqrt(variances))
+    root_weights = np.sqrt(weights / weights.sum())
+    along = np.column_stack([np.ones(len(y)), y[:, 1:]])
+    design = along[:, first] * along[:, second] * root_weights[:, None]
     inverse = np.linalg.inv(design.T @ design + 1e-9 * np.eye(len(first)))
 
     def unexplained(values: Floats) -> Floats:
-        return root * values - design @ (inverse @ (design.T @ (root * values)))
+        """The weighted residuals from a quadratic in the directions along the ridge."""
+        return root_weights * values - design @ (inverse @ (design.T @ (root_weights * values)))
 
     across = unexplained(y[:, 0])
     width = float(np.linalg.norm(across))
-    if width > 4 * THIN and math.sqrt(variances[0]) > THIN**2:
-        return None
+    if width > RIDGE_RESIDUAL and math.sqrt(variances[0]) > RIDGE_WIDTH:
+        return False
     # Across a real ridge, however thin, ln(L pi) falls by half the squared distance in widths.
-    fall = unexplained(-0.5 * (across / root / width) ** 2)
-    return (
-        columns
-        if fall @ unexplained(rows.log_posterior[kept] - rows.log_posterior[kept].max()) < 0.1 * fall @ fall
-        else None
-    )
+    expected = unexplained(-0.5 * (across / root_weights / width) ** 2)
+    stored = unexplained(points.log_posterior[kept] - points.log_posterior[kept].max())
+    return bool(expected @ stored < limits.MIN_RIDGE_FALL * expected @ expected)
+
+
+def _wrong_sign(points: WeightedPoints, weights: Floats) -> Fit | None:
+    log_gaussian = -0.5 * np.square(whiten(points.x, weights)).sum(axis=1)
+    covariance = moments(np.column_stack([log_gaussian, points.log_posterior]), weights)[1]
+    lowest = limits.MIN_GAUSSIAN_CORRELATION * math.sqrt(covariance[0, 0] * covariance[1, 1])
+    if covariance[0, 1] < lowest and covariance[1, 1] > FLAT_VARIANCE:
+        text = "the stored ln(L pi) is lowest where the rows are densest"
+        reason = Reason(Code.MISREAD_LOG_LIKELIHOOD, text, "check the sign of that column")
+        return Fit(Value.absent(reason), slope=float(covariance[0, 1] / covariance[1, 1]))
+    return None

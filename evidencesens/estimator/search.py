@@ -1,104 +1,315 @@
-"""A fit from start to end: try ever richer targets until one is accurate and passes its guards."""
+"""A fit from start to end: try ever richer targets, choose among them, and give ln Z or the reason against it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.estimator import verdict
-from evidencesens.estimator.assessment import Assessment, assess
-from evidencesens.estimator.cuts import Plane
-from evidencesens.estimator.interface import Fit, WeightedPoints
-from evidencesens.estimator.screening import screen
-from evidencesens.estimator.starts import quadratic_terms
-from evidencesens.estimator.subsets import Lesson, thin
-from evidencesens.estimator.targets import Targets
-from evidencesens.estimator.training import Trained
+from evidencesens.errors import InputError
+from evidencesens.estimator import limits, screening
+from evidencesens.estimator.autoregressive import FlowMixture
+from evidencesens.estimator.harmonic_mean import Assessment, assess
+from evidencesens.estimator.interface import EmptyHalfSpace, Fit, WeightedPoints
+from evidencesens.estimator.subsets import TrainingSet, thin
+from evidencesens.estimator.targets import TargetBuilder
+from evidencesens.estimator.training import TargetPair, quadratic_terms
+from evidencesens.reasons import Code, Reason
+from evidencesens.stats.moments import moments
+from evidencesens.value import Value
 
-MOST_SCORED = 100_000
+# More rows than this in the harmonic mean add time, and no accuracy that matters.
+MAX_SCORED_ROWS = 100_000
+# Fits see ln(L pi) rounded to this step, so that adding a constant to it cannot change their course.
+LOG_POSTERIOR_STEP = 2.0**-14
+# Some codes store a failed likelihood as -1e30, whose square single precision cannot hold.
+MAX_LOG_POSTERIOR_RANGE = 1e7
 # A held-out scatter below this leaves a richer target nothing to gain that is worth its time.
 GOOD_SCATTER = 0.05
-MOST_COMPARED, CHECKING_SCATTER = 3, 0.15
-# Fits see ln(L pi) on this grid, so that adding a constant to it cannot change their course.
-GRID = 2.0**-14
-# Some codes store a failed likelihood as -1e30, whose square single precision cannot hold.
-FURTHEST = 1e7
+# Below this scatter the search ends whatever the guards find, since the fault is then in the rows.
+NEARLY_EXACT_SCATTER = 0.005
+# Of the targets that are not good, at most this many are assessed, and only within twice the least scatter plus this.
+MAX_POOR_TARGETS, ASSESSED_SCATTER_MARGIN = 3, 0.15
+# A target may be chosen only within twice the least scatter plus this.
+CHOSEN_SCATTER_MARGIN = 0.05
+# Another target's ln Z is clearly lower from this many errors of the difference.
+LOWER_TARGET_SIGMAS = 2.5
+# Below this scatter ln(L pi) is taken to be a function of the columns, which decides how a wrong slope is explained.
+SMOOTH_SCATTER = 0.5
+# A parameter that moves a plane by less than this many standard deviations is reported as no part of it.
+MIN_CUT_LOADING = 0.05
+REMEDY = "run the sampler for longer, or take ln Z from nested sampling"
 
 
-def fit(rows: WeightedPoints, seed: int, device: torch.device, start: Fit | None, draws: Ints | None) -> Fit:
-    rng = np.random.default_rng(seed)
-    rounded, scored, exact = _prepare(rows, rng)
-    if (refusal := screen(scored)) is not None:
+@contextmanager
+def running_on(name: str) -> Iterator[torch.device]:
+    """The named device, with one thread for each operation and no record kept for autograd.
+
+    A fit is many small operations. More threads gain little on them, stall on a busy machine, and change
+    the rounding from one machine to the next.
+    """
+    try:
+        device = torch.device(name)
+        torch.zeros(1, dtype=torch.float64, device=device).cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise InputError(
+            f"cannot use the device {name!r}: give 'cpu', or a GPU that PyTorch sees, such as 'cuda'"
+        ) from error
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1, user_api="blas"), torch.inference_mode():
+            yield device
+    finally:
+        torch.set_num_threads(threads)
+
+
+def fit(
+    points: WeightedPoints, seed: int, device: torch.device, start: Fit | None, resampled: Ints | None
+) -> Fit:
+    search = _TargetSearch(points, seed)
+    refusal = screening.refusal(search.scored)
+    if refusal is not None:
         return refusal
-    targets = Targets(_lessons(rounded, draws, rng), rows.lower, rows.upper, device)
-    assessed = _search(scored, exact, targets.in_turn(start), verdict.planes_of(start), rng)
-    return verdict.decide(assessed, scored, _offset(rows))
+    assessed = search.run(device, start, resampled=resampled)
+    if not assessed:
+        text = "a target fitted to half of the chain misses the other half"
+        return Fit(Value.absent(Reason(Code.POOR_FLOW, text, REMEDY)))
+    best = choose(assessed, search.scored)
+    reason = fault(best)
+    if reason is not None:
+        return Fit(Value.absent(reason), slope=best.slope, scatter=best.scatter)
+    edges = [cut for cut in best.cuts if cut.fraction > 0 and best.scatter < 0.5]
+    return Fit(
+        Value(best.log_z + search.offset, _notes(best)),
+        cuts=tuple(_as_reported(edge, search.scored) for edge in edges),
+        slope=best.slope,
+        scatter=best.scatter,
+        parameters=_stored_parameters(best.target, edges),
+    )
 
 
 def conditional(
-    rows: WeightedPoints, leading: Sequence[int], seed: int, device: torch.device, start: Fit | None
+    points: WeightedPoints, leading: Sequence[int], seed: int, device: torch.device, start: Fit | None
 ) -> Floats | None:
-    rng = np.random.default_rng(seed)
-    rounded, scored, exact = _prepare(rows, rng)
-    if screen(scored) is not None:
+    search = _TargetSearch(points, seed)
+    if screening.refusal(search.scored) is not None:
         return None
-    targets = Targets(_lessons(rounded, None, rng), rows.lower, rows.upper, device, tuple(leading))
-    assessed = _search(scored, exact, targets.in_turn(start), verdict.planes_of(start), rng)
-    best = verdict.choose(assessed, scored) if assessed else None
-    if best is None or not verdict.holds_given(best, scored, leading):
+    assessed = search.run(device, start, leading=leading)
+    if not assessed:
         return None
-    log_q = np.empty(len(rows.x))
-    for fold, mixture in enumerate(best.trained.mixtures):
-        own = rows.batches.fold == fold
-        log_q[own] = mixture.log_conditional(rows.x[own], len(leading))
+    best = choose(assessed, search.scored)
+    if fault(best) is not None or not _has_normalised_conditional(best, search.scored, leading):
+        return None
+    log_q = np.empty(len(points.x))
+    for fold, mixture in enumerate(best.target.mixtures):
+        own = points.batches.fold == fold
+        log_q[own] = mixture.log_conditional(points.x[own], len(leading))
     return log_q
 
 
-def _offset(rows: WeightedPoints) -> float:
-    return float(rows.log_posterior[rows.log_weights.argmax()])
+class _TargetSearch:
+    """Trains and assesses targets on one set of rows.
 
+    `offset` is taken off ln(L pi) throughout. `scored` are the rows of the harmonic mean, with rounded values.
+    """
 
-def _prepare(rows: WeightedPoints, rng: np.random.Generator) -> tuple[WeightedPoints, WeightedPoints, Floats]:
-    """The rows with centred and rounded values; as many of those as are worth scoring; and their exact values."""
-    exact = (rows.log_posterior - _offset(rows)).clip(-FURTHEST, FURTHEST)
-    rounded = replace(rows, log_posterior=np.round(exact / GRID) * GRID)
-    kept, weights = thin(normalised_weights(rows.log_weights), MOST_SCORED, rng)
-    return rounded, replace(rounded.take(kept), log_weights=np.log(weights)), exact[kept]
+    def __init__(self, points: WeightedPoints, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+        self.offset = float(points.log_posterior[points.log_weights.argmax()])
+        exact = (points.log_posterior - self.offset).clip(-MAX_LOG_POSTERIOR_RANGE, MAX_LOG_POSTERIOR_RANGE)
+        self._points = replace(
+            points, log_posterior=np.round(exact / LOG_POSTERIOR_STEP) * LOG_POSTERIOR_STEP
+        )
+        kept, weights = thin(normalised_weights(points.log_weights), MAX_SCORED_ROWS, self._rng)
+        self.scored = replace(self._points.take(kept), log_weights=np.log(weights))
+        self._exact_log_posterior = exact[kept]
 
-
-def _lessons(rows: WeightedPoints, draws: Ints | None, rng: np.random.Generator) -> list[Lesson]:
-    d, weights = rows.x.shape[1], normalised_weights(rows.log_weights)
-    size = int(max(min(1000 + 150 * d, 3000), 1.5 * quadratic_terms(d)))
-    # With few distinct draws, the rows that resampling passed over are needed as well.
-    if draws is not None and np.bincount(rows.batches.fold[np.unique(draws)], minlength=2).min() > size:
-        weights = np.bincount(draws, minlength=len(weights)).astype(float)
-    return [Lesson.of(rows, weights * (rows.batches.fold == fold), size, rng) for fold in (0, 1)]
-
-
-def _search(
-    rows: WeightedPoints,
-    exact: Floats,
-    targets: Iterable[Trained],
-    known: Sequence[Plane],
-    rng: np.random.Generator,
-) -> list[Assessment]:
-    assessed: list[Assessment] = []
-    waiting: list[Trained] = []
-    for trained in targets:
-        if trained.scatter >= GOOD_SCATTER:
-            waiting.append(trained)
-        elif (latest := assess(rows, exact, trained, known, rng)) is not None:
-            assessed.append(latest)
-            # Where the target is all but exact, what the guards find is a fault of the rows.
-            if verdict.clean(latest) or trained.scatter < GOOD_SCATTER / 10:
+    def run(
+        self,
+        device: torch.device,
+        start: Fit | None,
+        resampled: Ints | None = None,
+        leading: Sequence[int] = (),
+    ) -> list[Assessment]:
+        """Try targets until a good one passes its guards, and return every assessment that was made."""
+        lower, upper = self._points.lower, self._points.upper
+        builder = TargetBuilder(self._training_sets(resampled), lower, upper, device, leading)
+        known_cuts = _stored_cuts(start)
+        assessed: list[Assessment] = []
+        poor: list[TargetPair] = []
+        for target in builder.in_turn(rotated_first=_was_rotated(start)):
+            if target.scatter >= GOOD_SCATTER:
+                poor.append(target)
+                continue
+            assessment = assess(self.scored, self._exact_log_posterior, target, known_cuts, self._rng)
+            if assessment is None:
+                continue
+            assessed.append(assessment)
+            passed = assessment.leak == 0 and fault(assessment) is None
+            if passed or target.scatter < NEARLY_EXACT_SCATTER:
                 break
-    # The others are worth scoring only if they are close enough to compete with the best, or to check it.
-    least = min((each.scatter for each in (*waiting, *(found.trained for found in assessed))), default=0.0)
-    for trained in sorted(waiting, key=lambda option: option.scatter)[:MOST_COMPARED]:
-        if not assessed or trained.scatter < 2 * least + CHECKING_SCATTER:
-            assessed += filter(None, [assess(rows, exact, trained, known, rng)])
-    return assessed
+
+        # A poor target is worth assessing only if it is close enough to compete with the best, or to check it.
+        scatters = [target.scatter for target in poor] + [each.scatter for each in assessed]
+        max_scatter = 2 * min(scatters, default=0.0) + ASSESSED_SCATTER_MARGIN
+        poor.sort(key=lambda target: target.scatter)
+        for target in poor[:MAX_POOR_TARGETS]:
+            if not assessed or target.scatter < max_scatter:
+                assessment = assess(self.scored, self._exact_log_posterior, target, known_cuts, self._rng)
+                if assessment is not None:
+                    assessed.append(assessment)
+        return assessed
+
+    def _training_sets(self, resampled: Ints | None) -> list[TrainingSet]:
+        points = self._points
+        d, fold = points.x.shape[1], points.batches.fold
+        # A few thousand values fix a flow, but there must be enough for the first regression on a quadratic.
+        size = int(max(min(1000 + 150 * d, 3000), 1.5 * quadratic_terms(d)))
+        weights = normalised_weights(points.log_weights)
+        # With few distinct draws, the rows that resampling passed over are needed as well.
+        if resampled is not None and np.bincount(fold[np.unique(resampled)], minlength=2).min() > size:
+            weights = np.bincount(resampled, minlength=len(weights)).astype(float)
+        return [TrainingSet.of(points, weights * (fold == each), size, self._rng) for each in (0, 1)]
+
+
+def choose(assessed: Sequence[Assessment], points: WeightedPoints) -> Assessment:
+    """The most accurate target that has no fault, or else the one that follows the rows most closely."""
+    closest = min(assessed, key=lambda each: each.scatter)
+    # A poor target passes some tests only because it makes them blunt, so it cannot overrule a close one.
+    max_scatter = 2 * closest.scatter + CHOSEN_SCATTER_MARGIN
+    sound = [each for each in assessed if fault(each) is None and each.scatter < max_scatter]
+    if not sound:
+        return closest
+    root = math.sqrt(points.batches.effective_rows(points.log_weights))
+    best = min(sound, key=lambda each: math.hypot(each.log_z.error, 1.5 * each.scatter / root))
+    return replace(best, log_z=best.log_z.widened(excess_over_others(best, assessed)))
+
+
+def excess_over_others(best: Assessment, assessed: Sequence[Assessment]) -> float:
+    """The most by which `best` clearly exceeds another target's ln Z. That is a bad sign, as a leak only raises it."""
+    largest = 0.0
+    for other in assessed:
+        excess = best.log_z - other.log_z
+        if (
+            other.tail_index <= limits.MAX_HARMONIC_TAIL_INDEX
+            and excess.value > LOWER_TARGET_SIGMAS * excess.error
+        ):
+            largest = max(largest, excess.value)
+        if other.tail_index <= limits.MAX_HARMONIC_TAIL_INDEX and other.scatter < 2 * best.scatter:
+            largest = max(largest, other.leak - best.leak + min(excess.value, 0))
+    return largest
+
+
+def fault(assessment: Assessment) -> Reason | None:
+    """Why this target's ln Z cannot be trusted, if it cannot."""
+    scatter, slope = assessment.scatter, assessment.slope
+    if slope < limits.MIN_DENSITY_SLOPE or slope > limits.MAX_DENSITY_SLOPE:
+        if scatter < SMOOTH_SCATTER:
+            return Reason(
+                Code.MISREAD_LOG_LIKELIHOOD,
+                f"the rows follow the stored ln(L pi) times {slope:.2f}, not ln(L pi) itself",
+                "check that column for a factor of 2, and the chain for a temperature, burn-in or a derived "
+                "parameter",
+            )
+        return Reason(
+            Code.MISSING_PARAMETERS,
+            f"the stored ln(L pi) scatters by {scatter:.1f} about the best function found of these parameters",
+            f"check that the chain holds every sampled parameter and its ln posterior; if it does, {REMEDY}",
+        )
+    # With a heavy tail a few rows hold all the target weight, and what the guards find means nothing.
+    heavy_tail = assessment.tail_index > limits.MAX_HARMONIC_TAIL_INDEX
+    # A flat ln(L pi) has no slope to check, so it is believed only if the rows are as flat.
+    max_leak = 0.0 if math.isnan(slope) else limits.MAX_LEAK
+    if not heavy_tail and (assessment.leak > max_leak or assessment.cut_away > limits.MAX_CUT_AWAY):
+        return Reason(
+            Code.LEAKING_FLOW,
+            "the rows do not fill the region that their ln(L pi) implies, so the chain has not converged, a "
+            "parameter is derived, or the prior has an edge that is not stated",
+            f"state it, or {REMEDY}",
+        )
+    if heavy_tail or not assessment.log_z.error < limits.MAX_FLOW_LOG_Z_ERROR:
+        return Reason(
+            Code.POOR_FLOW,
+            f"no target follows the stored ln(L pi) well enough (scatter {scatter:.1f}), so a few rows decide the sum",
+            f"check that the chain holds every sampled parameter; if it does, {REMEDY}",
+        )
+    return None
+
+
+def _has_normalised_conditional(
+    assessment: Assessment, points: WeightedPoints, leading: Sequence[int]
+) -> bool:
+    """Whether the flow keeps to the rows in all but the leading columns. A cut in those alone does no harm."""
+    others = np.delete(np.arange(points.x.shape[1]), leading)
+    misplaced = assessment.leak
+    if any(_main_coefficients(cut, points)[others].any() for cut in assessment.cuts):
+        misplaced += assessment.cut_away
+    return assessment.scatter < limits.MAX_CONDITIONAL_SCATTER and misplaced < limits.MAX_CONDITIONAL_LEAK
+
+
+def _notes(assessment: Assessment) -> tuple[Reason, ...]:
+    notes = []
+    flows = len(assessment.target.mixtures[0].flows)
+    if flows > 1:
+        notes.append(f"one flow could not follow the posterior's shape, so {flows} were fitted together")
+    if assessment.leak > 0:
+        notes.append(
+            f"the rows and the target differ in {assessment.leak:.1%} of its mass, which is counted in the error"
+        )
+    return tuple(Reason(Code.METHOD, note) for note in notes)
+
+
+def _as_reported(cut: EmptyHalfSpace, points: WeightedPoints) -> EmptyHalfSpace:
+    """The cut as a user might write it: in its main parameters, and with a largest coefficient of +-1."""
+    coefficients = _main_coefficients(cut, points)
+    coefficients /= np.abs(coefficients).max()
+    return EmptyHalfSpace(coefficients, float((points.x @ coefficients).max()), cut.fraction)
+
+
+def _main_coefficients(cut: EmptyHalfSpace, points: WeightedPoints) -> Floats:
+    """The cut's coefficients, with zero for each parameter that plays no part in it."""
+    scales = np.sqrt(np.diag(moments(points.x, normalised_weights(points.log_weights))[1]))
+    loadings = np.abs(cut.coefficients) * scales
+    return np.where(loadings > MIN_CUT_LOADING * min(1.0, loadings.max()), cut.coefficients, 0.0)
+
+
+def _stored_parameters(target: TargetPair, edges: Sequence[EmptyHalfSpace]) -> dict[str, np.ndarray]:
+    parameters = {}
+    for fold, mixture in enumerate(target.mixtures):
+        for name, values in mixture.to_arrays().items():
+            parameters[f"{fold}.{name}"] = values
+    parameters["planes"] = np.array(
+        [[edge.bound, edge.margin, edge.error, *edge.coefficients] for edge in edges]
+    )
+    return parameters
+
+
+def stored_target(fit: Fit, fold: int) -> FlowMixture:
+    """The target that scored this fold, from a fit that has a ln Z."""
+    prefix = f"{fold}."
+    own = [name for name in fit.parameters if name.startswith(prefix)]
+    return FlowMixture.from_arrays({name.removeprefix(prefix): fit.parameters[name] for name in own})
+
+
+def _was_rotated(start: Fit | None) -> bool:
+    """Whether an earlier fit needed rotated axes. If so the next one will too, and saves time by trying them first."""
+    if start is None or not start.parameters:
+        return False
+    return stored_target(start, 0).flows[0].whitening.is_rotated
+
+
+def _stored_cuts(start: Fit | None) -> list[EmptyHalfSpace]:
+    """The edges that an earlier fit found. They belong to the likelihood, so they hold under any prior."""
+    if start is None:
+        return []
+    return [
+        EmptyHalfSpace(row[3:], float(row[0]), margin=float(row[1]), error=float(row[2]))
+        for row in start.parameters.get("planes", ())
+    ]

@@ -1,4 +1,4 @@
-"""Which rows to train on and to score: no more than accuracy needs."""
+"""Subsets of the rows to train on and to score, no larger than accuracy needs."""
 
 from __future__ import annotations
 
@@ -9,49 +9,50 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.estimator.interface import WeightedPoints
 
-# Lighter rows than this share of a typical one say nothing about where the posterior has mass.
-NEGLIGIBLE = 1e-3
+# Rows lighter than this fraction of a typical one say nothing about where the posterior has mass.
+NEGLIGIBLE_WEIGHT = 1e-3
+# Where a few rows hold most of the weight, the loss takes the weights to this power, so that more rows count.
+FLATTENING_POWER = 0.6
 
 
-def thin(weights: Floats, most: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
-    """About `most` evenly spaced rows, and new weights that leave every weighted sum unbiased.
+def thin(weights: Floats, size: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """About `size` evenly spaced rows, and new weights that leave every weighted sum unbiased.
 
     A row is kept with probability min(1, weight / level) (Fearnhead & Clifford 2003).
     """
-    if np.count_nonzero(weights) <= most:
+    if np.count_nonzero(weights) <= size:
         kept = np.flatnonzero(weights)
         return kept, weights[kept]
-    ordered = np.sort(weights)
-    levels = np.cumsum(ordered)[-most:] / np.arange(1, most + 1)
-    level = levels.min()
-    passed = np.floor(np.cumsum(np.minimum(weights, level) / level) + rng.random())
-    kept = np.flatnonzero(np.diff(passed, prepend=0))
+    # The level at which the probabilities sum to `size` is the least of these, one for each number of heavy rows.
+    level = (np.cumsum(np.sort(weights))[-size:] / np.arange(1, size + 1)).min()
+    kept_so_far = np.floor(np.cumsum(np.minimum(weights, level) / level) + rng.random())
+    kept = np.flatnonzero(np.diff(kept_so_far, prepend=0))
     return kept, np.maximum(weights[kept], level)
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class TrainingSet:
     """One fold's training rows.
 
-    `weights` make them a sample of the posterior. A row's value is informative whatever its weight, so the
-    fit to values uses the more even `emphasis`. `effective` is the fold's number of independent rows.
+    `weights` make them a sample of the posterior. A row's ln(L pi) is informative whatever its weight, so the
+    fit to those values uses the more even `loss_weights`. Both sum to one.
     """
 
     x: Floats
     log_posterior: Floats
     weights: Floats
-    emphasis: Floats
-    effective: float
+    loss_weights: Floats
+    effective_rows: float
 
     @classmethod
-    def of(cls, rows: WeightedPoints, weights: Floats, most: int, rng: np.random.Generator) -> Lesson:
-        """From the rows whose `weights` are not zero."""
+    def of(cls, points: WeightedPoints, weights: Floats, size: int, rng: np.random.Generator) -> TrainingSet:
+        """About `size` of the rows whose `weights` are not zero."""
         weights = weights / weights.sum()
-        effective = 1 / float(weights @ weights)
-        weights = np.where(weights > NEGLIGIBLE / effective, weights, 0)
-        power = 1.0 if effective > most / 2 else 0.6
-        kept, emphasis = thin(weights**power, most, rng)
-        weights = emphasis * weights[kept] ** (1 - power)
-        weights, emphasis = weights / weights.sum(), emphasis / emphasis.sum()
-        effective = min(effective / rows.batches.tau, 1 / float(weights @ weights))
-        return cls(rows.x[kept], rows.log_posterior[kept], weights, emphasis, effective)
+        kish_size = 1 / float(weights @ weights)
+        weights = np.where(weights > NEGLIGIBLE_WEIGHT / kish_size, weights, 0)
+        power = 1.0 if kish_size > size / 2 else FLATTENING_POWER
+        kept, loss_weights = thin(weights**power, size, rng)
+        weights = loss_weights * weights[kept] ** (1 - power)
+        weights, loss_weights = weights / weights.sum(), loss_weights / loss_weights.sum()
+        effective_rows = min(kish_size / points.batches.tau, 1 / float(weights @ weights))
+        return cls(points.x[kept], points.log_posterior[kept], weights, loss_weights, effective_rows)

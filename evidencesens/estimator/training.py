@@ -1,4 +1,4 @@
-"""Fitting one target to each fold, with as much capacity as the other fold rewards."""
+"""Fitting one target to each fold: a start from linear regression, then as many terms as the other fold rewards."""
 
 from __future__ import annotations
 
@@ -10,102 +10,238 @@ import numpy as np
 import torch
 
 from evidencesens.arrays import Floats
-from evidencesens.estimator import starts
-from evidencesens.estimator.frame import Frame
-from evidencesens.estimator.growth import grow
-from evidencesens.estimator.mixture import Mixture
-from evidencesens.estimator.objective import EXACT, Objective, State
-from evidencesens.estimator.subsets import Lesson
+from evidencesens.estimator.autoregressive import Flow, FlowInputs, FlowMixture
+from evidencesens.estimator.flow_terms import all_features, coordinates_needed, feature_values
+from evidencesens.estimator.least_squares import (
+    EXACT_SCATTER,
+    Objective,
+    cholesky_solve,
+    forward_selection,
+    gram,
+)
+from evidencesens.estimator.subsets import TrainingSet
+from evidencesens.estimator.whitening import Whitening
+from evidencesens.stats.moments import moments
 
 # Training stops once the scatter would give ln Z to this error.
-GOAL = 1e-4
-# Multiplications that one fold may spend on its normal equations before it stops growing.
-BUDGET = 1.2e10
-MOST_ROUNDS = 8
-BENT_UP_TO = 20
+GOAL_ERROR = 1e-4
+# These bound the time of a fit. The first counts the multiplications in one fold's normal equations.
+MAX_MULTIPLICATIONS = 1.2e10
+MAX_ROUNDS = 8
+MIN_STEPS_PER_ROUND, MAX_STEPS_PER_ROUND = 2, 8
+# A round may add half as many terms as there are, within these limits, while each term has three rows to fix it.
+MIN_NEW_TERMS, MAX_NEW_TERMS, MIN_ROWS_PER_TERM = 10, 80, 3
+# A round has stalled if it gains less than this fraction of the held-out scatter.
+MIN_GAIN = 0.08
+# Training ends at the first stalled round, or at the second in a row while the scatter is above this.
+PATIENCE_SCATTER = 0.1
+
+# Along a direction that only the prior box limits, ln(L pi) has no curvature. This floor keeps the start finite.
+MIN_PRECISION = 0.02
+# The start from values is taken whatever its mass if it has less than this fraction of the other start's scatter.
+MUCH_CLOSER = 0.3
+# A curved start is tried above this scatter, up to this dimension, and is taken if it gains this much.
+CURVED_START_SCATTER, MAX_DIMENSION_FOR_CURVED_START, MIN_CURVED_START_GAIN = 0.3, 20, 0.1
+# In that start, a bend must explain this fraction of a coordinate's variance, and this many times what chance would.
+MIN_BEND_FRACTION, MIN_BEND_SIGNIFICANCE, MAX_BENDS = 0.05, 25.0, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
-    """`mixtures[f]` has not been fitted to fold f. `scatter` is that of ln phi - ln(L pi) there."""
+class TargetPair:
+    """`mixtures[f]` scores fold f, and was trained on the other fold unless it is exact.
 
-    mixtures: tuple[Mixture, Mixture]
+    `scatter` is the held-out standard deviation of ln phi - ln(L pi).
+    """
+
+    mixtures: tuple[FlowMixture, FlowMixture]
     scatter: float
 
 
 def train(
-    lessons: Sequence[Lesson], frames: Sequence[Frame], members: Sequence[Floats], device: torch.device
-) -> Trained:
-    """One flow on each frame. `members[f]` (k, n) says how much each row of fold f belongs to each."""
-    objectives = [Objective(lesson, frames, device) for lesson in lessons]
-    fitted: list[tuple[Mixture, State]] = []
-    for own, other in ((1, 0), (0, 1)):
-        start = _start(lessons[own], frames, members[own], objectives[own], objectives[other], device)
-        mixture = _climb(start, objectives[own], objectives[other])
-        state = objectives[other].state(mixture)
-        if state.scatter < EXACT and not fitted:
-            # A target that is exact on rows it never saw has learned nothing peculiar to its own.
-            return Trained((mixture, mixture), state.scatter)
-        fitted.append((mixture, state))
-    (first, a), (second, b) = fitted
-    scatter = math.sqrt(a.spread + b.spread)
-    return Trained((first, second), scatter if math.isfinite(scatter) else math.inf)
-
-
-def _start(
-    lesson: Lesson,
-    frames: Sequence[Frame],
-    members: Floats,
-    objective: Objective,
-    other: Objective,
+    training_sets: Sequence[TrainingSet],
+    whitenings: Sequence[Whitening],
+    memberships: Sequence[Floats],
     device: torch.device,
-) -> Mixture:
-    """The best of the flows that need no iteration."""
-    weights, d = members * lesson.weights + 1e-100, lesson.x.shape[1]
-    logits = torch.as_tensor(np.log(weights.sum(axis=1) + 1e-4), dtype=torch.float32, device=device)
-    flows = [starts.from_positions(f, lesson.x, w, device) for f, w in zip(frames, weights, strict=True)]
-    best = Mixture(tuple(flows), logits)
-    record = objective.state(best)
-    if len(frames) == 1 and len(lesson.x) > 1.1 * starts.quadratic_terms(d):
-        option = Mixture(
-            (starts.from_values(frames[0], lesson.x, lesson.log_posterior, lesson.emphasis, device),), logits
-        )
-        state = objective.state(option)
-        # Mass beyond an unstated cut counts against an exact fit, but can be cut away.
-        if state.scatter < 0.3 * record.scatter or state.badness < record.badness:
-            best, record = option, state
-    if record.scatter > 0.3 and 1 < d <= BENT_UP_TO:
-        each = zip(frames, objective.points, weights, strict=True)
-        option = Mixture(tuple(starts.bent(f, p, w, lesson.effective * w.sum()) for f, p, w in each), logits)
-        if other.state(option).badness < other.state(best).badness - 0.1:
-            best = option
-    return best
+) -> TargetPair:
+    """Fit one flow for each whitening. `memberships[f]` (k, n) says how much each row of fold f belongs to each."""
+    objectives = [Objective(training_set, whitenings, device) for training_set in training_sets]
+    mixtures: list[FlowMixture] = []
+    loss = 0.0
+    for held_out_fold, training_fold in ((0, 1), (1, 0)):
+        training, validation = objectives[training_fold], objectives[held_out_fold]
+        start = _best_start(whitenings, memberships[training_fold], training, validation)
+        mixture = _grow_and_fit(start, training, validation)
+        held_out = validation.residuals(mixture)
+        if held_out.scatter < EXACT_SCATTER and not mixtures:
+            # A target that is exact on rows that it never saw has learned nothing peculiar to its own.
+            return TargetPair((mixture, mixture), held_out.scatter)
+        mixtures.append(mixture)
+        loss += held_out.loss
+    return TargetPair((mixtures[0], mixtures[1]), math.sqrt(loss) if math.isfinite(loss) else math.inf)
 
 
-def _climb(start: Mixture, own: Objective, other: Objective) -> Mixture:
+def _grow_and_fit(start: FlowMixture, training: Objective, validation: Objective) -> FlowMixture:
     """Add terms and refit for as long as the held-out rows gain by it."""
-    enough = max(EXACT, GOAL * math.sqrt(2 * own.effective))
-    best, record = start, other.state(start)
-    if record.scatter < EXACT:
+    goal_scatter = max(EXACT_SCATTER, GOAL_ERROR * math.sqrt(2 * training.training_set.effective_rows))
+    best, best_held_out = start, validation.residuals(start)
+    if best_held_out.scatter < EXACT_SCATTER:
         return best
-    mixture, spent, stalls = start, 0.0, 0
-    for turn in range(MOST_ROUNDS):
-        size = len(mixture.theta)
-        if turn:
-            room = int(own.rows / 3) - size
-            grown = grow(mixture, own, min(room, max(10, size // 2), 80)) if room > 0 else None
+    mixture, multiplications, stalled_rounds = start, 0.0, 0
+    for round_number in range(MAX_ROUNDS):
+        if round_number > 0:
+            terms = len(mixture.theta)
+            room = int(training.effective_values / MIN_ROWS_PER_TERM) - terms
+            if room <= 0:
+                break
+            grown = training.with_new_terms(mixture, min(room, max(MIN_NEW_TERMS, terms // 2), MAX_NEW_TERMS))
             if grown is None:
                 break
             mixture = grown
-        cost = len(own.log_posterior) * len(mixture.theta) ** 2 / 2
-        steps = int(np.clip(BUDGET / 8 / cost, 2, 8))
-        mixture, _ = own.descend(mixture, steps)
-        spent += (steps + 2) * cost
-        state = other.state(mixture)
-        gain = record.scatter - state.scatter + min(state.mean - record.mean, 0) / 2
-        stalls = stalls + 1 if turn and not gain > 0.08 * record.scatter else 0
-        if gain > 0 or state.badness < record.badness:
-            best, record = mixture, state
-        if record.scatter < enough or spent > BUDGET or stalls == 1 + (record.scatter > 0.1):
+        step_cost = len(training.training_set.x) * len(mixture.theta) ** 2 / 2
+        affordable_steps = MAX_MULTIPLICATIONS / MAX_ROUNDS / step_cost
+        steps = int(np.clip(affordable_steps, MIN_STEPS_PER_ROUND, MAX_STEPS_PER_ROUND))
+        mixture = training.descend(mixture, steps)
+        # Choosing the new terms costs about as much as two steps.
+        multiplications += (steps + 2) * step_cost
+
+        held_out = validation.residuals(mixture)
+        # A fall in the mean is mass that has left the rows, and counts against a fall in the scatter.
+        gain = best_held_out.scatter - held_out.scatter + min(held_out.mean - best_held_out.mean, 0) / 2
+        if round_number == 0 or gain > MIN_GAIN * best_held_out.scatter:
+            stalled_rounds = 0
+        else:
+            stalled_rounds += 1
+        if gain > 0 or held_out.validation_loss < best_held_out.validation_loss:
+            best, best_held_out = mixture, held_out
+        patience = 2 if best_held_out.scatter > PATIENCE_SCATTER else 1
+        if (
+            best_held_out.scatter < goal_scatter
+            or multiplications > MAX_MULTIPLICATIONS
+            or stalled_rounds == patience
+        ):
             break
     return best
+
+
+def _best_start(
+    whitenings: Sequence[Whitening], membership: Floats, training: Objective, validation: Objective
+) -> FlowMixture:
+    """The best of the three starts that need no iteration."""
+    rows, device = training.training_set, training.device
+    d = rows.x.shape[1]
+    # The small additions keep a flow defined even if this fold has none of its rows.
+    weights = membership * rows.weights + 1e-100
+    logits = torch.as_tensor(np.log(weights.sum(axis=1) + 1e-4), dtype=torch.float32, device=device)
+
+    flows = [
+        gaussian_from_positions(each, rows.x, w, device) for each, w in zip(whitenings, weights, strict=True)
+    ]
+    best = FlowMixture(tuple(flows), logits)
+    best_residuals = training.residuals(best)
+
+    if len(whitenings) == 1 and len(rows.x) > 1.1 * quadratic_terms(d):
+        from_values = FlowMixture((_gaussian_from_values(whitenings[0], rows, device),), logits)
+        residuals = training.residuals(from_values)
+        # Mass beyond an unstated cut counts against an exact fit, but it can be cut away later.
+        much_closer = residuals.scatter < MUCH_CLOSER * best_residuals.scatter
+        if much_closer or residuals.validation_loss < best_residuals.validation_loss:
+            best, best_residuals = from_values, residuals
+
+    if best_residuals.scatter > CURVED_START_SCATTER and 1 < d <= MAX_DIMENSION_FOR_CURVED_START:
+        flows = []
+        for whitening, inputs, own in zip(whitenings, training.inputs, weights, strict=True):
+            flows.append(_curved_from_positions(whitening, inputs, own, rows.effective_rows * own.sum()))
+        curved = FlowMixture(tuple(flows), logits)
+        to_beat = validation.residuals(best).validation_loss - MIN_CURVED_START_GAIN
+        if validation.residuals(curved).validation_loss < to_beat:
+            best = curved
+    return best
+
+
+def quadratic_terms(dimension: int) -> int:
+    """The number of coefficients in a quadratic, and so of parameters in a Gaussian with a free weight."""
+    return (dimension + 1) * (dimension + 2) // 2
+
+
+def gaussian_from_positions(whitening: Whitening, x: Floats, weights: Floats, device: torch.device) -> Flow:
+    """The Gaussian with the rows' mean and covariance."""
+    mean, covariance = moments(whitening.whiten(x), weights)
+    # Shrinking by d rows' worth towards the identity keeps a thinly sampled covariance invertible.
+    shrinkage = min(1.0, len(mean) * float(weights @ weights) / float(weights.sum()) ** 2)
+    return _gaussian_flow(
+        whitening, mean, (1 - shrinkage) * covariance + shrinkage * np.eye(len(mean)), device
+    )
+
+
+def _gaussian_from_values(whitening: Whitening, rows: TrainingSet, device: torch.device) -> Flow:
+    """The Gaussian from regressing ln(L pi) on a quadratic, which is exact for a Gaussian however the rows lie."""
+    y = torch.as_tensor(whitening.whiten(rows.x).T.copy(), device=device)
+    d = len(y)
+    root_weights = y.new_tensor(rows.loss_weights / rows.loss_weights.sum()).sqrt()
+    padded = torch.cat([torch.ones_like(y[:1]), y])
+    first, second = np.triu_indices(d + 1)
+    design = padded.float()[first].mul_((padded * root_weights).float()[second])
+    normal_matrix = gram(design)
+    factor = torch.linalg.cholesky_ex(normal_matrix + 1e-5 * torch.diag(normal_matrix.diagonal()))[0]
+    values = y.new_tensor(rows.log_posterior - np.average(rows.log_posterior, weights=rows.loss_weights))
+    # The quadratic is (1, y) @ form @ (1, y), and starts as a standard normal's.
+    form = y.new_zeros(d + 1, d + 1)
+    form[1:, 1:].fill_diagonal_(-0.5)
+    # Single precision and a ridge are enough for the costly factor, as each refinement uses an exact residual.
+    for _ in range(4):
+        residual = (values - ((form @ padded) * padded).sum(dim=0)) * root_weights
+        form[first, second] += cholesky_solve(factor, design @ residual.float()).double().nan_to_num(0, 0, 0)
+    fitted = form.cpu().numpy()
+    precisions, axes = np.linalg.eigh(-(fitted + fitted.T)[1:, 1:])
+    covariance = axes / np.clip(precisions, MIN_PRECISION, 1e8) @ axes.T
+    return _gaussian_flow(whitening, covariance @ fitted[0, 1:], covariance, device)
+
+
+def _curved_from_positions(
+    whitening: Whitening, inputs: FlowInputs, weights: Floats, effective_rows: float
+) -> Flow:
+    """The flow from regressing each coordinate on features of the earlier ones.
+
+    Across a thin curved ridge ln(L pi) changes too fast for a fit to it to find its way from a Gaussian.
+    """
+    d = len(inputs.y)
+    features = all_features(d)
+    vectors = torch.cat([feature_values(inputs.atoms, features), inputs.y]).double()
+    products = gram(vectors.mul_(vectors.new_tensor(weights / weights.sum()).sqrt())).cpu().numpy()
+    norms = np.sqrt(np.diag(products)) + 1e-100
+    products /= np.outer(norms, norms)
+    min_fraction = max(MIN_BEND_FRACTION, MIN_BEND_SIGNIFICANCE / effective_rows)
+
+    heads, used_features, slopes, log_scales = [], [], [], []
+    for j in range(d):
+        response, linear = len(features) + j, np.arange(j + 1)
+        # The linear features are always used, so the others compete for what those leave unexplained.
+        others = np.r_[d + np.flatnonzero(coordinates_needed(features[d:]) <= j), response]
+        cross = products[np.ix_(linear, others)]
+        explained = cross.T @ np.linalg.lstsq(products[: j + 1, : j + 1], cross)[0]
+        bends = forward_selection(products[np.ix_(others, others)] - explained, MAX_BENDS, min_fraction)
+        used = np.r_[linear, others[bends]]
+        fitted = np.linalg.lstsq(products[np.ix_(used, used)], products[used, response])[0]
+        variance = max(1 - fitted @ products[used, response], 1e-10) * norms[response] ** 2
+        heads.append(np.full(len(used), j))
+        used_features.append(used)
+        slopes.append(fitted * norms[response] / norms[used])
+        log_scales.append(0.5 * np.log(variance))
+    return Flow(
+        whitening,
+        head=np.concatenate([*heads, d + np.arange(d)]),
+        feature=np.concatenate([*used_features, np.zeros(d, int)]),
+        theta=inputs.y.new_tensor(np.concatenate([*slopes, log_scales])),
+    )
+
+
+def _gaussian_flow(whitening: Whitening, mean: Floats, covariance: Floats, device: torch.device) -> Flow:
+    """A Gaussian in the whitened coordinates, written as each one's regression on the earlier ones."""
+    d = len(mean)
+    cholesky = np.linalg.cholesky(covariance)
+    scales = np.diag(cholesky)
+    to_residuals = scales[:, None] * np.linalg.inv(cholesky)
+    head, feature = np.tril_indices(d)
+    slopes = np.column_stack([to_residuals @ mean, -to_residuals[:, :-1]])[head, feature]
+    theta = torch.as_tensor(np.r_[slopes, np.log(scales)], dtype=torch.float32, device=device)
+    return Flow(whitening, np.r_[head, d + np.arange(d)], np.r_[feature, np.zeros(d, np.int64)], theta)

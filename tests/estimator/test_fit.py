@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from benchmarks.problems import make
 from benchmarks.samplers import draw
 from evidencesens.errors import InputError
 from evidencesens.estimator import Fit, conditional, fit, search
-from evidencesens.estimator.mixture import Mixture
+from evidencesens.reasons import Code, Reason
+from evidencesens.value import Value
 from tests.estimator.made import excluding, honest, log_normal, normal, rows_of, two_modes
 
 # The largest error that each case may quote.
@@ -112,26 +114,61 @@ def test_a_fit_survives_storage_and_its_flow_can_be_sampled():
     for result in (
         fit(excluding(lambda x: x[:, 0] + x[:, 1] > 1, 2)[0]),
         fit(two_modes(0.2)),
-        Fit(None, "why"),
+        Fit(Value.absent(Reason(Code.POOR_FLOW, "why {0}", "what to do"))),
+        Fit(Value.absent(Reason(Code.TOO_MANY_PARAMETERS, "why"))),
     ):
         arrays = result.to_arrays()
         assert all(values.dtype.kind in "fiU" for values in arrays.values())
-        again = Fit.from_arrays(arrays)
+        again = Fit.from_arrays(arrays, ("a", "b", "c"))
         np.testing.assert_equal(again.to_arrays(), arrays)
-        assert (again.reason, again.notes, len(again.cuts)) == (
-            result.log_z.reason,
-            result.log_z.reasons,
-            len(result.cuts),
-        )
-    stored = Fit.from_arrays(fit(two_modes(0.2)).to_arrays()).parameters
-    mixture = Mixture.from_arrays({name[2:]: values for name, values in stored.items() if name[:2] == "0."})
+        assert (again.log_z.reasons, len(again.cuts)) == (result.log_z.reasons, len(result.cuts))
+    stored = Fit.from_arrays(fit(two_modes(0.2)).to_arrays())
+    mixture = search.stored_target(stored, 0)
     assert np.mean(mixture.sample(5000, np.random.default_rng(0))[0][:, 0] > 6) == pytest.approx(
         0.2, abs=0.005
     )
 
 
+def released_fit(case, names):
+    """A fit as `Fit.to_arrays` of commit 2623f44 wrote it."""
+    with np.load(Path(__file__).with_name("fits_of_format_1.npz")) as stored:
+        arrays = {key.partition("/")[2]: stored[key] for key in stored if key.startswith(case + "/")}
+    return arrays, Fit.from_arrays(arrays, names)
+
+
+def test_a_released_refusal_gets_its_column_names():
+    _, result = released_fit("derived", ("a", "b", r"\Omega_{1}", "d"))
+    text = r"a, \Omega_{1}, d are tied by an exact relation, so one is derived, not sampled: leave it out"
+    assert not result.log_z.known
+    assert result.log_z.reasons == (Reason(Code.UNRECORDED, text),)
+    assert Fit.from_arrays(result.to_arrays(), tuple("wxyz")).log_z.reasons == result.log_z.reasons
+
+
+def test_a_released_fit_keeps_its_notes_and_its_flow():
+    arrays, result = released_fit("modes", ("a", "b", "c"))
+    np.testing.assert_equal(result.to_arrays(), arrays)
+    assert honest(result, within=1e-3)
+    assert result.log_z.has(Code.METHOD) and "2 were fitted" in result.log_z.reason
+    points = two_modes(0.2)
+    log_components = search.stored_target(result, 0).evaluate(points.x)[0]
+    np.testing.assert_allclose(np.logaddexp.reduce(log_components), points.log_posterior, atol=0.02)
+
+
+def test_a_released_fit_keeps_its_cut_and_can_start_another():
+    _, result = released_fit("cut", ("a", "b"))
+    points, truth = excluding(lambda x: x[:, 0] + x[:, 1] > 1, 2)
+    (cut,) = result.cuts
+    np.testing.assert_allclose([*cut.coefficients, cut.bound, cut.fraction], [1, 1, 1, 0.24], atol=0.01)
+    again = fit(points, start=result)
+    assert honest(again, truth, 0.01)
+    np.testing.assert_array_equal(again.parameters["planes"], result.parameters["planes"])
+
+
 def test_reading_a_fit_does_not_import_torch():
-    code = "import sys, evidencesens.estimator as e; e.Fit.from_arrays(e.Fit(None, 'why').to_arrays());"
+    code = (
+        "import sys, evidencesens.estimator as e; from evidencesens.value import Value;"
+        "e.Fit.from_arrays(e.Fit(Value()).to_arrays());"
+    )
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
 
 
@@ -142,7 +179,7 @@ def test_a_bad_device_is_named(bkp, device):
 
 
 def test_scoring_only_some_rows_keeps_the_answer(monkeypatch):
-    monkeypatch.setattr(search, "MOST_SCORED", 2000)
+    monkeypatch.setattr(search, "MAX_SCORED_ROWS", 2000)
     x = 1.3 * normal(0, 30_000, 3)
     x[:, 0] = np.abs(x[:, 0])
     log_w = log_normal(x) - log_normal(x / 1.3)

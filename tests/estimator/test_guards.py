@@ -9,7 +9,7 @@ from scipy import stats
 from benchmarks import calibration
 from benchmarks.problems import make
 from benchmarks.samplers import draw
-from evidencesens.estimator import assessment, cuts, fit, gaps, guards, screening, search, targets, verdict
+from evidencesens.estimator import fit, guards, half_spaces, limits, search, targets
 from evidencesens.stats import batches
 from tests.estimator.made import confidently_wrong, excluding, honest, log_normal, normal, rows_of, two_modes
 
@@ -30,7 +30,8 @@ def test_an_oblique_cut_in_many_dimensions_is_cut_away(without):
     result = fit(rows)
     assert honest(result, truth, 0.01)
     np.testing.assert_allclose(result.cuts[0].coefficients, 1, atol=0.25)
-    without(gaps, "candidates", [])
+    without(half_spaces, "_latent_candidates", [])
+    without(half_spaces, "_simple_candidates", [])
     assert not honest(fit(rows), truth, 0.01)
 
 
@@ -62,7 +63,7 @@ def test_a_gap_large_enough_to_hide_a_cut_is_counted_in_the_error(monkeypatch):
     problem = make("cut_10_in_27d", 500)
     rows = draw(problem, seed=500, size=2500).rows()
     assert honest(fit(rows), problem.log_z)
-    monkeypatch.setattr(cuts, "HARMLESS_GAP", 1.0)
+    monkeypatch.setattr(half_spaces, "HARMLESS_GAP", 1.0)
     assert confidently_wrong(fit(rows), problem.log_z)
 
 
@@ -96,9 +97,9 @@ def test_slivers_beside_a_curved_edge_are_counted_in_the_error():
 
 def test_a_plane_backs_off_from_an_edge_that_curves_gently(monkeypatch):
     cases = [excluding(lambda x: x[:, 0] > 1.2 - 0.05 * x[:, 1] ** 2, 3, 12_000, seed) for seed in range(4)]
-    monkeypatch.setattr(cuts, "MOST_CUTS", 1)
+    monkeypatch.setattr(half_spaces, "MAX_CUTS", 1)
     assert rms_pull((fit(rows), truth) for rows, truth in cases) < 2
-    monkeypatch.setattr(cuts, "_backed_off", lambda plane, *_: plane)
+    monkeypatch.setattr(half_spaces, "_backed_off", lambda plane, *_: plane)
     assert rms_pull((fit(rows), truth) for rows, truth in cases) > 4
 
 
@@ -114,29 +115,29 @@ def test_latent_radii_see_a_missing_outer_shell(without):
 def test_cells_see_a_hole_in_two_of_many_parameters(without):
     cases = [excluding(lambda x: np.hypot(x[:, 0] - 0.5, x[:, 1]) < 0.5, 10, seed=seed) for seed in range(4)]
     assert all(honest(fit(rows), truth) for rows, truth in cases)
-    without(guards, "paired_leak", 0.0)
+    without(guards, "cell_leak", 0.0)
     assert any(confidently_wrong(fit(rows), truth) for rows, truth in cases)
 
 
 def test_neighbours_see_holes_that_leave_the_moments_alone(without):
     rows, truth = excluding(lambda x: (np.abs(x[:, :2] % 1.2 - 0.6) < 0.2).all(axis=1), 2)
-    without(guards, "paired_leak", 0.0)
+    without(guards, "cell_leak", 0.0)
     assert honest(fit(rows), truth)
-    without(guards, "stranded_leak", 0.0)
+    without(guards, "neighbour_leak", 0.0)
     assert confidently_wrong(fit(rows), truth)
 
 
 def test_separate_modes_get_a_flow_each(without):
     result = fit(two_modes(0.2))
     assert honest(result, within=1e-3) and "2 were fitted" in result.log_z.reason
-    without(targets.Targets, "_groupings", [])
+    without(targets.TargetBuilder, "groupings", [])
     result = fit(two_modes(0.2))
     assert not honest(result, within=0.01) and not confidently_wrong(result)
 
 
 def test_modes_visited_out_of_proportion_are_still_answered(monkeypatch):
     assert honest(fit(two_modes(0.5)), within=1e-3)
-    monkeypatch.setattr(guards, "within_modes", lambda scored, as_target, sources: (as_target, 0.0))
+    monkeypatch.setattr(guards, "rebalance_modes", lambda rows, weights, components: (weights, 0.0))
     assert fit(two_modes(0.5)).log_z.estimate is None
 
 
@@ -152,7 +153,7 @@ def test_turning_the_axes_follows_an_oblique_bend(without):
     x = (z + 0.15 * np.eye(12)[1] * z[:, :1] ** 2) @ stats.ortho_group.rvs(12, random_state=0)
     turned = fit(rows_of(x, log_normal(z)))
     assert honest(turned, within=1e-3)
-    without(targets.Targets, "turned", None)
+    without(targets.TargetBuilder, "rotated", None)
     assert fit(rows_of(x, log_normal(z))).scatter > 3 * turned.scatter
 
 
@@ -160,32 +161,32 @@ def test_extrapolation_beyond_the_last_row_is_counted_in_the_error(without):
     problems = {seed: make("bkp", seed) for seed in range(10, 20)}
     cases = [(calibration.retraining(problem, seed)[1], problem.log_z) for seed, problem in problems.items()]
     assert rms_pull((fit(rows), truth) for rows, truth in cases) < 1.5
-    without(guards, "unreached", 0.0)
+    without(guards, "extrapolated_mass", 0.0)
     assert rms_pull((fit(rows), truth) for rows, truth in cases) > 2
 
 
 def test_mass_that_only_one_folds_target_claims_is_disputed():
     rows = rows_of(normal(0, 1000, 1))
-    scored = assessment.Scored(rows, rows.log_posterior[None], rows.x.T[None])
+    scored = guards.HeldOutRows(rows, rows.log_posterior[None], rows.x.T[None])
     second, parts = np.arange(1000) >= 500, np.zeros((2, 1, 1000))
-    assert guards.disputed(scored, parts, second) == 0
+    assert guards.disputed_mass(scored, parts, second) == 0
     parts[1, 0, :40] = -10
-    assert guards.disputed(scored, parts, second) == pytest.approx(0.04)
+    assert guards.disputed_mass(scored, parts, second) == pytest.approx(0.04)
     # The same disagreement is harmless if the rows show that the lower target is the one at fault.
-    short = replace(scored, log_parts=rows.log_posterior + parts[1])
-    assert guards.disputed(short, parts, second) == pytest.approx(0)
+    short = replace(scored, log_components=rows.log_posterior + parts[1])
+    assert guards.disputed_mass(short, parts, second) == pytest.approx(0)
 
 
 def test_a_lower_value_from_another_target_widens_the_error(monkeypatch):
-    rows, original = rows_of(normal(0, 2000, 2)), search._search
+    rows, original = rows_of(normal(0, 2000, 2)), search._TargetSearch.run
 
-    def with_a_leaking_best(*arguments):
-        (found,) = original(*arguments)
+    def with_a_leaking_best(*arguments, **options):
+        (found,) = original(*arguments, **options)
         return [replace(found, log_z=found.log_z + 0.1), replace(found, log_z=found.log_z.widened(0.01))]
 
-    monkeypatch.setattr(search, "_search", with_a_leaking_best)
+    monkeypatch.setattr(search._TargetSearch, "run", with_a_leaking_best)
     assert honest(fit(rows))
-    monkeypatch.setattr(verdict, "disagreement", lambda *_: 0.0)
+    monkeypatch.setattr(search, "excess_over_others", lambda *_: 0.0)
     assert confidently_wrong(fit(rows))
 
 
@@ -217,7 +218,7 @@ def test_a_misread_posterior_column_is_refused(d, factor, word):
 
 def test_only_the_slope_sees_halved_values_that_planes_would_trim_to_fit(without):
     x = normal(1, 6000, 1)
-    without(guards, "slope", 1.0)
+    without(guards, "density_slope", 1.0)
     assert fit(rows_of(x, 0.5 * log_normal(x))).log_z.known
 
 
@@ -233,8 +234,10 @@ def test_a_constant_posterior_column_is_refused():
 )
 def test_a_derived_column_is_named(derive):
     x = normal(0, 3000, 4)
-    result = fit(rows_of(np.column_stack([x, derive(x[:, 0], x[:, 2])]), log_normal(x)))
-    assert result.log_z.reason.format(*"abcde").startswith("a, c, e are tied")
+    result = fit(
+        replace(rows_of(np.column_stack([x, derive(x[:, 0], x[:, 2])]), log_normal(x)), names=tuple("abcde"))
+    )
+    assert result.log_z.reason.startswith("a, c, e are tied")
 
 
 def test_a_real_ridge_as_thin_as_a_derived_column_is_answered():
@@ -247,9 +250,9 @@ def test_a_real_ridge_as_thin_as_a_derived_column_is_answered():
     ("x", "word"),
     [
         (normal(0, 20, 2), "only 20 independent"),
-        (np.column_stack([normal(0, 500, 1), np.full(500, 0.06)]), "{1} never varies"),
-        (normal(0, 500, screening.MOST_COLUMNS + 1), "at most 100"),
+        (np.column_stack([normal(0, 500, 1), np.full(500, 0.06)]), "column 1 never varies"),
+        (normal(0, 500, limits.MAX_FLOW_PARAMETERS + 1), "at most 100"),
     ],
 )
 def test_rows_that_cannot_serve_are_refused_with_the_cause(x, word):
-    assert word in fit(rows_of(x)).reason
+    assert word in fit(rows_of(x)).log_z.reason
