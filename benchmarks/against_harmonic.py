@@ -63,8 +63,8 @@ def harmonic() -> Iterator[Peer]:
         def ask(draws: Draws, flow: str, seed: int) -> Record:
             assert worker.stdin and worker.stdout
             path = Path(scratch) / "chains.npz"
-            x, log_p = draws.equal_chains(seed)
-            np.savez(path, x=x, log_p=log_p)
+            x, log_posterior = draws.equal_chains(seed)
+            np.savez(path, x=x, log_posterior=log_posterior)
             request = {"path": str(path), "rows": len(draws.x), "flow": flow, "seed": seed}
             print(json.dumps(request), file=worker.stdin, flush=True)
             reply = worker.stdout.readline()

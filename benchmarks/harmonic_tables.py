@@ -29,7 +29,8 @@ def tables(records: Sequence[Record]) -> str:
         best = min((error for error in errors[1:] if not math.isnan(error)), default=math.nan)
         gains = [_gain(best, errors[0]), seconds[1] / seconds[0], seconds[2] / seconds[0]]
         for key, gain in zip(("error", *FLOWS), gains, strict=True):
-            ratios[key] += [] if math.isnan(gain) else [gain]
+            if not math.isnan(gain):
+                ratios[key].append(gain)
         flows.append([name, runs[0]["sampler"], *_counts(runs), *errors, *seconds, *gains])
     for name, runs in _by_problem(records, "dynesty").items():
         errors = [_rms(runs, "ours"), _rms(runs, "dynesty")]
@@ -42,7 +43,9 @@ def tables(records: Sequence[Record]) -> str:
             middle, worst = median(ratios[key]), min(ratios[key])
             # The error must also never be higher than harmonic's.
             met = middle >= must and (key != "error" or worst >= 1)
-            verdict = "missed" if not met else "goal met" if middle >= goal else "met"
+            verdict = "missed"
+            if met:
+                verdict = "goal met" if middle >= goal else "met"
             summary.append([label, middle, worst, must, goal, verdict])
     flow_heads = (
         "Problem|Sampler|Rows|Runs|RMS error: ours|spline|RealNVP|Seconds: ours|spline|RealNVP"
@@ -93,6 +96,8 @@ def _markdown(heads: list[str], rows: list[list[Any]]) -> str:
     def cell(value: Any) -> str:
         if not isinstance(value, float):
             return str(value)
-        return "-" if math.isnan(value) else f"{value:.0f}" if 10 <= value < 1e5 else f"{value:.2g}"
+        if math.isnan(value):
+            return "-"
+        return f"{value:.0f}" if 10 <= value < 1e5 else f"{value:.2g}"
 
     return "\n".join("| " + " | ".join(map(cell, row)) + " |" for row in [heads, ["---"] * len(heads), *rows])

@@ -19,13 +19,13 @@ def answer(path: str, rows: int, flow: Any, seed: int) -> dict[str, Any]:
     times slower and show it nothing new, so it trains on `rows` / 2 evenly spaced steps. All steps are scored.
     """
     with np.load(path) as stored:
-        x, log_p = stored["x"], stored["log_p"]
+        x, log_posterior = stored["x"], stored["log_posterior"]
     half = len(x) // 2
     train = np.concatenate(x[:half])
     train = train[np.linspace(0, len(train) - 1, min(len(train), rows // 2), dtype=int)]
     start = time.perf_counter()
     try:
-        log_z, error = run_harmonic(train, [*zip(x[half:], log_p[half:], strict=True)], flow, seed)
+        log_z, error = run_harmonic(train, [*zip(x[half:], log_posterior[half:], strict=True)], flow, seed)
     except InputError as failure:
         return {"log_z": None, "reason": str(failure), "seconds": time.perf_counter() - start}
     return {"log_z": log_z, "log_z_err": error, "seconds": time.perf_counter() - start}

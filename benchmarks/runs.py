@@ -1,4 +1,4 @@
-"""A benchmark's draws as a Run, through the same door as a user's arrays."""
+"""A benchmark's draws as a Run, read in the same way as a user's arrays."""
 
 import numpy as np
 

@@ -52,8 +52,11 @@ class Draws:
             split = batches.nested(self.log_w, self.log_likelihood)
         else:
             split = batches.independent(len(self.x))
-        log_p = self.log_likelihood + self.log_prior
-        return WeightedPoints(self.x, log_p, self.log_w, self.problem.lower, self.problem.upper, split)
+        log_posterior = self.log_likelihood + self.log_prior
+        problem = self.problem
+        return WeightedPoints(
+            self.x, log_posterior, self.log_w, problem.lower, problem.upper, split, problem.names
+        )
 
     def equal_chains(self, seed: int = 0) -> tuple[Floats, Floats]:
         """Points (chain, step, d) and ln(L pi) (chain, step), for tools that take no weights.
@@ -68,7 +71,8 @@ class Draws:
                 picks.append(rows[resample(weights, len(rows), seed)])
             else:
                 picks.append(np.repeat(rows, np.rint(weights).astype(int)))
-        index = np.array([pick[: min(map(len, picks))] for pick in picks])
+        length = min(len(pick) for pick in picks)
+        index = np.array([pick[:length] for pick in picks])
         return self.x[index], (self.log_likelihood + self.log_prior)[index]
 
 
@@ -122,8 +126,8 @@ def _metropolis(problem: Problem, rng: Generator, size: int) -> Fields:
 
 
 def _walk(problem: Problem, rng: Generator, start: Floats, root: Floats, steps: int) -> tuple[Floats, float]:
-    """The path (step, chain, d), and the share of random-walk proposals that were accepted."""
-    x, log_p = start.copy(), problem.log_posterior(start)
+    """The path (step, chain, d), and the fraction of random-walk proposals that were accepted."""
+    x, log_posterior = start.copy(), problem.log_posterior(start)
     path = rng.standard_normal((steps, *x.shape)) @ root.T
     slack = rng.standard_exponential((steps, len(x)))
     # A proposal drawn from the posterior itself is always accepted.
@@ -133,10 +137,10 @@ def _walk(problem: Problem, rng: Generator, start: Floats, root: Floats, steps: 
     accepted = np.empty(slack.shape, dtype=bool)
     for step in range(steps):
         proposed = next(landings) if jumps[step] else x + path[step]
-        new_log_p = problem.log_posterior(proposed)
-        accept = accepted[step] = new_log_p > log_p - slack[step]
+        new_log_posterior = problem.log_posterior(proposed)
+        accept = accepted[step] = new_log_posterior > log_posterior - slack[step]
         np.copyto(x, proposed, where=accept[:, None])
-        np.copyto(log_p, new_log_p, where=accept)
+        np.copyto(log_posterior, new_log_posterior, where=accept)
         path[step] = x
     return path, float(accepted[~jumps].mean())
 

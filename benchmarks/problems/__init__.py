@@ -45,7 +45,7 @@ _HARD: _Table = {
     **{
         f"cut_{percent}_in_{d}d": (
             "cut",
-            partial(hard.unstated_cut, d=d, share=percent / 100),
+            partial(hard.unstated_cut, d=d, fraction=percent / 100),
             "metropolis",
             n,
         )

@@ -24,7 +24,7 @@ class Problem:
 
     `prior` is spec text, or None where the prior does not factorise. `from_unit` maps the unit cube to the
     prior, and `exact(rng, n)` gives independent posterior draws. `sampler` and `size` (distinct rows) are
-    the defaults for `draw`. Where a random walk would not converge, a share `jump` of its steps go to an
+    the defaults for `draw`. Where a random walk would not converge, a fraction `jump` of its steps go to an
     exact draw; `proposal` is its covariance where that of the whole posterior would not serve.
     """
 

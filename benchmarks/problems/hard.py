@@ -29,11 +29,11 @@ def modes(rng: Generator, count: int, d: int = 5) -> Problem:
     centres = rng.standard_normal((count, d))
     centres *= rng.uniform(10, 16) / pdist(centres).min()
     shapes = np.array([correlating(rng, d, 0.4) for _ in range(count)])
-    inverses, log_height = np.linalg.inv(shapes), np.log(mass) - np.linalg.slogdet(shapes)[1]
+    inverses, log_peak = np.linalg.inv(shapes), np.log(mass) - np.linalg.slogdet(shapes)[1]
 
     def log_density(u: Floats) -> Floats:
         z = np.einsum("kij,nkj->nki", inverses, u[:, None] - centres)
-        return np.logaddexp.reduce(log_height + log_standard(z), axis=1)
+        return np.logaddexp.reduce(log_peak + log_standard(z), axis=1)
 
     def exact(rng: Generator, n: int) -> Floats:
         mode = rng.choice(count, n, p=mass)
@@ -140,13 +140,13 @@ def wrapped_angle(rng: Generator, d: int = 4) -> Problem:
     )
 
 
-def unstated_cut(rng: Generator, d: int, share: float) -> Problem:
+def unstated_cut(rng: Generator, d: int, fraction: float) -> Problem:
     """A Gaussian whose likelihood is zero past a plane in two, three or all of the parameters."""
     mixing = correlating(rng, d)
     involved = rng.permutation(d) < rng.choice([2, 3, d])
     normal = (involved * rng.uniform(0.5, 1, d) * rng.choice([-1, 1], d)) @ mixing
     normal /= np.linalg.norm(normal)
-    bound = ndtri(1 - share)
+    bound = ndtri(1 - fraction)
 
     def some(rng: Generator, n: int) -> Floats:
         u = rng.standard_normal((n, d))
@@ -158,5 +158,5 @@ def unstated_cut(rng: Generator, d: int, share: float) -> Problem:
         keep_drawing(some),
         units(rng, d) * mixing,
         7,
-        log_mass=np.log1p(-share),
+        log_mass=np.log1p(-fraction),
     )

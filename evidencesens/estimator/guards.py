@@ -133,10 +133,8 @@ class TargetDraws:
         return np.einsum("dn,dn->n", self.latent, self.latent)
 
 
-def rebalance_modes(
-    rows: HeldOutRows, target_weights: Floats, drawn_components: Ints
-) -> tuple[Floats, float]:
-    """`target_weights` with separate, well-sampled modes given the target's masses, and how far off they were.
+def rebalance_modes(rows: HeldOutRows, target_weights: Floats, drawn_components: Ints) -> Floats:
+    """`target_weights` with separate, well-sampled modes given the target's masses.
 
     Samplers seldom visit separate modes in proportion, and a target that is fitted to values does not need them to.
     """
@@ -146,9 +144,9 @@ def rebalance_modes(
     )
     overlap = (target_weights.sum(axis=0) - target_weights.max(axis=0)).sum()
     if not well_sampled.all() or overlap > MAX_MODE_OVERLAP:
-        return target_weights, 0.0
+        return target_weights
     expected = np.bincount(drawn_components, minlength=len(seen)) / len(drawn_components)
-    return target_weights * (expected / seen)[:, None], float(np.abs(expected - seen).sum())
+    return target_weights * (expected / seen)[:, None]
 
 
 def latent_leak(rows: HeldOutRows, target_weights: Floats, draws: TargetDraws, kept: Bools) -> float:
@@ -175,13 +173,10 @@ def latent_leak(rows: HeldOutRows, target_weights: Floats, draws: TargetDraws, k
         row_variance = np.maximum((batches.count - 1) * replicates.var(axis=0), variance / row_count)
         # The squared counts keep an error on a statistic that no draw or no row happens to have.
         error = np.sqrt(row_variance + (variance + 3 / draw_count) / draw_count + 1 / row_count**2)
-        excess = terms.sum(axis=1) - expected
-        difference = np.abs(excess)
+        difference = np.abs(terms.sum(axis=1) - expected)
 
-        # Mass that is missing two standard deviations out moves a statistic by twice its fraction. Mass that is
-        # missing from the middle raises a variance by only its fraction.
+        # Mass that is missing two standard deviations out moves a statistic by twice its fraction.
         shift_per_leak = 2 * np.sqrt(variance * draw_count / max(own.sum(), 1)) + 1e-9
-        shift_per_leak[d : 2 * d][excess[d : 2 * d] > 0] = 1.0
         implied = (difference - error) / shift_per_leak
         leak = max(leak, float(np.max(implied, where=difference > LEAK_SIGMAS * error, initial=0)))
         leak = max(leak, _oblique_leak(difference[:d], error[:d]))

@@ -4,7 +4,8 @@ Any finite sample leaves some half-spaces empty by chance. So a plane counts onl
 target than a plane fitted to one fold wrongly takes from the other fold. Planes are fitted in whitened coordinates.
 The half-spaces that `find` returns are in the sampled ones, scaled so that `coefficients @ x` has unit variance.
 
-The factors here are empirical, not derived. `benchmarks.calibration` measures the errors that they give.
+The factors here are empirical, not derived. `benchmarks.calibration` measures the errors that they give, and
+`tests/estimator` has a case for each rule that goes wrong without it.
 """
 
 from __future__ import annotations
@@ -139,7 +140,9 @@ class _PlaneFitter:
         self._y = y[self._near].astype(np.float32)
         self._target_weights = target_weights[self._near]
         self.fold = points.batches.fold[self._near]
-        self.min_fraction = MIN_MISSING_ROWS / (rows.effective_rows * points.batches.tau**0.3)
+        self._rows_per_independent = points.batches.tau**TAIL_TAU_POWER
+        typical_weight = float(rows.weights @ rows.weights)
+        self.min_fraction = MIN_MISSING_ROWS * typical_weight * self._rows_per_independent
 
     def fit(self, drawn_y: Floats, in_gap: Bools, coefficients: Floats | None) -> _FittedPlane:
         """The plane that best cuts off the draws `in_gap`, starting from these `coefficients` if there are any."""
@@ -155,14 +158,21 @@ class _PlaneFitter:
         min_chance = MIN_CHANCE_ROWS_PER_DIMENSION * y.shape[1] / self._rows.effective_rows
         chance = max(self._mass_beyond(overshoot), min_chance)
 
-        # A simple cut has no tilt to fit, so chance gives it little. It is kept as written, unless it is only
-        # just large enough or tilting it removes much more.
+        tilted = _FittedPlane(normal, fraction, overshoot, chance)
         as_written = float(in_gap.mean())
-        to_beat = max(1.5 * self.min_fraction, fraction - 2 * chance, fraction / 2)
-        if coefficients is not None and as_written > to_beat:
+        if coefficients is not None and self._is_better_untilted(as_written, tilted):
             overshoot = _overshoot(y, self.fold, [start, start])
             return _FittedPlane(start, as_written, overshoot, self._mass_beyond(overshoot))
-        return _FittedPlane(normal, fraction, overshoot, chance)
+        return tilted
+
+    def _is_better_untilted(self, fraction: float, tilted: _FittedPlane) -> bool:
+        """Whether a simple cut that removes `fraction` is kept as written. With no tilt to fit, chance gives it little.
+
+        It must be clearly large enough, and tilting it must not remove much more.
+        """
+        return fraction > max(
+            1.5 * self.min_fraction, tilted.fraction - 2 * tilted.chance, tilted.fraction / 2
+        )
 
     def beats_chance(self, plane: _FittedPlane, draw_count: int) -> bool:
         # Reweighting can make the last few rows of a tail so heavy that their end looks like an edge.
@@ -182,7 +192,7 @@ class _PlaneFitter:
             plane.normal @ self._whitened_normal(cut.coefficients) > FACING_COSINE for cut in earlier
         )
         slivers = CURVED_EDGE_ERROR * plane.fraction if curved else 0.0
-        error = math.hypot(CHANCE_ERROR * plane.chance, self._edge_row_weight(plane), slivers)
+        error = math.hypot(CHANCE_ERROR * plane.chance, slivers)
         return EmptyHalfSpace(coefficients, bound, margin=MARGIN_OVERSHOOTS * mean_overshoot, error=error)
 
     def _whitened_normal(self, coefficients: Floats) -> Floats:
@@ -195,7 +205,7 @@ class _PlaneFitter:
         """The posterior mass that one independent row at the plane stands for."""
         nearest = np.argpartition(_along(self._y, plane.normal), -EDGE_ROWS)[-EDGE_ROWS:]
         weight = float(self._rows.weights[self._near][nearest].mean())
-        return weight * self._rows.points.batches.tau**TAIL_TAU_POWER
+        return weight * self._rows_per_independent
 
 
 def _backed_off(

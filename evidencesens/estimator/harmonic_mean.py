@@ -4,7 +4,8 @@ The target is cut to a ball in its latent space, and at any empty half-space. Th
 
     ln Z = -ln[ sum(w phi / (L pi)) / sum(w) ] + ln(mass of phi that is left).
 
-The factors here are empirical, not derived. `benchmarks.calibration` measures the errors that they give.
+The factors here are empirical, not derived. `benchmarks.calibration` measures the errors that they give, and
+`tests/estimator` has a case for each rule that goes wrong without it.
 """
 
 from __future__ import annotations
@@ -87,12 +88,7 @@ def assess(
     if kept_draws.mean() < limits.MIN_UNCUT_TARGET or not _covers_both_folds(rows, log_components):
         return None
 
-    best = _harmonic_mean(rows, balls[0], uncut_rows, draws, uncut_draws)
-    for ball in balls[1:]:
-        other = _harmonic_mean(rows, ball, uncut_rows, draws, uncut_draws)
-        # Taking the least error outright would favour a ball that happens to hold no large term.
-        if other.log_z.error < SMALLER_BALL_GAIN * best.log_z.error:
-            best = other
+    best = _in_best_ball(rows, balls, uncut_rows, draws, uncut_draws)
     terms = normalised_weights(points.log_weights + best.log_ratio)
     log_z = best.log_z - math.log(terms @ np.exp(points.log_posterior - exact_log_posterior))
 
@@ -125,9 +121,8 @@ def _find_cuts(
 ) -> tuple[list[EmptyHalfSpace], float, TargetDraws]:
     """The cuts, the error for a cut that may be hidden, and draws with which to measure what the cuts leave."""
     draws = TargetDraws.of(target.mixtures, SEARCH_DRAWS, rng)
-    # No row may be so heavy that it hides the others from the search.
-    evened = np.minimum(rows.target_weights(log_components), 10 * rows.weights.max())
-    cuts, hidden_cut_error = half_spaces.find(rows, evened / evened.sum(), draws, known_cuts, rng)
+    target_weights = rows.target_weights(log_components)
+    cuts, hidden_cut_error = half_spaces.find(rows, target_weights, draws, known_cuts, rng)
     # The search chose its cuts for the draws beyond them, so those draws would overstate what is removed.
     if cuts or half_spaces.allowed(draws.x, rows.points, ()).mean() < 0.999:
         count = np.clip(
@@ -148,6 +143,18 @@ class _HarmonicMean:
     log_ratio: Floats
 
 
+def _in_best_ball(
+    rows: HeldOutRows, balls: Sequence[LatentBall], uncut_rows: Bools, draws: TargetDraws, uncut_draws: Bools
+) -> _HarmonicMean:
+    best = _harmonic_mean(rows, balls[0], uncut_rows, draws, uncut_draws)
+    for ball in balls[1:]:
+        other = _harmonic_mean(rows, ball, uncut_rows, draws, uncut_draws)
+        # Taking the least error outright would favour a ball that happens to hold no large term.
+        if other.log_z.error < SMALLER_BALL_GAIN * best.log_z.error:
+            best = other
+    return best
+
+
 def _harmonic_mean(
     rows: HeldOutRows, ball: LatentBall, uncut_rows: Bools, draws: TargetDraws, uncut_draws: Bools
 ) -> _HarmonicMean:
@@ -161,16 +168,26 @@ def _harmonic_mean(
         return _HarmonicMean(Estimate(math.nan, systematic=math.inf), math.inf, log_ratio)
     log_z = -points.batches.log_mean(points.log_weights, log_ratio) + math.log(ball.mass * uncut_mass)
 
-    # With few rows expected outside the ball, often none is, and the batches show none of this Poisson variance.
-    # The term fades out once more than a few are expected.
-    expected_outside = (1 - ball.mass) * effective_rows
-    ball_variance = expected_outside * math.exp(-expected_outside / 3) / effective_rows**2
     draw_variance = (1 - uncut_mass) / uncut_mass / len(uncut_draws)
-    # A power-law tail of index k adds k / (1 - k) times the largest term seen. The cap keeps that finite.
-    k = min(tail_index, 0.8)
-    unseen_tail = float(normalised_weights(points.log_weights + log_ratio).max()) * k / (1 - k)
-    error = math.sqrt(ball_variance + draw_variance + unseen_tail**2)
+    largest_term = float(normalised_weights(points.log_weights + log_ratio).max())
+    unseen_tail = _unseen_tail(largest_term, tail_index)
+    error = math.sqrt(_ball_variance(ball, effective_rows) + draw_variance + unseen_tail**2)
     return _HarmonicMean(log_z.widened(error), tail_index, log_ratio)
+
+
+def _ball_variance(ball: LatentBall, effective_rows: float) -> float:
+    """The Poisson variance of the rows outside the ball, where so few are expected that often there is none.
+
+    The batches show this variance once there are a few such rows, so the term then fades out.
+    """
+    expected_outside = (1 - ball.mass) * effective_rows
+    return expected_outside * math.exp(-expected_outside / 3) / effective_rows**2
+
+
+def _unseen_tail(largest_term: float, tail_index: float) -> float:
+    """What a power-law tail of index k adds beyond the largest term: k / (1 - k) times as much, with k capped."""
+    k = min(tail_index, 0.8)
+    return largest_term * k / (1 - k)
 
 
 def _run_guards(
@@ -182,7 +199,7 @@ def _run_guards(
     cuts: Sequence[EmptyHalfSpace],
     rng: np.random.Generator,
 ) -> tuple[float, float, float]:
-    """The leak, the error that all the guards add, and the slope. `kept` marks the draws of the target as it was cut."""
+    """The leak, the error that all the guards add, and the slope. The `kept` draws are those that no cut removed."""
     # The slope takes every draw short of a sharp edge, so that trimming a target that is too wide cannot hide a
     # wrong temperature.
     sharp_edges = [replace(cut, margin=0.0) for cut in cuts if cut.fraction > 0]
@@ -193,7 +210,7 @@ def _run_guards(
     slope = guards.density_slope(rows, np.where(from_second, at_draws[1], at_draws[0]))
 
     target_weights = rows.target_weights(log_components)
-    target_weights, mode_imbalance = guards.rebalance_modes(rows, target_weights, draws.component[kept])
+    target_weights = guards.rebalance_modes(rows, target_weights, draws.component[kept])
     leak = max(
         guards.latent_leak(rows, target_weights, draws, kept),
         guards.neighbour_leak(rows, target_weights, draws.x[compared[is_kept]], rng),
@@ -205,7 +222,6 @@ def _run_guards(
         LEAK_FACTOR * leak,
         guards.disputed_mass(rows, at_draws[:, :, is_kept], from_second[is_kept]),
         guards.extrapolated_mass(rows.points.x, draws.x[kept]) * extrapolation_error,
-        mode_imbalance * target.scatter,
         min(MAX_UNSEEN_EDGE, 1 / rows.effective_rows),
     )
     return leak, error, slope

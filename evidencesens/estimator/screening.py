@@ -1,4 +1,4 @@
-"""Rows that no target could serve, told from the rows alone before any training.
+"""Rows that no target could serve, recognised from the rows alone before any training.
 
 The audit looks for some of the same faults. It passes over short chains, rows that nearly fill their prior and
 curved relations among many columns, and for those the guards after the fit can let a wrong ln Z through.

@@ -81,11 +81,11 @@ def fit(
     if not assessed:
         text = "a target fitted to half of the chain misses the other half"
         return Fit(Value.absent(Reason(Code.POOR_FLOW, text, REMEDY)))
-    best = choose(assessed, search.scored)
+    best = choose(assessed)
     reason = fault(best)
     if reason is not None:
         return Fit(Value.absent(reason), slope=best.slope, scatter=best.scatter)
-    edges = [cut for cut in best.cuts if cut.fraction > 0 and best.scatter < 0.5]
+    edges = [cut for cut in best.cuts if cut.fraction > 0]
     return Fit(
         Value(best.log_z + search.offset, _notes(best)),
         cuts=tuple(_as_reported(edge, search.scored) for edge in edges),
@@ -104,7 +104,7 @@ def conditional(
     assessed = search.run(device, start, leading=leading)
     if not assessed:
         return None
-    best = choose(assessed, search.scored)
+    best = choose(assessed)
     if fault(best) is not None or not _has_normalised_conditional(best, search.scored, leading):
         return None
     log_q = np.empty(len(points.x))
@@ -179,7 +179,7 @@ class _TargetSearch:
         return [TrainingSet.of(points, weights * (fold == each), size, self._rng) for each in (0, 1)]
 
 
-def choose(assessed: Sequence[Assessment], points: WeightedPoints) -> Assessment:
+def choose(assessed: Sequence[Assessment]) -> Assessment:
     """The most accurate target that has no fault, or else the one that follows the rows most closely."""
     closest = min(assessed, key=lambda each: each.scatter)
     # A poor target passes some tests only because it makes them blunt, so it cannot overrule a close one.
@@ -187,22 +187,24 @@ def choose(assessed: Sequence[Assessment], points: WeightedPoints) -> Assessment
     sound = [each for each in assessed if fault(each) is None and each.scatter < max_scatter]
     if not sound:
         return closest
-    root = math.sqrt(points.batches.effective_rows(points.log_weights))
-    best = min(sound, key=lambda each: math.hypot(each.log_z.error, 1.5 * each.scatter / root))
+    best = min(sound, key=lambda each: each.log_z.error)
     return replace(best, log_z=best.log_z.widened(excess_over_others(best, assessed)))
 
 
 def excess_over_others(best: Assessment, assessed: Sequence[Assessment]) -> float:
-    """The most by which `best` clearly exceeds another target's ln Z. That is a bad sign, as a leak only raises it."""
+    """The error that the other targets imply for the best one.
+
+    A leak can only raise ln Z. So it is a bad sign if another target gives clearly less, or if one that fits
+    about as well was found to leak more and yet does not give more.
+    """
     largest = 0.0
     for other in assessed:
+        if other.tail_index > limits.MAX_HARMONIC_TAIL_INDEX:
+            continue
         excess = best.log_z - other.log_z
-        if (
-            other.tail_index <= limits.MAX_HARMONIC_TAIL_INDEX
-            and excess.value > LOWER_TARGET_SIGMAS * excess.error
-        ):
+        if excess.value > LOWER_TARGET_SIGMAS * excess.error:
             largest = max(largest, excess.value)
-        if other.tail_index <= limits.MAX_HARMONIC_TAIL_INDEX and other.scatter < 2 * best.scatter:
+        if other.scatter < 2 * best.scatter:
             largest = max(largest, other.leak - best.leak + min(excess.value, 0))
     return largest
 

@@ -15,6 +15,7 @@ from evidencesens.arrays import Bools, Floats, Ints
 from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.training import TargetPair, quadratic_terms, train
 from evidencesens.estimator.whitening import Whitening, whiten
+from evidencesens.stats.mixtures import GaussianMixture
 from evidencesens.stats.moments import moments
 
 # Above this dimension a target costs enough that it is tried only where the rows call for it.
@@ -29,6 +30,8 @@ MIN_GROUP_WIDTH = 1e-5
 MIN_MEMBERSHIP_TO_WHITEN, MIN_MEMBERSHIP_TO_SPLIT = 0.01, 0.05
 # Groups only start the flows, so a few steps of expectation-maximisation are enough.
 SPLIT_STEPS, GROUPING_STEPS = 4, 6
+# This much weight at the whole's own spread keeps a group's covariance invertible, and lets it be very thin.
+GROUP_SHRINKAGE = 1e-10
 # A row within this many standard deviations of a prior edge counts as piled up against it.
 NEAR_EDGE = 0.3
 # The cubic fit that finds a rotation has about d^3 coefficients, which limits its dimension and its steps.
@@ -277,19 +280,11 @@ def _clearest_gap(values: Floats, weights: Floats) -> tuple[float, Bools]:
     return float(score[best]), values > values[order[best]]
 
 
-def _refine(y: Floats, weights: Floats, members: Floats, steps: int) -> tuple[Floats, float]:
-    """Steps of expectation-maximisation, and the mean log likelihood that they reach."""
-    columns = np.ascontiguousarray(y.T)
+def _refine(y: Floats, weights: Floats, membership: Floats, steps: int) -> tuple[Floats, float]:
+    """The membership after some steps of expectation-maximisation, and the mean log likelihood that they reach."""
+    # The two steps run faster with each coordinate contiguous in memory.
+    y = np.asfortranarray(y)
     for _ in range(steps):
-        own = members * weights + 1e-300
-        share = own.sum(axis=1)
-        own /= share[:, None]
-        centred = columns - (own @ y)[:, :, None]
-        cholesky = np.linalg.cholesky((centred * own[:, None]) @ centred.mT + 1e-10 * np.eye(len(columns)))
-        heights = np.log(share) - np.log(np.diagonal(cholesky, axis1=1, axis2=2)).sum(axis=1)
-        log_parts = heights[:, None] - 0.5 * np.square(np.linalg.inv(cholesky) @ centred).sum(axis=1)
-        top = log_parts.max(axis=0)
-        members = np.exp(np.maximum(log_parts - top, -50))
-        total = members.sum(axis=0)
-        members /= total
-    return members, float(weights @ (top + np.log(total)))
+        mixture = GaussianMixture.maximising(y, membership * weights, GROUP_SHRINKAGE)
+        membership, log_density = mixture.membership(y)
+    return membership, float(weights @ log_density)

@@ -48,3 +48,8 @@ def honest(result, truth=0.0, within=np.inf):
 def confidently_wrong(result, truth=0.0, by=0.05):
     log_z = result.log_z.estimate
     return log_z is not None and abs(log_z.value - truth) > max(5 * log_z.error, by)
+
+
+def rms_pull(cases):
+    pulls = [(result.log_z.value - truth) / result.log_z.error for result, truth in cases]
+    return np.sqrt(np.mean(np.square(pulls)))

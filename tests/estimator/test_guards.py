@@ -11,7 +11,16 @@ from benchmarks.problems import make
 from benchmarks.samplers import draw
 from evidencesens.estimator import fit, guards, half_spaces, limits, search, targets
 from evidencesens.stats import batches
-from tests.estimator.made import confidently_wrong, excluding, honest, log_normal, normal, rows_of, two_modes
+from tests.estimator.made import (
+    confidently_wrong,
+    excluding,
+    honest,
+    log_normal,
+    normal,
+    rms_pull,
+    rows_of,
+    two_modes,
+)
 
 
 @pytest.fixture
@@ -85,14 +94,11 @@ def test_the_end_of_a_reweighted_tail_is_not_a_cut():
         assert not result.cuts and abs(result.log_z.value) < 1e-3
 
 
-def rms_pull(cases):
-    pulls = [(result.log_z.value - truth) / result.log_z.error for result, truth in cases]
-    return np.sqrt(np.mean(np.square(pulls)))
-
-
-def test_slivers_beside_a_curved_edge_are_counted_in_the_error():
+def test_slivers_beside_a_curved_edge_are_counted_in_the_error(monkeypatch):
     cases = [excluding(lambda x: x[:, 0] > 1.6 - 0.4 * x[:, 1] ** 2, 10, seed=seed) for seed in range(4)]
     assert rms_pull((fit(rows), truth) for rows, truth in cases) < 1.5
+    monkeypatch.setattr(half_spaces, "CURVED_EDGE_ERROR", 0.0)
+    assert rms_pull((fit(rows), truth) for rows, truth in cases) > 1.5
 
 
 def test_a_plane_backs_off_from_an_edge_that_curves_gently(monkeypatch):
@@ -137,7 +143,7 @@ def test_separate_modes_get_a_flow_each(without):
 
 def test_modes_visited_out_of_proportion_are_still_answered(monkeypatch):
     assert honest(fit(two_modes(0.5)), within=1e-3)
-    monkeypatch.setattr(guards, "rebalance_modes", lambda rows, weights, components: (weights, 0.0))
+    monkeypatch.setattr(guards, "rebalance_modes", lambda rows, weights, components: weights)
     assert fit(two_modes(0.5)).log_z.estimate is None
 
 
