@@ -37,8 +37,6 @@ MIN_MISSING_ROWS, CHANCE_FACTOR = 10.0, 3.0
 TAIL_TAU_POWER = 0.7
 # The weight of a row at a plane is the mean of this many nearest ones.
 EDGE_ROWS = 8
-# Measured chance rests on a few excursions of the chain. It is never taken as less than this many rows per dimension.
-MIN_CHANCE_ROWS_PER_DIMENSION = 0.15
 # Few rows in many dimensions leave wide gaps by chance. Half of what one holds beyond this counts in the error.
 HARMLESS_GAP = 0.025
 # The target stops short of a plane by this many times the rows' mean overshoot of the other fold's plane.
@@ -155,10 +153,7 @@ class _PlaneFitter:
         normal, centre, fraction = _emptiest_plane(y, drawn_y, centre, start)
         by_fold = [_nearest_face(y[self.fold == fold], centre, normal) for fold in (0, 1)]
         overshoot = _overshoot(y, self.fold, by_fold)
-        min_chance = MIN_CHANCE_ROWS_PER_DIMENSION * y.shape[1] / self._rows.effective_rows
-        chance = max(self._mass_beyond(overshoot), min_chance)
-
-        tilted = _FittedPlane(normal, fraction, overshoot, chance)
+        tilted = _FittedPlane(normal, fraction, overshoot, self._mass_beyond(overshoot))
         as_written = float(in_gap.mean())
         if coefficients is not None and self._is_better_untilted(as_written, tilted):
             overshoot = _overshoot(y, self.fold, [start, start])

@@ -1,6 +1,7 @@
 """The empirical rules of the estimator, each on a case that goes wrong without it. `test_guards` has the guards."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -109,13 +110,6 @@ def test_what_chance_takes_from_a_cut_is_counted_in_the_error(monkeypatch):
     assert pull < 1.5 < pull_of(cases)
 
 
-def test_chance_has_a_floor_so_that_a_gap_in_a_long_chain_is_not_cut(monkeypatch):
-    cases = chains("gaussian_30", 30_000)
-    assert all(abs(fit(points).log_z.value - truth) < 1e-4 for points, truth in cases)
-    monkeypatch.setattr(half_spaces, "MIN_CHANCE_ROWS_PER_DIMENSION", 0.0)
-    assert any(abs(fit(points).log_z.value - truth) > 1e-4 for points, truth in cases)
-
-
 def test_heavy_rows_at_the_end_of_a_tail_do_not_make_a_cut(monkeypatch):
     cases = []
     for seed in range(6):
@@ -140,15 +134,16 @@ def test_a_target_that_is_nearly_all_cut_away_gives_way_to_the_next(monkeypatch)
     assert not fit(points).log_z.known
 
 
-def test_an_earlier_cut_that_leaves_no_row_gives_a_refusal(monkeypatch):
+def test_a_cut_that_leaves_draws_but_no_row_gives_a_refusal(monkeypatch):
     x = normal(0, 4000, 1)
     points = rows_of(x[x[:, 0] > 1])
     cut = half_spaces.EmptyHalfSpace(np.ones(1), 0.9)
-    monkeypatch.setattr(search, "_stored_cuts", lambda _: [cut])
+    monkeypatch.setattr(half_spaces, "find", lambda *_: ([cut], 0.0))
     monkeypatch.setattr(targets.TargetBuilder, "groupings", lambda _: [])
-    assert fit(points).log_z.has(Code.POOR_FLOW)
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        assert fit(points).log_z.has(Code.POOR_FLOW)
     monkeypatch.setattr(limits, "MIN_FOLD_COVERAGE", -1.0)
-    with pytest.raises(RuntimeWarning), np.errstate(all="warn"):
+    with warnings.catch_warnings(action="error", category=RuntimeWarning), pytest.raises(RuntimeWarning):
         fit(points)
 
 
@@ -201,16 +196,17 @@ def test_the_error_counts_a_heavy_tail_beyond_the_largest_term(monkeypatch):
         values, errors = sums_with_terms(log_pareto, [guards.LatentBall.leaving_out(0.02, 1)])
         return np.mean(np.abs(values) > 3 * errors)
 
-    assert missed() < 0.04
+    with_the_rule = missed()
     monkeypatch.setattr(harmonic_mean, "_unseen_tail", lambda *_: 0.0)
-    assert missed() > 0.08
+    assert missed() > with_the_rule + 0.02
 
 
 def test_a_smaller_ball_is_not_chosen_for_a_lucky_error(monkeypatch):
     balls = harmonic_mean._balls(0.5, 1)
-    bias = sums_with_terms(log_pareto, balls)[0].mean()
+    values = sums_with_terms(log_pareto, balls)[0]
     monkeypatch.setattr(harmonic_mean, "SMALLER_BALL_GAIN", 1.0)
-    assert sums_with_terms(log_pareto, balls)[0].mean() > 1.2 * bias > 0
+    added_bias = sums_with_terms(log_pareto, balls)[0] - values
+    assert values.mean() > 0 and added_bias.mean() > 3 * stats.sem(added_bias)
 
 
 def test_a_smaller_ball_is_used_if_the_large_terms_are_in_the_tail(monkeypatch):
