@@ -18,7 +18,7 @@ from evidencesens.analyses import limits
 from evidencesens.answering import Answer, Effort, Model, Verdict, answer
 from evidencesens.arrays import Floats, Ints, log
 from evidencesens.errors import InputError, suggestion
-from evidencesens.io import export_files, store
+from evidencesens.io import export_formats, store
 from evidencesens.io.export import Outgoing, as_anesthetic, as_getdist, as_harmonic
 from evidencesens.limits import DISAGREEMENT_ERRORS
 from evidencesens.messages import joined, option
