@@ -16,7 +16,7 @@ from benchmarks.problems import Problem
 from evidencesens.arrays import Floats, Ints
 from evidencesens.estimator import WeightedPoints
 from evidencesens.stats import batches
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 
 Fields = dict[str, Any]
 

@@ -25,8 +25,8 @@ from scipy.special import ndtri
 from cosmology_example.likelihood import BKP, DATA_VARIABLE, FIXED
 from cosmology_example.quadrature import answers, marginal_likelihood
 from evidencesens.arrays import Floats
-from evidencesens.stats.batches import kish
 from evidencesens.stats.convergence import effective_sizes
+from evidencesens.stats.weighted import kish
 
 Record = dict[str, Any]
 

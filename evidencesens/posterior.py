@@ -16,7 +16,7 @@ from evidencesens.priors.expressions import Expr
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.stats.batches import Batches
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 from evidencesens.summaries import Summary, summarise
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import importlib
 import json
 import os
@@ -17,8 +16,7 @@ def whole_package():
     import evidencesens
 
     for module in pkgutil.walk_packages(evidencesens.__path__, "evidencesens."):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(module.name)
+        importlib.import_module(module.name)
 
 
 @pytest.fixture(scope="session", autouse=True)

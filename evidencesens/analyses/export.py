@@ -14,13 +14,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from evidencesens.analyses import limits
+from evidencesens import limits
 from evidencesens.answering import Answer, Effort, Model, Verdict, answer
 from evidencesens.arrays import Floats, Ints, log
 from evidencesens.errors import InputError, suggestion
 from evidencesens.io import export_formats, store
-from evidencesens.io.export import Outgoing, as_anesthetic, as_getdist, as_harmonic
-from evidencesens.limits import DISAGREEMENT_ERRORS
+from evidencesens.io.export_formats import ExportedRows, as_anesthetic, as_getdist, as_harmonic
 from evidencesens.messages import joined, option
 from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Factor
@@ -32,8 +31,9 @@ from evidencesens.reasons import Code, Reason, explained
 from evidencesens.results import Result
 from evidencesens.run import Run
 from evidencesens.samples import Samples, Source
-from evidencesens.stats.batches import FEWEST, kish
-from evidencesens.stats.resampling import resample as resampled
+from evidencesens.stats.batches import MIN_BATCHES
+from evidencesens.stats.weighted import kish
+from evidencesens.stats.weighted import resample as resampled
 from evidencesens.weights.change import Change
 from evidencesens.weights.importance import reweight
 
@@ -62,7 +62,7 @@ class Export(Result):
     reasons: tuple[Reason, ...] = field(default=(), repr=False)
     reason: str | None = field(init=False)
     warnings: tuple[str, ...] = ()
-    outgoing: Outgoing | None = field(default=None, repr=False, compare=False)
+    outgoing: ExportedRows | None = field(default=None, repr=False, compare=False)
     make_harmonic: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -86,7 +86,7 @@ class Export(Result):
             raise self._refusal()
         return self.make_harmonic()
 
-    def _rows(self) -> Outgoing:
+    def _rows(self) -> ExportedRows:
         if self.outgoing is None:
             raise self._refusal()
         return self.outgoing
@@ -144,7 +144,7 @@ def export(
         )
     path = Path(output or "").expanduser()
     inputs = [*_as_list(source), *_as_list(options.get("prior"))]
-    existing = export_files.check(to, path, overwrite, run.samples.source, inputs) if to else []
+    existing = export_formats.check_targets(to, path, overwrite, run.samples.source, inputs) if to else []
 
     name, model = _named_model(run, alternative)
     found = answer(run, model, Effort.NO_RETRAINING)
@@ -166,7 +166,7 @@ def export(
         store.write(path, written, stored, overwrite)
         files = [path]
     elif to:
-        files = export_files.write_text_files(to, path, outgoing, existing, overwrite)
+        files = export_formats.write_text_files(to, path, outgoing, existing, overwrite)
 
     warnings = list(sample.warnings)
     if written.log_likelihood is None and written.no_likelihood_because not in warnings:
@@ -192,8 +192,8 @@ def export(
 
 
 def _check_arguments(to: str | None, output: str | os.PathLike[str] | None, resample: object) -> None:
-    if to is not None and to not in export_files.FORMATS:
-        raise InputError(f"cannot export to {to!r}; {suggestion(str(to), export_files.FORMATS)}")
+    if to is not None and to not in export_formats.FORMATS:
+        raise InputError(f"cannot export to {to!r}; {suggestion(str(to), export_formats.FORMATS)}")
     if bool(to) != bool(output):
         both = "the format (" + option("to") + ") and the output (" + option("output", flag="-o") + ")"
         raise InputError("to write files, give both " + both)
@@ -328,7 +328,7 @@ class _ExportedSample:
         """In the order of the run's rows, which keeps each chain's autocorrelation."""
         return points[np.lexsort((points, self.posterior.rows[points]))]
 
-    def outgoing(self, points: Ints, weights: Floats) -> Outgoing:
+    def outgoing(self, points: Ints, weights: Floats) -> ExportedRows:
         old, prior, rows = self.run.samples, self.prior, self.posterior.rows[points]
         columns = self._columns(points)
         log_likelihood, log_posterior = self._log_values(columns, rows)
@@ -369,7 +369,7 @@ class _ExportedSample:
             burn_in_removed=True,
             no_likelihood_because=no_likelihood_because,
         )
-        return Outgoing(samples, prior, whole)
+        return ExportedRows(samples, prior, whole)
 
     def _columns(self, points: Ints) -> dict[str, Floats]:
         """Every column and defined name. A column that has a definition is worked out again on moved points."""
@@ -400,7 +400,7 @@ class _ExportedSample:
         old = self.run.samples.source
         origin = f"the posterior of {self.run.name} under the prior called {self.name!r}"
         return Source(
-            format=export_files.EXPORTED,
+            format=export_formats.EXPORTED,
             path=old.path,
             files=old.files,
             notes=(origin, *(note.message for note in self.notes)),
@@ -413,7 +413,7 @@ class _ExportedSample:
 
     # What single formats need.
 
-    def for_store(self, outgoing: Outgoing, points: Ints) -> Samples:
+    def for_store(self, outgoing: ExportedRows, points: Ints) -> Samples:
         """A store is read as a run in its own right, so it holds ln L only where ln Z may be taken from it."""
         samples = outgoing.samples
         if self.exact_prior != self.prior:
@@ -445,8 +445,8 @@ class _ExportedSample:
             if len(labels) > 1:
                 length = math.ceil(count / len(labels))
                 return np.array([self._drawn(length, weights * (chain == label)) for label in labels])
-        drawn = self._drawn(FEWEST * math.ceil(count / FEWEST), weights)
-        return drawn[np.argsort(self.posterior.batches.index[drawn], kind="stable")].reshape(FEWEST, -1)
+        drawn = self._drawn(MIN_BATCHES * math.ceil(count / MIN_BATCHES), weights)
+        return drawn[np.argsort(self.posterior.batches.index[drawn], kind="stable")].reshape(MIN_BATCHES, -1)
 
 
 def _for_columns(table: Mapping[str, Entry], columns: Mapping[str, Floats]) -> dict[str, Entry]:
@@ -500,7 +500,7 @@ def _with_verified_fit(samples: Samples, found: Answer) -> tuple[Samples, store.
         return _without_log_values(
             samples, joined(": ", ["the original chain has no ln Z", found.log_z.reason])
         ), stored
-    if abs(gap.value) > DISAGREEMENT_ERRORS * gap.error:
+    if abs(gap.value) > limits.DISAGREEMENT_ERRORS * gap.error:
         why = f"ln Z from these rows alone would be off by {gap.value:.2g}: use the original chain"
         return _without_log_values(samples, why), stored
     return samples, stored | {"fit": exported.fit_arrays()}

@@ -17,7 +17,7 @@ from evidencesens.priors.grammar import split_label
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import Chain, read
 from evidencesens.run import Run
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 from evidencesens.weights.change import Change
 
 DRAWS = 4000

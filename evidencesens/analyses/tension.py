@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from evidencesens.analyses import limits
+from evidencesens import limits
 from evidencesens.analyses.models import log_p_of_chi2, sigma_of
 from evidencesens.analyses.run_set import (
     ORIGINAL,
@@ -24,7 +24,6 @@ from evidencesens.analyses.run_set import (
 )
 from evidencesens.answering.model import Alternatives
 from evidencesens.errors import InputError
-from evidencesens.limits import DISAGREEMENT_ERRORS
 from evidencesens.messages import option
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
@@ -231,7 +230,7 @@ class _DataSets:
             text = "the runs do not show that the data sets constrain any parameter in common, so no p-value"
             return Reason(Code.LARGE_ERROR, text, "run longer chains, if they do")
         chi2 = self._combination(-2, 1).estimate
-        if chi2 and chi2.value < limits.MIN_TENSION_CHI2 - DISAGREEMENT_ERRORS * chi2.error:
+        if chi2 and chi2.value < limits.MIN_TENSION_CHI2 - limits.DISAGREEMENT_ERRORS * chi2.error:
             text = f"d - 2 ln S is {chi2.value:.3g}, and cannot be negative for Gaussian posteriors, so no p-value"
             remedy = "check that ln L of the joint run is the sum of the others', constants included"
             return Reason(Code.NOT_COMPARABLE, text, remedy)

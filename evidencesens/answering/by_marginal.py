@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import zlib
 
+from evidencesens import limits
 from evidencesens.answering.answers import Answer, Effort, Question
 from evidencesens.cache import cached
-from evidencesens.marginal import limits
 from evidencesens.marginal.integral import ConditionalEstimates, applies, integrate, out_of_reach, split_prior
 from evidencesens.posterior import Posterior
 from evidencesens.reasons import Code, Reason

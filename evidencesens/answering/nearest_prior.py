@@ -20,7 +20,7 @@ from evidencesens.priors.expressions import Expr, column, number
 from evidencesens.priors.factors import Cut, Factor
 from evidencesens.priors.families import Cauchy, Family, Fixed, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.run import Run
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 from evidencesens.weights.change import Change
 
 DRAWS = 20_000

@@ -20,7 +20,7 @@ from evidencesens.priors.prior import Prior
 from evidencesens.reasons import explained
 from evidencesens.run import Run
 from evidencesens.stats import mixtures
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 
 MAX_PARAMETERS = 8
 MAX_FITTED_POINTS = 12_000

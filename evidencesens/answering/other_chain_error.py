@@ -16,7 +16,7 @@ from evidencesens.priors.borrowed import ChainLikelihood, ChainPosterior, Fitted
 from evidencesens.priors.prior import Prior
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.estimate import Estimate
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import moments
 from evidencesens.value import Value
 from evidencesens.weights.gate import OTHER_CHAIN_GATE, Diagnostics
 

@@ -11,7 +11,7 @@ from evidencesens import estimator, limits
 from evidencesens.answering.answers import Answer, Effort, Question
 from evidencesens.flows import coordinates, flow_points
 from evidencesens.reasons import Code, Reason
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 from evidencesens.value import Value
 
 MAX_TRAINING_DRAWS = 50_000

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints
-from evidencesens.audit import limits
 from evidencesens.audit.findings import Audit, Finding, any_spoils
 from evidencesens.audit.sampler_checks import Mixing, chain_noun, check_mixing
 from evidencesens.audit.usable_rows import merge_repeats, stored_log_posterior, traces_of
@@ -22,7 +22,8 @@ from evidencesens.messages import counted, joined, listed, option
 from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats import batches
-from evidencesens.stats.convergence import even_draws, members
+from evidencesens.stats.convergence import members
+from evidencesens.stats.weighted import even_draws
 
 # The later range of a trace is measured on this many draws, and leaves out this fraction of them at each end.
 REFERENCE_DRAWS = 2048

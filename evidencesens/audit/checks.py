@@ -15,7 +15,7 @@ from evidencesens.audit.findings import Audit, any_spoils
 from evidencesens.errors import InputError
 from evidencesens.samples import Samples
 from evidencesens.stats import batches
-from evidencesens.stats.convergence import even_draws
+from evidencesens.stats.weighted import even_draws
 
 # The checks of the columns look only for gross faults, which this many posterior draws show.
 CHECKED_DRAWS = 2048

@@ -7,16 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.audit import limits, stated_prior
+from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding
 from evidencesens.messages import listed, option
 from evidencesens.priors.prior import Prior
 from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats import dependence
-from evidencesens.stats.convergence import even_draws
 from evidencesens.stats.rounding import rounding_step
+from evidencesens.stats.weighted import even_draws
 
 # A column shows that it is discrete only if there are this many rows for each value that it should have.
 ROWS_PER_DISTINCT_VALUE = 5

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.audit import limits
 from evidencesens.audit.findings import Finding
 from evidencesens.audit.usable_rows import traces_of
 from evidencesens.messages import counted, listed
 from evidencesens.reasons import Code
 from evidencesens.samples import Kind, Samples
 from evidencesens.stats import convergence
+from evidencesens.stats.weighted import even_draws
 
 # Chains are thinned to this many draws in all, or for each chain if that is more. No limit needs more to decide.
 MIXING_DRAWS, MIXING_DRAWS_PER_CHAIN = 4096, 32
@@ -72,7 +73,7 @@ def check_mixing(samples: Samples, rows: Ints, log_weights: Floats, labels: Ints
     """Test the chains against each other and against themselves. `rows` hold one chain after another."""
     n_chains = 1 + int(np.count_nonzero(np.diff(labels)))
     n_draws = max(MIXING_DRAWS, MIXING_DRAWS_PER_CHAIN * n_chains)
-    draws = convergence.even_draws(normalised_weights(log_weights), n_draws)
+    draws = even_draws(normalised_weights(log_weights), n_draws)
     traces = {name: trace[rows[draws]] for name, trace in traces_of(samples).items()}
     names = [name for name, values in traces.items() if np.ptp(values) > 0]
     chains = convergence.members(labels[draws])

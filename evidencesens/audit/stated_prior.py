@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints
-from evidencesens.audit import limits
 from evidencesens.audit.findings import Finding
 from evidencesens.audit.sampler_checks import LOG_ZERO, distance_from_uniform
 from evidencesens.audit.usable_rows import stored_log_posterior

@@ -20,8 +20,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints
-from evidencesens.audit import limits, stated_prior
+from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding, Spoils, any_spoils
 from evidencesens.messages import counted, option
 from evidencesens.reasons import Code

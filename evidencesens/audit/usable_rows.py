@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints, log_sum
-from evidencesens.audit import limits
 from evidencesens.audit.findings import Finding
 from evidencesens.errors import InputError
 from evidencesens.messages import counted, listed, option

@@ -11,7 +11,7 @@ import numpy as np
 from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.estimator.interface import WeightedPoints
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 
 # harmonic narrows its flow by this temperature, so that the flow has lighter tails than the posterior.
 TEMPERATURE, EPOCHS = 0.8, 20

@@ -18,9 +18,8 @@ import torch
 from evidencesens.arrays import Bools, Floats, Ints, normalised_weights
 from evidencesens.estimator.autoregressive import FlowMixture
 from evidencesens.estimator.interface import WeightedPoints
-from evidencesens.estimator.subsets import thin
 from evidencesens.estimator.whitening import Whitening
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import moments, thin
 
 # A difference counts from this many standard errors, because one fit makes up to hundreds of comparisons.
 LEAK_SIGMAS = 4.5

@@ -19,9 +19,8 @@ import numpy as np
 from evidencesens.arrays import Bools, Floats, Ints
 from evidencesens.estimator.guards import HeldOutRows, TargetDraws
 from evidencesens.estimator.interface import EmptyHalfSpace, WeightedPoints
-from evidencesens.estimator.subsets import thin
 from evidencesens.estimator.whitening import Whitening
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import moments, thin
 
 # These bound the time of the search. It gives up on each kind of candidate after this many have failed.
 MAX_CUTS = 6

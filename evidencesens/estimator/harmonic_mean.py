@@ -16,8 +16,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, normalised_weights
-from evidencesens.estimator import guards, half_spaces, limits
+from evidencesens.estimator import guards, half_spaces
 from evidencesens.estimator.guards import HeldOutRows, LatentBall, TargetDraws
 from evidencesens.estimator.interface import EmptyHalfSpace, WeightedPoints
 from evidencesens.estimator.training import TargetPair

@@ -10,15 +10,13 @@ import math
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.estimator import limits
 from evidencesens.estimator.guards import FLAT_VARIANCE
 from evidencesens.estimator.interface import Fit, WeightedPoints, column_name
-from evidencesens.estimator.subsets import thin
 from evidencesens.estimator.whitening import whiten
 from evidencesens.reasons import Code, Reason
-from evidencesens.stats.batches import kish
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import kish, moments, thin
 from evidencesens.value import Value
 
 # A column takes part in a relation if its component of the thinnest direction is above this.

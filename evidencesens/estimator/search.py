@@ -11,17 +11,18 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.errors import InputError
-from evidencesens.estimator import limits, screening
+from evidencesens.estimator import screening
 from evidencesens.estimator.autoregressive import FlowMixture
 from evidencesens.estimator.harmonic_mean import Assessment, assess
 from evidencesens.estimator.interface import EmptyHalfSpace, Fit, WeightedPoints
-from evidencesens.estimator.subsets import TrainingSet, thin
+from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.targets import TargetBuilder
 from evidencesens.estimator.training import TargetPair, quadratic_terms
 from evidencesens.reasons import Code, Reason
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import moments, thin
 from evidencesens.value import Value
 
 # More rows than this in the harmonic mean add time, and no accuracy that matters.

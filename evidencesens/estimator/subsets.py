@@ -6,28 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints
+from evidencesens.arrays import Floats
 from evidencesens.estimator.interface import WeightedPoints
+from evidencesens.stats.weighted import thin
 
 # Rows lighter than this fraction of a typical one say nothing about where the posterior has mass.
 NEGLIGIBLE_WEIGHT = 1e-3
 # Where a few rows hold most of the weight, the loss takes the weights to this power, so that more rows count.
 FLATTENING_POWER = 0.6
-
-
-def thin(weights: Floats, size: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
-    """About `size` evenly spaced rows, and new weights that leave every weighted sum unbiased.
-
-    A row is kept with probability min(1, weight / level) (Fearnhead & Clifford 2003).
-    """
-    if np.count_nonzero(weights) <= size:
-        kept = np.flatnonzero(weights)
-        return kept, weights[kept]
-    # The level at which the probabilities sum to `size` is the least of these, one for each number of heavy rows.
-    level = (np.cumsum(np.sort(weights))[-size:] / np.arange(1, size + 1)).min()
-    kept_so_far = np.floor(np.cumsum(np.minimum(weights, level) / level) + rng.random())
-    kept = np.flatnonzero(np.diff(kept_so_far, prepend=0))
-    return kept, np.maximum(weights[kept], level)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.training import TargetPair, quadratic_terms, train
 from evidencesens.estimator.whitening import Whitening, whiten
 from evidencesens.stats.mixtures import GaussianMixture
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import moments
 
 # Above this dimension a target costs enough that it is tried only where the rows call for it.
 MAX_CHEAP_DIMENSION = 8

@@ -21,7 +21,7 @@ from evidencesens.estimator.least_squares import (
 )
 from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.whitening import Whitening
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import moments
 
 # Training stops once the scatter would give ln Z to this error.
 GOAL_ERROR = 1e-4

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
-from evidencesens.stats.moments import moments
+from evidencesens.stats.weighted import moments
 
 # An open side of the box is put this many standard deviations away, which keeps the arithmetic finite.
 OPEN_SIDE = 1e4

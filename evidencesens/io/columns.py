@@ -121,6 +121,3 @@ def likelihood_from(log_posterior: Floats, log_prior: Floats) -> Floats:
     """ln L = ln posterior - ln prior. It is -inf outside the prior, where it was never computed."""
     with np.errstate(invalid="ignore"):
         return np.where(np.isneginf(log_posterior), -np.inf, log_posterior - log_prior)
-
-
-MOST_COLUMNS = MAX_COLUMNS

@@ -139,7 +139,3 @@ def _require_text(path: Path, data: bytes) -> None:
     _require_fetched(path, data)
     if b"\0" in data[:1024]:
         raise ReadError(f"{path}: is binary or UTF-16, where UTF-8 text was expected")
-
-
-most_unpacked = max_unpacked_size
-opening = first_bytes

@@ -191,6 +191,3 @@ def _joined_chains(parameters: Sequence[Floats]) -> int | None:
             if sigmas > best_sigmas:
                 best, best_sigmas = count, sigmas
     return best
-
-
-ordered = with_row_order

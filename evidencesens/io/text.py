@@ -472,6 +472,3 @@ class _ColumnBuffer:
 
     def columns(self) -> list[Floats]:
         return list(self._values[:, : self.n_rows])
-
-
-Table = TextTable

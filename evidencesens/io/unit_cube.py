@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from evidencesens import limits
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import SpecError
-from evidencesens.io import limits
 from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Family, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.prior import Prior

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, log
 from evidencesens.cache import cached
-from evidencesens.marginal import limits
 from evidencesens.marginal.local_fit import Integrand, LocalFit, fit_to_positions, fit_to_values
 from evidencesens.marginal.moved_rows import with_moved_rows
 from evidencesens.marginal.nodes import QUADRATURE_ERROR, Nodes, quadrature_nodes

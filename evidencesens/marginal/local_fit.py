@@ -19,14 +19,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, log, log_sum
-from evidencesens.marginal import limits
 from evidencesens.marginal.nodes import QUADRATURE_ERROR, quadrature_nodes
 from evidencesens.marginal.subspace import MAX_FITTED_ROWS, Subspace
 from evidencesens.stats.estimate import Estimate
-from evidencesens.stats.moments import moments
 from evidencesens.stats.newton import minimise
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import moments, resample
 
 # The first window's radius is at most this many posterior standard deviations, and each next one is smaller.
 MAX_RADIUS, RADIUS_RATIO, MAX_WINDOWS = 9.0, 0.55, 14

@@ -15,8 +15,7 @@ from evidencesens.marginal.nodes import Nodes
 from evidencesens.marginal.subspace import Subspace
 from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.prior import Prior
-from evidencesens.stats.moments import moments
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import moments, resample
 
 MOVED_POINTS = 8192
 # The donors are the nearest so many effective rows, but within these fractions of the posterior. Fewer give noisy

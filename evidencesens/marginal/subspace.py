@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints, log
-from evidencesens.marginal import limits
 from evidencesens.marginal.nodes import Nodes
 from evidencesens.posterior import Posterior
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
-from evidencesens.stats.moments import moments
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import moments, resample
 from evidencesens.weights.extrapolation import edge
 
 if TYPE_CHECKING:
@@ -196,7 +195,7 @@ class Subspace:
     def _beyond_hull_wall(self, points: Floats) -> Bools:
         """Whether a point lies past a flat wall. This finds even the points that are just behind it."""
         walls = self._hull_walls
-        return ~(points @ walls[:, :-1].T + walls[:, -1] <= 0).all(axis=1)
+        return np.asarray(~(points @ walls[:, :-1].T + walls[:, -1] <= 0).all(axis=1))
 
     @cached_property
     def _hull_walls(self) -> Floats:

@@ -13,23 +13,16 @@ import numpy as np
 from evidencesens.arrays import Bools, Floats, Ints, log, normalised_weights
 from evidencesens.stats.convergence import effective_size, members
 from evidencesens.stats.estimate import Estimate
+from evidencesens.stats.weighted import kish
 
-# With fewer batches than FEWEST an error is itself too uncertain, and more than MAX_BATCHES add nothing.
-FEWEST, MAX_BATCHES = 20, 40
+# With fewer batches than MIN_BATCHES an error is itself too uncertain, and more than MAX_BATCHES add nothing.
+MIN_BATCHES, MAX_BATCHES = 20, 40
 # A batch of a Markov chain must span many autocorrelation times to be independent of the next.
 EFFECTIVE_ROWS_PER_BATCH = 25
 # The volumes of a longer nested run are simulated several rows at a time.
 MAX_VOLUME_STEPS = 20_000
 # Whole chains make the two folds only if the smaller fold then has this fraction of the rows.
 MIN_FOLD_FRACTION = 0.3
-
-
-def kish(log_weights: Floats) -> float:
-    """(sum w)^2 / sum w^2: the effective number of independent weighted rows."""
-    if not np.isfinite(log_weights.max(initial=-np.inf)):
-        return 0.0
-    weights = normalised_weights(log_weights)
-    return 1 / float(weights @ weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +159,7 @@ def markov(x: Floats, log_weights: Floats, chain: Ints) -> Batches:
     chains = members(chain)
     weighted_rows = kish(log_weights)
     tau = max(1.0, weighted_rows / effective_size(x, weights, chains))
-    count = int(np.clip(weighted_rows / tau // EFFECTIVE_ROWS_PER_BATCH, FEWEST, MAX_BATCHES))
+    count = int(np.clip(weighted_rows / tau // EFFECTIVE_ROWS_PER_BATCH, MIN_BATCHES, MAX_BATCHES))
     count = min(count, len(x))
     index, fold = np.empty(len(x), np.int64), np.empty(len(x), np.int64)
     order = np.concatenate(chains)
@@ -187,7 +180,7 @@ def ensemble(x: Floats, log_weights: Floats, walker: Ints, step: Ints) -> Batche
     walkers = markov(x, log_weights, walker)
     # Stretches hold equal numbers of rows as nearly as whole steps allow, and none is empty.
     per_step = np.bincount(step - step.min())
-    stretch = (np.cumsum(per_step) - per_step) * FEWEST // len(step)
+    stretch = (np.cumsum(per_step) - per_step) * MIN_BATCHES // len(step)
     used = np.unique(stretch[per_step > 0])
     index = np.searchsorted(used, stretch)[step - step.min()]
     # Walkers pass through each other's positions only by chance, so whole walkers still make fair folds.

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.stats.contraction import Sorted
+from evidencesens.stats.weighted import SortedSample
 
 # Below this value of u^2, two terms of a series are more exact than the logarithms, which cancel.
 MAX_SERIES_SQUARE = 1e-4
 
 
-def cjs_distances(ranked: Sorted, changes: Iterable[Floats]) -> list[float]:
+def cjs_distances(ranked: SortedSample, changes: Iterable[Floats]) -> list[float]:
     """The distance from the weights of `ranked` to those weights plus each of `changes`, which sum to zero.
 
     Each is the larger of the distances for x and for -x. A distance shrinks as the range of x grows, and a nested

@@ -67,18 +67,6 @@ def members(chain: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(chain[order])) + 1)
 
 
-def even_draws(weights: Floats, max_draws: int) -> Ints:
-    """Up to `max_draws` equally weighted rows, in order, evenly spaced in cumulative weight.
-
-    Where the weights count repeats and there is room, this writes the repeats out.
-    """
-    cumulative = np.cumsum(weights)
-    total = cumulative[-1]
-    weight_per_draw = max(float(weights[weights > 0].min()), total / max_draws)
-    count = round(total / weight_per_draw)
-    return np.searchsorted(cumulative, (np.arange(count) + 0.5) * (total / count))
-
-
 def normal_scores(series: Floats) -> Floats:
     """Each row of `series` (k x n) replaced by the normal quantiles of its ranks. Ties share their mean rank."""
     table = _half_rank_scores(series.shape[1])

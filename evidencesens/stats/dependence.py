@@ -13,8 +13,8 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints
-from evidencesens.stats import limits
 from evidencesens.stats.convergence import normal_scores
 
 # A polynomial is fitted to at most FITTED_ROWS distinct rows. It needs MIN_FITTED_ROWS, and some for each term.

@@ -11,7 +11,7 @@ import scipy
 
 from evidencesens.arrays import Bools, Floats, Ints
 from evidencesens.stats.lattice import lattice
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 
 # These bound the time of a fit. The search for more components ends after this many in a row have gained nothing.
 MAX_COMPONENTS, MAX_STEPS, MAX_MISSES = 8, 300, 2

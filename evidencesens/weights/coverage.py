@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints, log_sum
 from evidencesens.cache import cached
 from evidencesens.messages import percent
@@ -25,9 +26,7 @@ from evidencesens.priors.families import Family
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.stack import members
 from evidencesens.stats.lattice import lattice
-from evidencesens.stats.moments import moments
-from evidencesens.stats.resampling import resample
-from evidencesens.weights import limits
+from evidencesens.stats.weighted import moments, resample
 from evidencesens.weights.change import Change
 from evidencesens.weights.extrapolation import Edge, edge
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats
 from evidencesens.cache import cached
 from evidencesens.posterior import Posterior
 from evidencesens.priors.families import Family
-from evidencesens.weights import limits
 
 # The effective rows in each fit. Fits after the first may hold at most this fraction of the posterior.
 FIT_SIZES = 8 * 4 ** np.arange(8)

@@ -19,7 +19,7 @@ from evidencesens.audit import Finding
 from evidencesens.cli import main
 from evidencesens.reasons import Code
 from evidencesens.stats.cjs import cjs_distances
-from evidencesens.stats.contraction import Sorted
+from evidencesens.stats.weighted import SortedSample
 
 BKP = str(Path(__file__).parents[2] / "chains" / "bkp_uniform_r" / "bkp")
 ALPHAS = (0.5, 0.65, 0.8, 0.9, 1.1, 1.25, 1.6, 2.0)
@@ -144,7 +144,7 @@ def test_cjs_of_very_unequal_weights_matches_arviz():
     x = np.sort(np.random.default_rng(0).standard_normal(500))
     other = np.exp(x) / np.exp(x).sum()
     theirs = max(array_stats._cjs_dist(x, other), array_stats._cjs_dist(-x, other))
-    assert cjs_distances(Sorted(x, np.full(500, 1 / 500)), [other - 1 / 500])[0] == pytest.approx(
+    assert cjs_distances(SortedSample(x, np.full(500, 1 / 500)), [other - 1 / 500])[0] == pytest.approx(
         theirs, rel=1e-9
     )
 

@@ -11,8 +11,8 @@ from scipy import stats
 
 from evidencesens.estimator import flow_terms, training
 from evidencesens.estimator.autoregressive import FlowInputs, FlowMixture, FlowPass
-from evidencesens.estimator.subsets import thin
 from evidencesens.estimator.whitening import Whitening
+from evidencesens.stats.weighted import thin
 from tests.estimator.made import normal
 
 CPU = torch.device("cpu")

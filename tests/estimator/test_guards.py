@@ -9,7 +9,8 @@ from scipy import stats
 from benchmarks import calibration
 from benchmarks.problems import make
 from benchmarks.samplers import draw
-from evidencesens.estimator import fit, guards, half_spaces, limits, search, targets
+from evidencesens import limits
+from evidencesens.estimator import fit, guards, half_spaces, search, targets
 from evidencesens.stats import batches
 from tests.estimator.made import (
     confidently_wrong,

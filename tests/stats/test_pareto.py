@@ -4,7 +4,7 @@ from arviz_stats.base import array_stats
 
 from evidencesens.arrays import log_sum
 from evidencesens.stats.pareto import fit_tail
-from evidencesens.stats.resampling import resample
+from evidencesens.stats.weighted import resample
 
 
 @pytest.mark.parametrize("k", [0.2, 0.5, 0.9])

@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.analyses.grid import Point
-from evidencesens.analyses.hyper import limits
 from evidencesens.arrays import Floats, log
 from evidencesens.priors.families import Family
 from evidencesens.stats.batches import Batches

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from evidencesens.analyses.hyper import limits
+from evidencesens import limits
 from evidencesens.analyses.hyper.conditional_prior import rows_where
 from evidencesens.analyses.hyper.extended_run import ExtendedRun, gate_failure
 from evidencesens.arrays import Bools, log_sum

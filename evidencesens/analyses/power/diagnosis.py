@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from evidencesens.analyses import limits
+from evidencesens import limits
 from evidencesens.analyses.power.sensitivity import Reading, Sensitivity
 from evidencesens.arrays import normalised_weights
 from evidencesens.messages import MAX_LISTED_NAMES, listed
@@ -18,9 +18,8 @@ from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.families import Family
 from evidencesens.priors.prior import Prior
-from evidencesens.stats.batches import kish
-from evidencesens.stats.contraction import Sorted
 from evidencesens.stats.lattice import lattice
+from evidencesens.stats.weighted import SortedSample, kish
 
 # A prior and the data are in conflict if they lie this far apart. One sound prior in twenty does so by chance.
 CONFLICT_SIGMA = 2.0
@@ -167,7 +166,7 @@ def _distance(posterior: Posterior, expr: Expr, family: Family) -> float:
     return abs(shift) / math.sqrt(max(contraction, MIN_CONTRACTION))
 
 
-def prior_sample(prior: Prior, expr: Expr) -> Sorted | None:
+def prior_sample(prior: Prior, expr: Expr) -> SortedSample | None:
     """The prior of a function of sampled parameters, as weighted points. None where it cannot be drawn from."""
     parts = [part for part in prior.blocks() if not set(expr.names).isdisjoint(part.parameters)]
     own = Prior.of([factor for part in parts for factor in part.factors])
@@ -188,4 +187,4 @@ def prior_sample(prior: Prior, expr: Expr) -> Sorted | None:
     if not np.isfinite(values).all() or kish(log_weights) < limits.MIN_EFFECTIVE_PRIOR_DRAWS:
         return None
     order = np.argsort(values)
-    return Sorted(values[order], normalised_weights(log_weights[order]))
+    return SortedSample(values[order], normalised_weights(log_weights[order]))

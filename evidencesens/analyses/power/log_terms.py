@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evidencesens.analyses import limits
+from evidencesens import limits
 from evidencesens.analyses.power.sensitivity import Component
 from evidencesens.arrays import Floats, log, log_sum, normalised_weights
 from evidencesens.errors import InputError

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evidencesens.analyses import limits
+from evidencesens import limits
 from evidencesens.analyses.evidence import summarised_quantities
 from evidencesens.analyses.power.diagnosis import (
     Circumstances,
@@ -46,8 +46,9 @@ from evidencesens.reading import Chain, read
 from evidencesens.reasons import Code, Reason, explained
 from evidencesens.run import Run
 from evidencesens.stats.cjs import cjs_distances
-from evidencesens.stats.contraction import Learning, Sorted, learning
+from evidencesens.stats.contraction import Contraction, contraction_of
 from evidencesens.stats.estimate import Estimate
+from evidencesens.stats.weighted import SortedSample
 from evidencesens.value import Value
 
 # The threshold and the two powers of the CJS sensitivity are those of arviz-stats, so that results can be compared.
@@ -233,7 +234,7 @@ class _Scaling:
         z = (values - mean) / sd
         shifts = self._shifts(z)
         order = posterior.columns.order(expr.leaf) if expr.op == "name" else np.argsort(values)
-        ranked = Sorted(values[order], posterior.weights[order])
+        ranked = SortedSample(values[order], posterior.weights[order])
         prior = self._response(self.prior, shifts, ranked, order)
         likelihood = self._response(self.likelihood, shifts, ranked, order)
         learnt = self._learning(expr, ranked)
@@ -309,7 +310,9 @@ class _Scaling:
             block_derivative=dict(zip(self.blocks, covariances[terms:], strict=True)),
         )
 
-    def _response(self, term: LogTerm | None, shifts: _Shifts, ranked: Sorted, order: Ints) -> _Response:
+    def _response(
+        self, term: LogTerm | None, shifts: _Shifts, ranked: SortedSample, order: Ints
+    ) -> _Response:
         if term is None:
             return _Response()
         low, high = (Value(shifts.at_power.get(raised)) for raised in self._low_and_high(term))
@@ -329,11 +332,11 @@ class _Scaling:
             return None
         return prior.value / likelihood.value + 0.0  # Adding zero turns -0.0 into 0.0.
 
-    def _learning(self, expr: Expr, ranked: Sorted) -> Learning | None:
+    def _learning(self, expr: Expr, ranked: SortedSample) -> Contraction | None:
         if not set(expr.names).isdisjoint(self.unscaled):
             return None
         before = prior_sample(self.run.prior, expr)
-        return learning(before, ranked, max(self.run.posterior.effective_rows, 2)) if before else None
+        return contraction_of(before, ranked, max(self.run.posterior.effective_rows, 2)) if before else None
 
     def _edge_responses(self, expr: Expr, z: Floats, shifts: _Shifts) -> tuple[EdgeResponse, ...]:
         responses = []

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
-from evidencesens.io import hdf5, limits
+from evidencesens.io import hdf5
 from evidencesens.io.columns import MAX_COLUMNS, floats, matrix_columns
 from evidencesens.io.files import first_bytes, max_unpacked_size, opened, plain_name
 from evidencesens.io.read_options import ReadOptions, with_column_options

@@ -404,6 +404,3 @@ def _definitions(model: CobayaModel, scope: Scope) -> dict[str, Expr]:
             if scope.matches(name, body):
                 definitions[name] = body
     return definitions
-
-
-Model = CobayaModel

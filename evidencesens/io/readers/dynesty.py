@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.errors import ReadError
-from evidencesens.io import births, limits
+from evidencesens.io import births
 from evidencesens.io.columns import flattened, floats, matrix_columns
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers import pickle
