@@ -33,8 +33,6 @@ from evidencesens.weights.change import Change
 
 # Prior ratios of up to this many times their mean are summed over the rows. Only the excess rests on a fit.
 RATIO_CAP = 4
-# An excess below this fraction of B is not worth a fit. Its rough value is used, with an error as large.
-NEGLIGIBLE_EXCESS = 3e-4
 # The rows do not resolve the new prior where one independent row would carry more than 1 / this of B.
 RESOLVING_ROWS = 100
 # The quadrature's error for a prior with extra factors is the scatter over this many shifted lattices.
@@ -163,11 +161,9 @@ def integrate(
 def _by_positions(split: SplitPrior) -> LocalFit | None:
     """B as the capped ratios' mean, plus the excess under a fit to the rows' positions."""
     integrand = split.integrand(split.excess)
-    rough_excess = float(integrand.weights @ integrand.rough_likelihood)
-    if rough_excess > NEGLIGIBLE_EXCESS * split.rough_integral:
-        fit = fit_to_positions(split.space, integrand)
-    else:
-        fit = LocalFit(Estimate(rough_excess, systematic=rough_excess), integrand.rough_likelihood)
+    if not integrand.weights @ integrand.rough_likelihood > 0:
+        return LocalFit(split.row_mean(split.capped_ratios), integrand.rough_likelihood)
+    fit = fit_to_positions(split.space, integrand)
     if fit is None:
         return None
     quadrature_error = fit.integral.value * QUADRATURE_ERROR[len(split.space.names)]

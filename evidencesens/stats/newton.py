@@ -1,7 +1,7 @@
 """Damped Newton steps for a smooth convex function.
 
 The problems here have few unknowns and are solved by the hundred, so `scipy.optimize` would spend longer on its
-own bookkeeping than on the function.
+own bookkeeping than on the function. It is also slow to import.
 """
 
 from __future__ import annotations

@@ -132,15 +132,6 @@ def test_a_quadratic_is_moved_towards_the_cubic():
     assert abs(found.value - np.log(skewed(1.0) / skewed(GRID).mean())) < 0.012
 
 
-def test_a_negligible_excess_needs_no_fit():
-    """No polynomial fits a cliff, but next to none of the answer depends on the spike beside it."""
-    x = even_normal(100_000)
-    split = split_of(run_of(x[x < 2.8]), "x ~ 0.996*uniform(-1, 1) + 0.004*normal(2.79, 1e-4)")
-    assert split.excess.weights.any()
-    found, _ = integrate(split, None)
-    assert_within(found.value, found.error, np.log(0.996 / NORMAL.cdf(2.8)) + log_z_box(-1, 1) - BOX)
-
-
 @pytest.mark.parametrize("log_likelihood", [None, NORMAL.logpdf], ids=["positions", "values"])
 def test_a_sliver_of_the_prior_on_few_nodes_has_that_in_its_error(log_likelihood):
     spec = "x ~ 0.0025*normal(0, 1e-5) + 0.9975*uniform(-1e5, 1e5)"
