@@ -10,6 +10,7 @@ from scipy import stats
 import evidencesens as es
 from evidencesens.answering import Effort, Model, answer
 from evidencesens.marginal.integral import ConditionalEstimates, integrate, out_of_reach, split_prior
+from evidencesens.reasons import Code
 from evidencesens.stats.estimate import Estimate
 from evidencesens.weights.change import Change
 from tests.toys import assert_within, gaussian, log_z_box, log_z_normal
@@ -118,6 +119,12 @@ def test_an_awkward_shape_takes_a_narrow_window_and_the_step_to_the_next_is_in_t
     pulls = pulls_at_zero(lambda x: np.exp(-abs(x)), 20_000, seeds=16)
     assert len(pulls) == 16
     assert abs(pulls).max() < 4
+
+
+def test_a_misfit_that_only_the_highest_degrees_show_rejects_a_fit():
+    """The rule decides about one such chain in thirty. This is one of them, which is wrong by 2 without it."""
+    found = log_bf(run_of(draws(with_bump(-0.9, 0.05), 5000, seed=13)), "x = 0")
+    assert found.has(Code.NO_MARGINAL)
 
 
 def test_a_quadratic_is_moved_towards_the_cubic():
