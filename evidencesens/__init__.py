@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evidencesens.analyses.compare import compare as compare
     from evidencesens.analyses.evidence import evidence as evidence
-    from evidencesens.analyses.export.analysis import export as export
-    from evidencesens.analyses.fisher.analysis import fisher as fisher
-    from evidencesens.analyses.hyper.analysis import hyper as hyper
+    from evidencesens.analyses.export import export as export
+    from evidencesens.analyses.fisher import fisher as fisher
+    from evidencesens.analyses.hyper.density_ratios import hyper as hyper
     from evidencesens.analyses.info import info as info
-    from evidencesens.analyses.models.analysis import models as models
-    from evidencesens.analyses.models.tension import tension as tension
-    from evidencesens.analyses.power.analysis import power as power
+    from evidencesens.analyses.models import models as models
+    from evidencesens.analyses.power import power as power
     from evidencesens.analyses.rerun import write_rerun as write_rerun
     from evidencesens.analyses.sweep import sweep as sweep
-    from evidencesens.batching.table import batch as batch
+    from evidencesens.analyses.tension import tension as tension
+    from evidencesens.batching.batch import batch as batch
     from evidencesens.errors import InputError as InputError
     from evidencesens.example import example_chain as example_chain
     from evidencesens.reading import import_ as import_
     from evidencesens.reading import read as read
     from evidencesens.reporting.appendix import report as report
-    from evidencesens.reporting.hyper_plots import plot_hyper as plot_hyper
     from evidencesens.reporting.prior_plots import plot_evidences as plot_evidences
     from evidencesens.reporting.prior_plots import plot_posteriors as plot_posteriors
     from evidencesens.reporting.prior_plots import plot_ranking as plot_ranking
-    from evidencesens.reporting.sweep_plots import plot_sweep as plot_sweep
+    from evidencesens.reporting.scan_plots import plot_hyper as plot_hyper
+    from evidencesens.reporting.scan_plots import plot_sweep as plot_sweep
     from evidencesens.run import Run as Run
 
 __version__ = "0.1.0"
@@ -34,23 +34,23 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "errors",
     "Run": "run",
-    "batch": "batching.table",
+    "batch": "batching.batch",
     "compare": "analyses.compare",
     "evidence": "analyses.evidence",
     "example_chain": "example",
-    "fisher": "analyses.fisher.analysis",
-    "export": "analyses.export.analysis",
-    "hyper": "analyses.hyper.analysis",
+    "fisher": "analyses.fisher",
+    "export": "analyses.export",
+    "hyper": "analyses.hyper.density_ratios",
     "import_": "reading",
     "info": "analyses.info",
-    "models": "analyses.models.analysis",
-    "tension": "analyses.models.tension",
+    "models": "analyses.models",
+    "tension": "analyses.tension",
     "plot_evidences": "reporting.prior_plots",
-    "plot_hyper": "reporting.hyper_plots",
+    "plot_hyper": "reporting.scan_plots",
     "plot_posteriors": "reporting.prior_plots",
     "plot_ranking": "reporting.prior_plots",
-    "plot_sweep": "reporting.sweep_plots",
-    "power": "analyses.power.analysis",
+    "plot_sweep": "reporting.scan_plots",
+    "power": "analyses.power",
     "read": "reading",
     "report": "reporting.appendix",
     "write_rerun": "analyses.rerun",

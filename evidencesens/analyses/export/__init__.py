@@ -1,1 +1,0 @@
-"""The posterior under a new prior, for other tools."""
