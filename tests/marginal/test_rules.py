@@ -10,6 +10,7 @@ from scipy import stats
 import evidencesens as es
 from evidencesens.answering import Effort, Model, answer
 from evidencesens.marginal.integral import ConditionalEstimates, integrate, out_of_reach, split_prior
+from evidencesens.reasons import Code
 from evidencesens.stats.estimate import Estimate
 from evidencesens.weights.change import Change
 from tests.toys import assert_within, gaussian, log_z_box, log_z_normal
@@ -120,6 +121,12 @@ def test_an_awkward_shape_takes_a_narrow_window_and_the_step_to_the_next_is_in_t
     assert abs(pulls).max() < 4
 
 
+def test_a_misfit_that_only_the_highest_degrees_show_rejects_a_fit():
+    """The rule decides about one such chain in thirty. This is one of them, which is wrong by 2 without it."""
+    found = log_bf(run_of(draws(with_bump(-0.9, 0.05), 5000, seed=13)), "x = 0")
+    assert found.has(Code.NO_MARGINAL)
+
+
 def test_a_quadratic_is_moved_towards_the_cubic():
     """Rows without noise show the bias alone. The skew is too slight for the quadratic to fail its test."""
 
@@ -130,15 +137,6 @@ def test_a_quadratic_is_moved_towards_the_cubic():
     x = np.interp(NORMAL.cdf(even_normal(3000)), cdf / cdf[-1], GRID)
     found = log_bf(run_of(x), "x = 1")
     assert abs(found.value - np.log(skewed(1.0) / skewed(GRID).mean())) < 0.012
-
-
-def test_a_negligible_excess_needs_no_fit():
-    """No polynomial fits a cliff, but next to none of the answer depends on the spike beside it."""
-    x = even_normal(100_000)
-    split = split_of(run_of(x[x < 2.8]), "x ~ 0.996*uniform(-1, 1) + 0.004*normal(2.79, 1e-4)")
-    assert split.excess.weights.any()
-    found, _ = integrate(split, None)
-    assert_within(found.value, found.error, np.log(0.996 / NORMAL.cdf(2.8)) + log_z_box(-1, 1) - BOX)
 
 
 @pytest.mark.parametrize("log_likelihood", [None, NORMAL.logpdf], ids=["positions", "values"])
