@@ -44,7 +44,7 @@ def contraction_of(prior: SortedSample, posterior: SortedSample, effective_rows:
 
     If the prior is heavy-tailed, medians and central widths stand in for the moments.
     """
-    measure = Sorted.central if prior.heavy_tailed else Sorted.moments
+    measure = SortedSample.central if prior.heavy_tailed else SortedSample.moments
     prior_centre, prior_width = measure(prior)
     centre, width = measure(posterior)
     if not 0 < prior_width < math.inf:
