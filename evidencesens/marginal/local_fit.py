@@ -296,9 +296,7 @@ def _lowest_adequate_degree(window: KernelWindow, is_widest: bool) -> _WindowAns
     for degree in range(2, highest + 1):
         if not fits.converges(degree):
             return None
-        if fits.misfit(degree) < MAX_MISFIT and fits.converges(
-            degree + 1
-        ):
+        if fits.misfit(degree) < MAX_MISFIT and fits.converges(degree + 1):
             fit, next_fit = fits.integrate(degree), fits.integrate(degree + 1)
             if not min(fit.integral.value, next_fit.integral.value) > 0:
                 return None

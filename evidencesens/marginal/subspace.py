@@ -196,7 +196,7 @@ class Subspace:
     def _beyond_hull_wall(self, points: Floats) -> Bools:
         """Whether a point lies past a flat wall. This finds even the points that are just behind it."""
         walls = self._hull_walls
-        return ~(points @ walls[:, :-1].T + walls[:, -1] <= 0).all(axis=1)
+        return np.any(points @ walls[:, :-1].T + walls[:, -1] > 0, axis=1)
 
     @cached_property
     def _hull_walls(self) -> Floats:

@@ -41,7 +41,6 @@ def log_bf(run, spec, log_likelihood=None):
     """The route's ln B for one parameter, from the positions alone or also from an exact `log_likelihood`."""
     split, estimates = split_of(run, spec), None
     if log_likelihood:
-        # The box cancels between the marginal posterior and its integral.
         x = run.posterior.columns["x"]
         log_z = np.log(np.exp(log_likelihood(GRID)).mean())
         estimates = ConditionalEstimates(log_likelihood(x) - np.log(20), Estimate(log_z))

@@ -233,7 +233,10 @@ def test_a_posterior_that_touches_its_edge_allows_no_large_step():
 
 
 def test_a_small_step_past_the_edge_is_extrapolated():
-    found, truth = reweighted(half_normal(), "x ~ uniform(-0.015, 10)"), log_z_box(-0.015, 10) - log_z_box(0, 10)
+    found, truth = (
+        reweighted(half_normal(), "x ~ uniform(-0.015, 10)"),
+        log_z_box(-0.015, 10) - log_z_box(0, 10),
+    )
     assert_answers(found, truth)
     assert abs(found.on_rows.value - truth) > 0.01
 
@@ -270,7 +273,9 @@ def test_filling_a_hole_in_the_old_prior_is_a_gap():
 @pytest.mark.parametrize(("variance", "is_covered"), [(1e-7, False), (0.1, True)])
 def test_each_part_of_a_joint_mixture_needs_rows(variance, is_covered):
     posterior = posterior_of(normal_rows((8000, 2)), WIDE + "; y ~ uniform(-10, 10)")
-    spec = f"(x, y) ~ mvnormal([0, 0], [[{variance}, 0], [0, {variance}]]) + mvnormal([0, 0], [[9, 0], [0, 9]])"
+    spec = (
+        f"(x, y) ~ mvnormal([0, 0], [[{variance}, 0], [0, {variance}]]) + mvnormal([0, 0], [[9, 0], [0, 9]])"
+    )
     assert reweighted(posterior, spec).log_mean.has(Code.UNCOVERED) != is_covered
 
 
