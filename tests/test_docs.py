@@ -1,7 +1,8 @@
 """Every example in the manual and the docstrings runs, and prints what it is shown to print.
 
 In the manual, the lines after a `$` command are its output, and so is a `text` block straight after a `python` block
-that prints. Each line shown must be printed, in that order, but others may lie between them. `...` stands for any text.
+that prints. Each line shown must be printed, in that order, but others may lie between them. `...` stands for any text,
+and a number may be shown rounded.
 """
 
 import doctest
