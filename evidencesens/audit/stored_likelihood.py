@@ -263,7 +263,8 @@ def _has_missing_columns(fit: _GaussianFit, x: Floats, log_posterior: Floats, ef
     if fit.is_gaussian and fit.correlation < GOOD_CORRELATION:
         return True
     # On any other shape, most of the variance must remain between neighbours. They are sought among the ranks,
-    # since a parameter that spans decades has false neighbours on a linear scale.
+    # since a parameter that spans decades has false neighbours on a linear scale. With many columns even the
+    # nearest rows lie far apart, so the variance must also pass d, which is twice a Gaussian posterior's.
     min_variance = max(d, float(log_posterior.var()) / 2)
     _, whitened_ranks = _whiten(normal_scores(x.T).T)
     return _variance_between_neighbours(whitened_ranks, log_posterior) > min_variance
@@ -292,10 +293,8 @@ def _correlation(a: Floats, b: Floats) -> float:
 VARIANCE_ROWS, SLOPE_ROWS = 800, 1024
 # The density at a row goes as r^-d, where r is the distance to this neighbour.
 NEIGHBOUR_RANK = 3
-# With more columns than this, every row is near an edge.
+# This limit only saves time: with more columns, nearly every row is near an edge and would be left out.
 MAX_NEIGHBOUR_COLUMNS = 8
-# A slope needs this many rows away from the edges.
-MIN_INTERIOR_ROWS = 200
 # Modes that were visited out of proportion tilt the whole, so the high and low halves must each be this steep.
 STEEP_IN_EACH_HALF = 1.15
 # A ln prior with a smaller standard deviation is flat.
@@ -337,7 +336,7 @@ def _steep_neighbour_slope(
         return None
     to_edge = (np.minimum(x - x.min(axis=0), x.max(axis=0) - x) / x.std(axis=0)).min(axis=1)
     interior = np.flatnonzero(to_edge > np.median(radius))
-    if len(interior) < MIN_INTERIOR_ROWS:
+    if len(interior) < 2:  # The rows are split in two below, and neither half may be empty.
         return None
 
     interior = interior[np.argsort(log_likelihood[interior])]

@@ -199,6 +199,18 @@ def test_neighbours_must_leave_half_the_variance_of_ln_p():
     assert is_accepted(student(30, 3))
 
 
+def test_distant_neighbours_in_many_dimensions_are_not_missing_columns():
+    assert is_accepted(product(*[stats.laplace()] * 100))
+
+
+def test_modes_visited_out_of_proportion_are_not_a_halved_ln_l():
+    """Each mode is sampled exactly, but the narrow one has half of the rows and a tenth of the mass."""
+    x, log_l = modes(2, 0.5, 0.1)(np.random.default_rng(0))
+    is_narrow = x[:, 0] > 6
+    log_l += np.where(is_narrow, np.log(0.1), np.log(0.9))
+    assert not any("halved" in f.text for f in audit(made(x, log_l)).findings)
+
+
 def test_the_density_of_neighbours_is_taken_at_a_fixed_prior():
     x = normal(N, 2)
     prior = "a ~ normal(0, 1.5); b ~ normal(0, 1.5)"
