@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from evidencesens.version import VERSION
+
 # Imported on first use, so that the command line starts without numpy.
 if TYPE_CHECKING:
     from evidencesens.analyses.compare import compare as compare
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from evidencesens.reporting.scan_plots import plot_sweep as plot_sweep
     from evidencesens.run import Run as Run
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _HOMES = {
     "InputError": "errors",

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -167,7 +168,7 @@ def _separately(given: Spec | os.PathLike[str]) -> list[Spec | os.PathLike[str]]
 def _listed(prior: StatedPrior) -> list[Spec | os.PathLike[str]]:
     if prior is None:
         return []
-    return list(prior) if isinstance(prior, list | tuple) else [prior]
+    return list(prior) if isinstance(prior, Sequence) and not isinstance(prior, str) else [prior]
 
 
 def _definitions(define: Definitions) -> list[str]:
@@ -187,7 +188,7 @@ def _with_prior(samples: Samples, given: Spec | os.PathLike[str]) -> Samples:
     return spec_or_path(
         "prior",
         given,
-        as_spec=lambda: _with_spec(samples, given),
+        as_spec=lambda: _with_spec(samples, cast(Spec, given)),
         as_path=lambda: _with_spec(samples, _read_prior_file(samples, str(given))),
         exists=_is_file,
     )
@@ -199,7 +200,7 @@ def _is_file(text: str) -> bool:
 
 
 def _read_prior_file(samples: Samples, path: str) -> Spec:
-    from evidencesens.io.prior_files import read_prior_file
+    from evidencesens.io.readers.prior_files import read_prior_file
 
     if not _is_file(path):
         raise SpecError(option("prior", path) + " is no file, and no spec such as 'x ~ uniform(0, 1)'")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from evidencesens.answering.other_sources import resolved
 from evidencesens.errors import SpecError
@@ -18,8 +17,6 @@ from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
 from evidencesens.samples import Convention
 from evidencesens.weights.change import Change
-
-Named = TypeVar("Named")
 
 # {name: spec}, or one or more specs, each with an optional "label:" in front.
 Alternatives = Mapping[str, Spec] | Sequence[Spec] | str
@@ -82,14 +79,12 @@ class Model:
         return ()
 
 
-def named(
-    given: Mapping[str, Named] | Sequence[Named] | Named, noun: str = "alternative"
-) -> dict[str, Named | str]:
+def named(given: Alternatives, noun: str = "alternative") -> dict[str, Spec]:
     """Specs by name. Text with no "label:" names itself, and anything else is numbered after `noun`."""
     if isinstance(given, Mapping):
         return {str(name): spec for name, spec in given.items()}
-    found: dict[str, Named | str] = {}
-    listed: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+    found: dict[str, Spec] = {}
+    listed: Sequence[Spec] = given if isinstance(given, list | tuple) else [given]
     for i, spec in enumerate(listed, 1):
         name, spec = split_label(spec) if isinstance(spec, str) else (f"{noun} {i}", spec)
         found[f"{name} ({i})" if name in found else name] = spec

@@ -12,7 +12,6 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any
 
-from evidencesens import __version__
 from evidencesens.analyses.compare import compare
 from evidencesens.analyses.evidence import evidence
 from evidencesens.analyses.sweep import STATISTICS, sweep
@@ -24,6 +23,7 @@ from evidencesens.reading import read
 from evidencesens.reasons import explanations
 from evidencesens.results import Alternative, Evidence, plain
 from evidencesens.run import Run
+from evidencesens.version import VERSION
 
 # A row of the table. Its text keeps both wordings until the table is written.
 BatchRow = dict[str, Any]
@@ -64,7 +64,7 @@ class ChainQuestions:
     def key(self) -> str:
         """A digest that is the same for the same questions, put to the same version of this package."""
         questions = asdict(replace(self, batch_files=()))
-        return hashlib.sha256(json.dumps([__version__, questions]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([VERSION, questions]).encode()).hexdigest()
 
     def stamps(self) -> Stamps:
         files = [] if self.fault else files_of(Path(self.path), self.options.get("format"))

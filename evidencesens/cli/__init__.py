@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import click
 
-from evidencesens import __version__
 from evidencesens.cli import chain_commands, prior_commands
 from evidencesens.cli.printing import show_error
 from evidencesens.errors import InputError
+from evidencesens.version import VERSION
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(__version__)
+@click.version_option(VERSION)
 def commands() -> None:
     """How much does the Bayesian evidence depend on the prior? Answered from the chain that you already have.
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
@@ -31,9 +31,9 @@ from evidencesens.priors.prior import Prior, connected
 from evidencesens.priors.scope import Scope
 from evidencesens.priors.transformed import Transformed
 
-# Text; parsed statements; {name: text, number or scipy distribution}; a function that returns a log factor;
-# a Prior or a Factor; or a list of any of these.
-Spec = Any
+# Text; a parsed statement; a Prior or a Factor; {name: text, number, function or scipy distribution}; a function that
+# returns a log factor; or a list of any of these.
+Spec: TypeAlias = str | Statement | Prior | Factor | Mapping[Any, Any] | Callable[..., Any] | Sequence["Spec"]
 
 
 def apply(prior: Prior, spec: Spec, scope: Scope) -> Prior:

@@ -10,7 +10,7 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import PurePath
 
-from evidencesens import __version__, limits
+from evidencesens import limits
 from evidencesens.analyses.robustness import NOTABLE_MOVE, Move, Robustness, Trial
 from evidencesens.analyses.sweep import Sweep
 from evidencesens.messages import Wording, for_python, joined
@@ -23,6 +23,7 @@ from evidencesens.tables.abridging import abridged, shortener
 from evidencesens.tables.digest import K_HAT, LOG_B, LOG_B_VS_NULL, LOG_Z
 from evidencesens.tables.numerals import SIGMA, Number, constraint, log_number, log_ratio, rounded
 from evidencesens.tables.parts import Label, Listing, Remarks, Table, TableCell, TextEdit, View
+from evidencesens.version import VERSION
 
 _CONVENTIONS = {
     "zero likelihood": "count as zero likelihood, and the prior keeps its nominal volume",
@@ -101,7 +102,7 @@ class Contents:
     def versions(self) -> Listing:
         libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "torch", "matplotlib"))
         lines = Listing()
-        lines.add("Made with", f"evidencesens {__version__}, Python {platform.python_version()}, {libraries}")
+        lines.add("Made with", f"evidencesens {VERSION}, Python {platform.python_version()}, {libraries}")
         lines.add("Seed", str(self.result.seed))
         return lines
 

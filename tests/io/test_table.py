@@ -5,7 +5,7 @@ import pytest
 
 from evidencesens.arrays import normalised_weights
 from evidencesens.errors import InputError
-from evidencesens.io.prior_files import read_prior_file
+from evidencesens.io.readers.prior_files import read_prior_file
 from evidencesens.priors import spec
 from tests.fixtures.generate import posterior
 from tests.io.object_checks import FOLDER, read, refusal

@@ -20,7 +20,6 @@ from evidencesens.io.columns import default_names, log_of_weights, named
 from evidencesens.io.files import existing, matching, plain_name, read_text
 from evidencesens.io.notes import noted, with_notes
 from evidencesens.io.original_prior import with_prior
-from evidencesens.io.prior_files import read_prior_file
 from evidencesens.io.read_options import VALUE_FIELDS, ReadOptions, with_column_options, with_common_options
 from evidencesens.io.readers.cobaya_model import (
     CobayaModel,
@@ -40,6 +39,7 @@ from evidencesens.io.readers.getdist_files import (
     read_ranges,
     read_settings,
 )
+from evidencesens.io.readers.prior_files import read_prior_file
 from evidencesens.io.row_order import row_order
 from evidencesens.io.text import read_table, to_number
 from evidencesens.messages import option
