@@ -13,6 +13,7 @@ import contextlib
 import io
 import json
 import math
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator
@@ -138,6 +139,7 @@ def differences(before: Any, after: Any, where: str = "", error: Any = None) -> 
     """Each difference, as (kind, description). Only the kinds "moved", "lost" and "changed" break the promise.
 
     A number has "moved" if it left its quoted `error`, or changed by over a thousandth where it has none.
+    The kind "error" is a quoted error that has itself changed by over a thousandth.
     """
     if isinstance(before, dict) and isinstance(after, dict):
         for key, value in before.items():
@@ -151,14 +153,15 @@ def differences(before: Any, after: Any, where: str = "", error: Any = None) -> 
         for i, (old, new) in enumerate(zip(before, after, strict=True)):
             yield from differences(old, new, f"{where}[{i}]", errors[i])
     elif isinstance(before, float) and isinstance(after, float):
-        if not math.isclose(before, after, rel_tol=1e-7, abs_tol=1e-10):
-            allowed = error if isinstance(error, float) else 1e-3 * abs(before)
-            yield (
-                "shifted" if abs(after - before) <= allowed else "moved",
-                f"{where}: {before:.6g} -> {after:.6g}",
-            )
+        if math.isclose(before, after, rel_tol=1e-7, abs_tol=1e-10):
+            return
+        allowed = error if isinstance(error, float) else 1e-3 * abs(before)
+        kind = "shifted" if abs(after - before) <= allowed else "moved"
+        if kind == "moved" and re.search(r"(_err|\.error)(\[\d\])?$", where):
+            kind = "error"
+        yield kind, f"{where}: {before:.6g} -> {after:.6g}"
     elif before != after:
-        worded = isinstance(before, str) and isinstance(after, str) and " " in before
+        worded = isinstance(after, str) and (before is None or " " in str(before))
         kind = "reworded" if worded else "lost" if after is None else "changed"
         yield kind, f"{where}: {before!r} -> {after!r}"
 
@@ -188,7 +191,7 @@ def record(output: Path, corpus: Path | None) -> None:
 @click.option("--all", "show_all", is_flag=True, help="Also list rewordings, and shifts within the errors.")
 def compare(before: Path, after: Path, show_all: bool) -> None:
     """List how the records in AFTER differ from those in BEFORE."""
-    counts = dict.fromkeys(("moved", "lost", "changed", "shifted", "reworded"), 0)
+    counts = dict.fromkeys(("moved", "lost", "changed", "error", "shifted", "reworded"), 0)
     files = sorted(after.glob("*.json"))
     for file in files:
         old, new = (json.loads((folder / file.name).read_text()) for folder in (before, after))

@@ -61,7 +61,7 @@ class Value:
         """The same number, with more to be said about it."""
         return replace(self, reasons=_distinct([*self.reasons, *reasons]))
 
-    def because(self, *reasons: Reason) -> Value:
+    def with_reasons(self, *reasons: Reason) -> Value:
         """The same number, with these reasons in place of its own."""
         return replace(self, reasons=reasons)
 

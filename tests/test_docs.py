@@ -95,5 +95,5 @@ def test_the_manuals_table_of_limits_is_current_and_every_limit_is_used():
     ]()
     source = "".join(file.read_text() for file in (ROOT / "evidencesens").rglob("*.py"))
     assert {name for name in vars(limits) if name.isupper()} == set(
-        re.findall(r"\blimits\.([A-Z_]+)\b", source)
+        re.findall(r"\blimits\.([A-Z][A-Z_\d]+)\b", source)
     )

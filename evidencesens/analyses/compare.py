@@ -83,7 +83,7 @@ def compare(
 
     quantities = summarised_quantities(run, models.values())
     steps = iter(progress(["original", *models]))
-    next(steps)
+    next(steps)  # The progress bar's first step is the original prior, with its flow and its null.
     original = answer(run)
     original_row = evidence_row(original, simpler, quantities=quantities)
 

@@ -108,7 +108,7 @@ def evidence_cautions(original: Answer) -> list[Reason]:
     if not log_z.known:
         return cautions
     cautions += [_unstated_cut(run, cut) for cut in unstated_cuts(run)]
-    if unnormalised := " and ".join(extra.text for extra in original.model.prior.unnormalised):
+    if unnormalised := " and ".join(extra.text for extra in original.model.prior.unintegrable):
         text = f"{unnormalised} cannot be normalised from the files, so it counts as part of the likelihood"
         cautions.append(
             Reason(Code.COUNTS_AS_DATA, text, "compare this ln Z only with one that has the same factor")

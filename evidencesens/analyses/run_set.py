@@ -180,7 +180,7 @@ def _split(run: Run, share: _Share) -> OccamSplit:
     weights, batches = posterior.weights, posterior.batches
     stored = run.samples.log_likelihood[posterior.rows]
     # A factor that cannot be normalised is part of the likelihood in ln Z, so it is here too.
-    log_l = stored + sum(extra.log_density(posterior.columns) for extra in share.model.prior.unnormalised)
+    log_l = stored + sum(extra.log_density(posterior.columns) for extra in share.model.prior.unintegrable)
     log_l = np.where(weights > 0, log_l, 0.0)
     mean = batches.mean(weights, log_l)
     # The first rows of a nested run have no weight, and values whose squares would overflow.

@@ -291,9 +291,9 @@ class _DataSets:
                     "give them the same with " + option("alternatives", flag="--alt"),
                 )
 
-        in_joint = Counter(joint_prior.unnormalised)
+        in_joint = Counter(joint_prior.unintegrable)
         in_others = Counter(
-            extra for split in self._separate.values() for extra in split.model.prior.unnormalised
+            extra for split in self._separate.values() for extra in split.model.prior.unintegrable
         )
         if uneven := (in_others - in_joint) + (in_joint - in_others):
             text = (
@@ -307,5 +307,5 @@ class _DataSets:
 
 def _independent_parts(prior: Prior) -> list[frozenset[Factor]]:
     """The independent parts of a prior, without the factors that count as data."""
-    normalised = Prior.of([factor for factor in prior.factors if factor not in prior.unnormalised])
+    normalised = Prior.of([factor for factor in prior.factors if factor not in prior.unintegrable])
     return [frozenset(part.factors) for part in normalised.blocks()]

@@ -19,7 +19,7 @@ from evidencesens.weights.change import Change
 from evidencesens.weights.gate import Diagnostics
 from evidencesens.weights.importance import Reweighting, reweight
 
-# The route that gave an answer. "refit" means that none did.
+# The route that gave an answer. "refit" means that none did, so the sampler itself must be run again.
 Verdict = Literal["reuse", "retrain", "reweight", "marginal", "refit"]
 
 
@@ -81,7 +81,7 @@ class Answer:
     make_posterior: Callable[[], Posterior] | None = None
     log_integral: Estimate | None = None  # ln of the integral itself, where a retrained flow gave it.
 
-    def withheld(self, why: Value) -> Answer:
+    def overruled(self, why: Value) -> Answer:
         """The same question, refused after all."""
         return replace(self, verdict="refit", log_ratio=why, make_posterior=None, log_integral=None)
 
@@ -115,6 +115,7 @@ class Answer:
         difference = self.log_ratio - other.log_ratio
         if faults:
             return Value.absent(*difference.reasons, *faults)
+        # Between two retrained flows the original flow's error plays no part, so that way can be the more precise.
         if self.log_integral and other.log_integral and difference.estimate:
             by_flows = self.log_integral - other.log_integral
             difference = Value(min(by_flows, difference.estimate, key=lambda e: e.error), difference.reasons)
@@ -132,16 +133,16 @@ def _own_blocks(prior: Prior, other: Prior) -> Prior:
 
 def _counted_as_data(prior: Prior, other: Prior) -> list[Reason]:
     """What a Bayes factor means where a factor that it depends on cannot be normalised."""
-    if not prior.unnormalised:
+    if not prior.unintegrable:
         return []
-    if new := [extra.text for extra in prior.unnormalised if extra not in other.extras]:
+    if new := [extra.text for extra in prior.unintegrable if extra not in other.extras]:
         text = (
             f"{' and '.join(new)} cannot be normalised from the chain, so it counts as added data: "
             "ln B holds the log of its posterior mean, not divided by its prior mean"
         )
         return [Reason(Code.COUNTS_AS_DATA, text)]
     changed, affected = set(Change(other, prior).touched), []
-    for extra in prior.unnormalised:
+    for extra in prior.unintegrable:
         # A derived column may depend on any parameter.
         reads_derived = not set(extra.inputs) <= set(prior.parameters)
         if changed and (reads_derived or not changed.isdisjoint(extra.inputs)):

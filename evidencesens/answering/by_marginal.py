@@ -22,11 +22,12 @@ MILD_ESS_FRACTION = 0.3
 
 
 def by_marginal(question: Question) -> Answer | None:
-    reweighting = question.reweighting
-    posterior, mild_log_ratio = _after_mild_parts(question.run.posterior, question.change)
+    # The weights have had their turn and were refused, unless the prior fixes a value and so has none.
+    refused_weights = question.reweighting
+    posterior, mild_parts = _after_mild_parts(question.run.posterior, question.change)
     rest = Change(posterior.prior, question.change.new)
     if not applies(posterior, rest):
-        if reweighting:
+        if refused_weights:
             return None
         text = (
             f"a fixed value needs the marginal density, which takes at most {limits.MAX_MARGINAL_PARAMETERS} "
@@ -36,54 +37,59 @@ def by_marginal(question: Question) -> Answer | None:
 
     split = split_prior(posterior, rest)
     if split is None:
-        reason = Reason(Code.NO_ROWS, "the new prior lies wholly where the model is not defined")
-        return _refused(question, Value.absent(reason))
-    if refusal := out_of_reach(split):
-        return _refused(question, refusal + mild_log_ratio)
+        text = "the new prior lies wholly where the model is not defined"
+        remedy = "give it values that the sampled parameters can produce, and that no cut excludes"
+        return question.refused(Value.absent(Reason(Code.NO_ROWS, text, remedy)))
+    if too_far := out_of_reach(split):
+        # The weights' own reason names the region that has no rows, so it need not be said twice.
+        return _refused(question, (too_far.with_reasons() if refused_weights else too_far) + mild_parts)
 
     estimates = None
     if question.effort is not Effort.NO_FLOWS:
-        estimates = _conditional_estimates(question.run, posterior, split.space.names, mild_log_ratio)
+        estimates = _conditional_estimates(question.run, posterior, split.space.names, mild_parts)
     log_ratio, make_posterior = integrate(split, estimates)
-    log_ratio += mild_log_ratio
+    log_ratio += mild_parts
     if not log_ratio.known:
         return _refused(question, log_ratio)
-    if reweighting:
-        why_not_weights = [Reason(Code.METHOD, reason.text) for reason in reweighting.log_mean.reasons]
-        log_ratio = log_ratio.because(*why_not_weights, *log_ratio.reasons, *reweighting.assumptions)
+    if refused_weights:
+        why_not_weights = [Reason(Code.METHOD, reason.text) for reason in refused_weights.log_mean.reasons]
+        log_ratio = log_ratio.with_reasons(*why_not_weights, *log_ratio.reasons).noting(
+            *refused_weights.assumptions
+        )
     return question.answered("marginal", log_ratio, make_posterior)
 
 
 def _refused(question: Question, refusal: Value) -> Answer:
-    if question.reweighting:
-        refusal = refusal.because()  # The weights have already said where the rows fall short.
     if refusal.upper is not None:
         refusal = refusal.noting(Reason(Code.ASSUMPTION, "the upper bound assumes no further mode"))
     return question.refused(refusal)
 
 
 def _conditional_estimates(
-    run: Run, posterior: Posterior, names: tuple[str, ...], mild_log_ratio: Estimate
+    run: Run, posterior: Posterior, names: tuple[str, ...], mild_parts: Value
 ) -> ConditionalEstimates | None:
     """This fits a conditional flow, which is the route's main cost. None if there is no ln L, or no flow fits."""
-    if posterior.log_posterior is None or run.fit.log_z.estimate is None:
+    if posterior.log_posterior is None:
+        return None
+    log_integral = (run.fit.log_z + mild_parts).estimate
+    if log_integral is None:
         return None
     log_conditional = run.log_conditional(posterior, names)
     if log_conditional is None:
         return None
-    return ConditionalEstimates(
-        posterior.log_posterior - log_conditional, run.fit.log_z.estimate + mild_log_ratio
-    )
+    return ConditionalEstimates(posterior.log_posterior - log_conditional, log_integral)
 
 
-def _after_mild_parts(posterior: Posterior, change: Change) -> tuple[Posterior, Estimate]:
+def _after_mild_parts(posterior: Posterior, change: Change) -> tuple[Posterior, Value]:
     """The posterior reweighted by the parts of a change that weights can carry, and ln B of those parts."""
     if parts := _mild_parts(posterior, change):
         mild = change.restricted([factor for part in parts for factor in (*part.added, *part.removed)])
-        log_ratio = reweight(posterior, mild).log_mean.estimate
-        if log_ratio is not None:
-            return _reweighted(posterior, mild, zlib.crc32(mild.log_ratio(posterior).tobytes())), log_ratio
-    return posterior, Estimate(0.0)
+        log_mean = reweight(posterior, mild).log_mean
+        if log_mean.known:
+            return _reweighted(
+                posterior, mild, zlib.crc32(mild.row_log_ratios(posterior).tobytes())
+            ), log_mean
+    return posterior, Value(Estimate(0.0))
 
 
 def _mild_parts(posterior: Posterior, change: Change) -> list[Change]:
@@ -114,4 +120,4 @@ def _reweighted(posterior: Posterior, change: Change, checksum: int) -> Posterio
 
     The `checksum` of the ratios tells apart two priors that hold the same Python function in different states.
     """
-    return posterior.reweighted(change.new, change.log_ratio(posterior))
+    return posterior.reweighted(change.new, change.row_log_ratios(posterior))

@@ -38,7 +38,7 @@ def mismatches(first: Run, second: Run) -> list[Reason]:
 
 def unshared_factors(first: Prior, second: Prior) -> list[Reason]:
     """A factor that cannot be normalised counts as data, so it matters if only one of two models has it."""
-    differing = sorted(extra.text for extra in set(first.unnormalised) ^ set(second.unnormalised))
+    differing = sorted(extra.text for extra in set(first.unintegrable) ^ set(second.unintegrable))
     text = f"only one model has {' and '.join(differing)}, which counts as part of its likelihood"
     return [Reason(Code.COUNTS_AS_DATA, text)] if differing else []
 

@@ -47,7 +47,7 @@ class Model:
     def convention(self) -> Convention:
         """Whether excluded regions count as zero likelihood, or the prior is renormalised on the rest."""
         cuts = [extra for extra in self.prior.extras if extra.inequality]
-        return "zero prior" if any(cut not in self.prior.unnormalised for cut in cuts) else "zero likelihood"
+        return "zero prior" if any(cut not in self.prior.unintegrable for cut in cuts) else "zero likelihood"
 
     def changes(self, run: Run) -> tuple[str, ...]:
         """The statements in which the prior differs from the run's original."""
@@ -68,7 +68,7 @@ class Model:
 
     def normalisation_faults(self, run: Run) -> tuple[Reason, ...]:
         """Why there is no number, if a new factor on sampled parameters should be renormalised and cannot be."""
-        for extra in self.prior.unnormalised:
+        for extra in self.prior.unintegrable:
             if extra not in run.prior.extras and set(extra.names) <= set(self.prior.parameters):
                 text = (
                     f"{extra.text} cannot be renormalised, as it leaves next to none of the prior or the prior is "

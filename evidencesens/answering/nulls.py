@@ -73,7 +73,7 @@ class Null(ABC):
         if log_bf.known or null.log_ratio.known:
             return log_bf
         first, *others = null.log_ratio.reasons
-        return log_bf.because(first.within("the null model cannot be answered"), *others)
+        return log_bf.with_reasons(first.within("the null model cannot be answered"), *others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class SpecNull(Null):
         said = [
             reason for side in (extension, null) if side.log_ratio.known for reason in side.log_ratio.reasons
         ]
-        return log_bf.because(*(reason for reason in log_bf.reasons if reason not in said))
+        return log_bf.with_reasons(*(reason for reason in log_bf.reasons if reason not in said))
 
 
 @dataclass(frozen=True, eq=False)

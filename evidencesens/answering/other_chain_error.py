@@ -31,7 +31,7 @@ def with_other_chain_error(question: Question, found: Answer) -> Answer:
         for exprs, fitted in factor.borrowed:
             if found.make_posterior is None:
                 # A bound would rest on the tail of the fit.
-                return found.withheld(Value.absent(*found.log_ratio.reasons))
+                return found.overruled(Value.absent(*found.log_ratio.reasons))
             posterior, name = found.make_posterior(), fitted.origin.name
             x, used = np.column_stack([expr(posterior.columns) for expr in exprs]), posterior.weights > 0
             local = _local_check(fitted, x[used], posterior.weights[used])
@@ -55,7 +55,7 @@ def with_other_chain_error(question: Question, found: Answer) -> Answer:
 def _beyond(found: Answer, why: str) -> Answer:
     # A rerun under the fitted density would have the same fault.
     remedy = "run the sampler on both likelihoods together"
-    return found.withheld(Value.absent(Reason(Code.BEYOND_OTHER_CHAIN, why, remedy)))
+    return found.overruled(Value.absent(Reason(Code.BEYOND_OTHER_CHAIN, why, remedy)))
 
 
 def _local_check(fitted: ChainPosterior, x: Floats, weights: Floats) -> Diagnostics:

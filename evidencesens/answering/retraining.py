@@ -18,7 +18,12 @@ MAX_TRAINING_DRAWS = 50_000
 
 
 def with_flow(question: Question, weighed: Answer) -> Answer:
-    """An answer from weights, checked against a flow and made more precise by it where that can be done."""
+    """An answer from weights, checked against a flow and made more precise by it where that can be done.
+
+    After retraining there are two estimates: the average weight, and the difference of the two flows' integrals.
+    If they agree, ln B and ln Z each take whichever gives it the smaller error. So ln B may be the average weight
+    even under the verdict "retrain", and it equals the difference of the two ln Z only within the errors.
+    """
     run, reweighting, mean = question.run, question.reweighting, weighed.log_ratio.estimate
     if (
         weighed.verdict != "reweight"
@@ -26,8 +31,8 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
         or run.evidence_faults(question.change.new)
     ):
         return weighed
-    original = run.fit.log_z.estimate
-    if original is None or reweighting is None or mean is None:
+    log_original = run.fit.log_z.estimate
+    if log_original is None or reweighting is None or mean is None:
         return weighed
     if (reweighting.diagnostics.ess_fraction or 0.0) >= limits.REUSE_ESS_FRACTION:
         return replace(weighed, verdict="reuse")
@@ -37,13 +42,13 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
         note = Reason(Code.METHOD, "a retrained flow failed its checks, so this is the average weight")
         return replace(weighed, log_ratio=weighed.log_ratio.noting(note))
     log_integral = retrained + reweighting.past_old_prior
-    log_ratio = log_integral - original
+    log_ratio = log_integral - log_original
     gap = abs(log_ratio.value - mean.value)
     if gap > limits.DISAGREEMENT_ERRORS * math.hypot(log_ratio.error, mean.error):
         return _in_disagreement(weighed, gap)
     # On a hard posterior both flows can be less precise than the average weight of a mild change.
     if mean.error < log_ratio.error:
-        log_ratio, log_integral = mean, min(log_integral, original + mean, key=lambda total: total.error)
+        log_ratio, log_integral = mean, min(log_integral, log_original + mean, key=lambda total: total.error)
     value = Value(log_ratio, weighed.log_ratio.reasons)
     return replace(weighed, verdict="retrain", log_ratio=value, log_integral=log_integral)
 
@@ -53,7 +58,7 @@ def _retrained(question: Question) -> estimator.Fit:
     run, change = question.run, question.change
     # The flow is fitted to exact values of the log posterior, so it takes the ratios unsmoothed.
     points = flow_points(
-        run.posterior.reweighted(change.new, change.log_ratio(run.posterior)), run.sampled_under
+        run.posterior.reweighted(change.new, change.row_log_ratios(run.posterior)), run.sampled_under
     )
     weights = np.exp(points.log_weights - points.log_weights.max())
     draws = resample(weights, min(len(points.x), MAX_TRAINING_DRAWS), run.seed)
@@ -66,6 +71,6 @@ def _in_disagreement(weighed: Answer, gap: float) -> Answer:
     text = f"the retrained flow and the average weight differ by {gap:.2g}"
     if gap > limits.MAX_FLOW_WEIGHTS_GAP:
         unfair = Reason(Code.ESTIMATES_DISAGREE, f"{text}, so the rows may not be a fair sample")
-        return weighed.withheld(Value.absent(unfair))
+        return weighed.overruled(Value.absent(unfair))
     note = Reason(Code.METHOD, f"{text}, which is in the error")
     return replace(weighed, log_ratio=weighed.log_ratio.widened(gap).noting(note))

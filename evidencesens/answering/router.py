@@ -69,12 +69,11 @@ def _first_answer(question: Question) -> Answer:
 
 def _with_rerun_advised(refused: Answer) -> Answer:
     """Where a reason has no better remedy, the remedy is to sample this model."""
-    reasons = []
-    for reason in refused.log_ratio.reasons:
-        if reason.remedy is None and reason.code is not Code.ASSUMPTION:
-            reason = replace(reason, remedy=_rerun(refused.run, refused.model))
-        reasons.append(reason)
-    return replace(refused, log_ratio=refused.log_ratio.because(*reasons))
+    rerun = _rerun(refused.run, refused.model)
+    reasons = [
+        reason if reason.remedy else replace(reason, remedy=rerun) for reason in refused.log_ratio.reasons
+    ]
+    return replace(refused, log_ratio=refused.log_ratio.with_reasons(*reasons))
 
 
 def _rerun(run: Run, model: Model) -> str:

@@ -54,7 +54,6 @@ def conditional(
     *,
     seed: int = 0,
     device: str = "cpu",
-    start: Fit | None = None,
 ) -> Floats | None:
     """Held-out ln q(other columns | `leading` columns) for each row, or None if no target fits.
 
@@ -65,4 +64,4 @@ def conditional(
     from evidencesens.estimator import search
 
     with search.running_on(device) as torch_device:
-        return search.conditional(points, leading, seed, torch_device, start)
+        return search.conditional(points, leading, seed, torch_device)

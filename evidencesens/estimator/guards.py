@@ -132,8 +132,10 @@ class TargetDraws:
         return np.einsum("dn,dn->n", self.latent, self.latent)
 
 
-def rebalance_modes(rows: HeldOutRows, target_weights: Floats, drawn_components: Ints) -> Floats:
-    """`target_weights` with separate, well-sampled modes given the target's masses.
+def rebalance_modes(
+    rows: HeldOutRows, target_weights: Floats, drawn_components: Ints
+) -> tuple[Floats, float]:
+    """`target_weights` with separate, well-sampled modes given the target's masses, and how far off they were.
 
     Samplers seldom visit separate modes in proportion, and a target that is fitted to values does not need them to.
     """
@@ -143,9 +145,9 @@ def rebalance_modes(rows: HeldOutRows, target_weights: Floats, drawn_components:
     )
     overlap = (target_weights.sum(axis=0) - target_weights.max(axis=0)).sum()
     if not well_sampled.all() or overlap > MAX_MODE_OVERLAP:
-        return target_weights
+        return target_weights, 0.0
     expected = np.bincount(drawn_components, minlength=len(seen)) / len(drawn_components)
-    return target_weights * (expected / seen)[:, None]
+    return target_weights * (expected / seen)[:, None], float(np.abs(expected - seen).sum())
 
 
 def latent_leak(rows: HeldOutRows, target_weights: Floats, draws: TargetDraws, kept: Bools) -> float:

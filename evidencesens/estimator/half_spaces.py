@@ -186,7 +186,8 @@ class _PlaneFitter:
             plane.normal @ self._whitened_normal(cut.coefficients) > FACING_COSINE for cut in earlier
         )
         slivers = CURVED_EDGE_ERROR * plane.fraction if curved else 0.0
-        error = math.hypot(CHANCE_ERROR * plane.chance, slivers)
+        # The rows place even an exact edge only to within the mass of one of them.
+        error = math.hypot(CHANCE_ERROR * plane.chance, self._edge_row_weight(plane), slivers)
         return EmptyHalfSpace(coefficients, bound, margin=MARGIN_OVERSHOOTS * mean_overshoot, error=error)
 
     def _whitened_normal(self, coefficients: Floats) -> Floats:

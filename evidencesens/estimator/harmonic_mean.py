@@ -211,7 +211,7 @@ def _run_guards(
     slope = guards.density_slope(rows, np.where(from_second, at_draws[1], at_draws[0]))
 
     target_weights = rows.target_weights(log_components)
-    target_weights = guards.rebalance_modes(rows, target_weights, draws.component[kept])
+    target_weights, mode_imbalance = guards.rebalance_modes(rows, target_weights, draws.component[kept])
     leak = max(
         guards.latent_leak(rows, target_weights, draws, kept),
         guards.neighbour_leak(rows, target_weights, draws.x[compared[is_kept]], rng),
@@ -223,6 +223,8 @@ def _run_guards(
         LEAK_FACTOR * leak,
         guards.disputed_mass(rows, at_draws[:, :, is_kept], from_second[is_kept]),
         guards.extrapolated_mass(rows.points.x, draws.x[kept]) * extrapolation_error,
+        # Each mode's misfit enters ln Z in the proportion in which it was visited, and not in its true one.
+        mode_imbalance * target.scatter,
         min(MAX_UNSEEN_EDGE, 1 / rows.effective_rows),
     )
     return leak, error, slope

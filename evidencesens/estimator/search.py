@@ -39,6 +39,8 @@ NEARLY_EXACT_SCATTER = 0.005
 MAX_POOR_TARGETS, ASSESSED_SCATTER_MARGIN = 3, 0.15
 # A target may be chosen only within twice the least scatter plus this.
 CHOSEN_SCATTER_MARGIN = 0.05
+# The weight of that scatter beside the quoted error, in the choice among sound targets.
+SCATTER_WEIGHT = 1.5
 # Another target's ln Z is clearly lower from this many errors of the difference.
 LOWER_TARGET_SIGMAS = 2.5
 # Below this scatter ln(L pi) is taken to be a function of the columns, which decides how a wrong slope is explained.
@@ -82,7 +84,7 @@ def fit(
     if not assessed:
         text = "a target fitted to half of the chain misses the other half"
         return Fit(Value.absent(Reason(Code.POOR_FLOW, text, REMEDY)))
-    best = choose(assessed)
+    best = choose(assessed, search.scored.batches.effective_rows(search.scored.log_weights))
     reason = fault(best)
     if reason is not None:
         return Fit(Value.absent(reason), slope=best.slope, scatter=best.scatter)
@@ -97,15 +99,15 @@ def fit(
 
 
 def conditional(
-    points: WeightedPoints, leading: Sequence[int], seed: int, device: torch.device, start: Fit | None
+    points: WeightedPoints, leading: Sequence[int], seed: int, device: torch.device
 ) -> Floats | None:
     search = _TargetSearch(points, seed)
     if screening.refusal(search.scored) is not None:
         return None
-    assessed = search.run(device, start, leading=leading)
+    assessed = search.run(device, None, leading=leading)
     if not assessed:
         return None
-    best = choose(assessed)
+    best = choose(assessed, search.scored.batches.effective_rows(search.scored.log_weights))
     if fault(best) is not None or not _has_normalised_conditional(best, search.scored, leading):
         return None
     log_q = np.empty(len(points.x))
@@ -180,7 +182,7 @@ class _TargetSearch:
         return [TrainingSet.of(points, weights * (fold == each), size, self._rng) for each in (0, 1)]
 
 
-def choose(assessed: Sequence[Assessment]) -> Assessment:
+def choose(assessed: Sequence[Assessment], effective_rows: float) -> Assessment:
     """The most accurate target that has no fault, or else the one that follows the rows most closely."""
     closest = min(assessed, key=lambda each: each.scatter)
     # A poor target passes some tests only because it makes them blunt, so it cannot overrule a close one.
@@ -188,7 +190,10 @@ def choose(assessed: Sequence[Assessment]) -> Assessment:
     sound = [each for each in assessed if fault(each) is None and each.scatter < max_scatter]
     if not sound:
         return closest
-    best = min(sound, key=lambda each: each.log_z.error)
+    # Taking the least quoted error outright would favour a target whose error came out low by luck. The error that
+    # its scatter implies is far steadier.
+    steady = SCATTER_WEIGHT / math.sqrt(effective_rows)
+    best = min(sound, key=lambda each: math.hypot(each.log_z.error, steady * each.scatter))
     return replace(best, log_z=best.log_z.widened(excess_over_others(best, assessed)))
 
 

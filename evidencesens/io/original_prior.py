@@ -94,7 +94,7 @@ def _with_likelihood(samples: Samples) -> Samples:
     """ln L is what is left of a normalised ln posterior, once the whole prior is known and can be normalised."""
     prior = samples.prior
     is_whole = set(prior.parameters) == set(samples.sampled) and not prior.improper
-    if samples.log_posterior is None or not is_whole or prior.unnormalised:
+    if samples.log_posterior is None or not is_whole or prior.unintegrable:
         return samples
     log_prior = prior.log_density(samples.columns) - prior.log_normalisation.value
     log_likelihood = samples.log_posterior - np.where(np.isfinite(log_prior), log_prior, 0)

@@ -1,7 +1,15 @@
 """B is the integral of the changed parameters' marginal likelihood m against their new prior.
 
-There are three steps. `split_prior` lays quadrature nodes on the new prior. `out_of_reach` says whether they lie too
-far from the rows, and needs no fit. `integrate` fits m and gives ln B, for the unnormalised priors.
+Rows give that integral well where the ratio r = new prior / old prior is modest, and badly where it is large. So the
+new prior is split at a cap on r, and only the excess rests on a fit to m:
+
+    B = (the mean over the rows of min(r, cap)) + (the integral of m x max(new prior - cap x old prior, 0))
+
+A fixed value is one node that is all excess, which gives the Savage-Dickey ratio. A fit to the stored ln L is far
+less noisy than a mean over rows, so where there is one it takes the whole prior, and not only the excess.
+
+There are three steps. `split_prior` makes that split on quadrature nodes. `out_of_reach` says whether the nodes
+lie too far from the rows, and needs no fit. `integrate` fits m and gives ln B, for the unnormalised priors.
 """
 
 from __future__ import annotations
@@ -111,10 +119,12 @@ def split_prior(posterior: Posterior, change: Change) -> SplitPrior | None:
         return SplitPrior(space, change.new, nodes, neighbourhood, rough_integral, no_ratios, nodes)
 
     cap = RATIO_CAP * rough_integral
-    capped_ratios = np.exp(np.minimum(change.log_ratio(posterior), math.log(cap)))
+    capped_ratios = np.exp(np.minimum(change.row_log_ratios(posterior), math.log(cap)))
     log_old_over_new = space.log_old_prior(nodes.x) - new.log_density(space.columns(nodes.x))
     cap_over_ratio = np.nan_to_num(cap * np.exp(log_old_over_new))
     excess = Nodes(nodes.x, nodes.weights * np.clip(1 - cap_over_ratio, 0, 1))
+    # The user is told how much of the prior lies where r is so large that one independent row would carry more
+    # than 1 / RESOLVING_ROWS of the answer.
     unresolved = cap_over_ratio < RESOLVING_ROWS * RATIO_CAP / posterior.effective_rows
     unresolved_mass = float(nodes.weights @ (unresolved & neighbourhood.among_rows) / nodes.weights.sum())
     return SplitPrior(

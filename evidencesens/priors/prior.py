@@ -141,11 +141,11 @@ class Prior:
 
     @property
     def log_normalisation(self) -> Estimate:
-        """ln of the integral of the product, leaving out the `unnormalised` extras."""
+        """ln of the integral of the product, leaving out the `unintegrable` extras."""
         return self._normalisation[0]
 
     @property
-    def unnormalised(self) -> tuple[Factor, ...]:
+    def unintegrable(self) -> tuple[Factor, ...]:
         """The extras that cannot be integrated, such as those that read derived columns."""
         return self._normalisation[1]
 
@@ -164,7 +164,8 @@ class Prior:
 def _log_integral(newest: Factor, block: Prior) -> Estimate | None:
     """ln of the mean of the extras over the densities, or None where that cannot be found well enough.
 
-    The extra that was stated last keeps the result, so a prior that is stated again is integrated again.
+    `newest` is the extra that was stated last, and serves only as the owner of the cache. The result thus lasts as
+    long as that statement does, and a prior that is stated again is integrated again.
     """
     proposals = [block.proposal]
     for extra in () if block.fixed else block.extras:

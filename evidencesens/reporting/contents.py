@@ -21,7 +21,7 @@ from evidencesens.reporting.scan_views import sweep_findings
 from evidencesens.results import Evidence
 from evidencesens.tables.abridging import abridged, shortener
 from evidencesens.tables.digest import K_HAT, LOG_B, LOG_B_VS_NULL, LOG_Z
-from evidencesens.tables.numerals import SIGMA, Number, constraint, log_number, log_ratio, rounded
+from evidencesens.tables.numerals import SIGMA, Number, constraint, log_bf_text, log_number, rounded
 from evidencesens.tables.parts import Label, Listing, Remarks, Table, TableCell, TextEdit, View
 from evidencesens.version import VERSION
 
@@ -165,7 +165,7 @@ def _refused(result: Robustness) -> Table:
         clauses = _clauses(trial.reasons)
         if trial.nearest_prior:
             clauses.append(f"the nearest prior that it can answer is {trial.nearest_prior}")
-        bounds = log_ratio(None, None, trial.log_bf_lower, trial.log_bf_upper)
+        bounds = log_bf_text(None, None, trial.log_bf_lower, trial.log_bf_upper)
         rows.append([_trial_label(result, trial), bounds, Remarks(clauses)])
     return Table(
         ["Prior", LOG_B, "Why, and what to run"],

@@ -8,7 +8,7 @@ from evidencesens.analyses.models import ModelRow, Models, RunFit
 from evidencesens.analyses.tension import Tension
 from evidencesens.reasons import Reason
 from evidencesens.tables.abridging import shortener
-from evidencesens.tables.numerals import SIGMA, Number, log_number, log_ratio, measured, rounded
+from evidencesens.tables.numerals import SIGMA, Number, log_bf_text, log_number, measured, rounded
 from evidencesens.tables.parts import Listing, Table, View
 
 CHI2 = "χ²"
@@ -23,7 +23,7 @@ def models_view(result: Models) -> View:
             "priors": row.priors,
             "model": row.name,
             "ln Z": log_number(row.log_z, row.log_z_err),
-            f"ln B vs {result.reference}": log_ratio(row.log_bf, row.log_bf_err),
+            f"ln B vs {result.reference}": log_bf_text(row.log_bf, row.log_bf_err),
             "probability": _probability(row),
             "on the Jeffreys scale": row.grade,
         }
@@ -89,9 +89,9 @@ def tension_view(result: Tension) -> View:
     statistics = Table.of(
         {
             "priors": row.name,
-            "ln R": log_ratio(row.log_r, row.log_r_err),
+            "ln R": log_bf_text(row.log_r, row.log_r_err),
             "I": log_number(row.information, row.information_err),
-            "ln S": log_ratio(row.log_s, row.log_s_err),
+            "ln S": log_bf_text(row.log_s, row.log_s_err),
             "shared d": log_number(row.dimensionality, row.dimensionality_err),
             "p": measured(row.p_value, row.p_value_err),
             SIGMA: log_number(row.sigma, row.sigma_err),

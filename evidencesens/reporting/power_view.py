@@ -5,7 +5,7 @@ from __future__ import annotations
 from evidencesens.analyses.power import PowerScaling, Sensitivity
 from evidencesens.messages import joined
 from evidencesens.tables.abridging import shortener
-from evidencesens.tables.numerals import WITHHELD, log_ratio, measured, rounded
+from evidencesens.tables.numerals import WITHHELD, log_bf_text, measured, rounded
 from evidencesens.tables.parts import Listing, Paragraph, Table, TableCell, View
 
 # What fits on one screen.
@@ -68,7 +68,7 @@ def _powers(result: PowerScaling) -> Table:
         record: dict[str, TableCell] = {
             "scaled": scaled.component,
             "alpha": rounded(scaled.alpha, "g"),
-            "change of ln Z": log_ratio(scaled.log_bf, scaled.log_bf_err),
+            "change of ln Z": log_bf_text(scaled.log_bf, scaled.log_bf_err),
         }
         for row in result.rows[:MAX_SHOWN_MEANS]:
             record[f"mean {row.name}"] = measured(scaled.means.get(row.name), scaled.means_err.get(row.name))
@@ -81,8 +81,8 @@ def _details(result: PowerScaling) -> Listing:
     for row in result.rows:
         if row.reading != "data-driven":
             lines.add(row.name, row.sentence, _blocks(row))
-    prior = log_ratio(result.log_z_prior_elasticity, result.log_z_prior_elasticity_err)
-    likelihood = log_ratio(result.log_z_likelihood_elasticity, result.log_z_likelihood_elasticity_err)
+    prior = log_bf_text(result.log_z_prior_elasticity, result.log_z_prior_elasticity_err)
+    likelihood = log_bf_text(result.log_z_likelihood_elasticity, result.log_z_likelihood_elasticity_err)
     lines.add(
         "ln Z", f"per unit ln alpha: {prior} for the prior, renormalised; {likelihood} for the likelihood"
     )

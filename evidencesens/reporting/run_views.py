@@ -14,7 +14,7 @@ from evidencesens.results import Alternative, Comparison, Evidence, Result, Unde
 from evidencesens.run import Run
 from evidencesens.tables.abridging import shortener
 from evidencesens.tables.digest import LOG_B_VS_NULL, LOG_B_VS_ORIGINAL, LOG_Z
-from evidencesens.tables.numerals import Number, constraint, log_number, log_ratio, measured
+from evidencesens.tables.numerals import Number, constraint, log_bf_text, log_number, measured
 from evidencesens.tables.parts import Listing, Paragraph, Table, TableCell, TextEdit, View
 
 # What fits on one screen.
@@ -44,11 +44,11 @@ def name_shortener(original: Evidence) -> TextEdit:
 
 
 def log_bf_cell(row: Alternative) -> Number:
-    return log_ratio(row.log_bf, row.log_bf_err, row.log_bf_lower, row.log_bf_upper)
+    return log_bf_text(row.log_bf, row.log_bf_err, row.log_bf_lower, row.log_bf_upper)
 
 
 def vs_null_cell(row: UnderPrior) -> Number:
-    return log_ratio(
+    return log_bf_text(
         row.log_bf_vs_null, row.log_bf_vs_null_err, row.log_bf_vs_null_lower, row.log_bf_vs_null_upper
     )
 

@@ -23,7 +23,7 @@ from evidencesens.reporting.run_views import (
     vs_null_cell,
 )
 from evidencesens.tables.digest import K_HAT, LOG_B_VS_NULL, LOG_B_VS_ORIGINAL, LOG_Z
-from evidencesens.tables.numerals import log_number, log_ratio, measured, rounded
+from evidencesens.tables.numerals import log_bf_text, log_number, measured, rounded
 from evidencesens.tables.parts import Listing, Table, TableCell, View
 
 _Item = TypeVar("_Item")
@@ -137,9 +137,9 @@ def hyper_view(result: DensityRatios) -> View:
 
     lines, rows = Listing(), []
     for cell in _thinned(result.cells, lines):
-        row = [*_place(cell.hyper), cell.verdict, log_ratio(cell.log_bf, cell.log_bf_err)]
+        row = [*_place(cell.hyper), cell.verdict, log_bf_text(cell.log_bf, cell.log_bf_err)]
         if against_null:
-            row.append(log_ratio(cell.log_bf_vs_null, cell.log_bf_vs_null_err))
+            row.append(log_bf_text(cell.log_bf_vs_null, cell.log_bf_vs_null_err))
         rows.append([*row, rounded(cell.effective_rows, ",.0f"), rounded(cell.largest_share, ".1%")])
     lines.lines += _hyper_findings(result).lines
     return [Table(headers, rows), lines]
@@ -229,7 +229,9 @@ def _such_as(count: str, example: str, reason: str | None) -> str:
 
 def _span_lines(span: Span, reference: Mapping[str, float] | None, *, is_log: bool) -> list[str]:
     def described(extreme: Extreme) -> str:
-        number = log_ratio(extreme.value, extreme.error) if is_log else measured(extreme.value, extreme.error)
+        number = (
+            log_bf_text(extreme.value, extreme.error) if is_log else measured(extreme.value, extreme.error)
+        )
         text = f"{number} at {point_text(extreme.hyper, 4)}"
         return text if extreme.on_grid else f"{text} (between cells)"
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from evidencesens.errors import InputError, suggestion
 from evidencesens.tables.abridging import abridged
-from evidencesens.tables.numerals import Number, log_number, log_ratio, measured
+from evidencesens.tables.numerals import Number, log_bf_text, log_number, measured
 from evidencesens.tables.parts import Label, Table, TableCell
 
 # What fits across a page.
@@ -65,7 +65,7 @@ def _cell(record: _Record, key: str, labels: Mapping[str, str]) -> TableCell:
         is_original = "verdict" in record and record["verdict"] is None
         if key == "log_bf" and value is None and is_original:
             return None
-        return log_ratio(_number(value), error, lower, upper)
+        return log_bf_text(_number(value), error, lower, upper)
     match value:
         case bool():
             return str(value)

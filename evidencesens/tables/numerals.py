@@ -71,7 +71,7 @@ def _decimals(error: float) -> int:
     return 1 - exponent if error / 10**exponent < 2.95 else -exponent
 
 
-def log_ratio(
+def log_bf_text(
     value: float | None, error: float | None, lower: float | None = None, upper: float | None = None
 ) -> Number:
     """A ln B, or the bounds on it, which are rounded outwards."""

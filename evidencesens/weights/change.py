@@ -69,12 +69,12 @@ class Change:
         families = [factor.column_family for factor in self.added]
         return max((len(members(family)) for family in families if family), default=1)
 
-    def log_ratio(self, posterior: Posterior) -> Floats:
+    def row_log_ratios(self, posterior: Posterior) -> Floats:
         """ln(new / old) on each row, for the unnormalised priors."""
-        (ratio,) = self.log_ratios(posterior)
+        (ratio,) = self.block_log_ratios(posterior)
         return ratio
 
-    def log_ratios(self, posterior: Posterior) -> Floats:
+    def block_log_ratios(self, posterior: Posterior) -> Floats:
         """The same for each change of a block, as an array of changes x rows."""
         columns, shared = posterior.columns, np.zeros(len(posterior.log_weights))
         for factor in self.removed:

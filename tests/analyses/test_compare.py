@@ -350,3 +350,10 @@ def test_results_are_frozen_and_repeatable():
     assert first.to_dict() == second.to_dict()
     with pytest.raises(dataclasses.FrozenInstanceError):
         first[0].log_bf = 0
+
+
+def test_a_fixed_value_keeps_what_the_other_changes_assume():
+    """The weights carry the changes to x1 and x2, and x1 goes past its old prior."""
+    row = es.compare(gaussian(3, 4000), "x0 = 0.5; x1 ~ uniform(-20, 20); x2 ~ normal(0, 3)")[0]
+    assert row.verdict == "marginal"
+    assert "assumes no further mode at x1 < -10 or x1 > 10" in row.reason

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from evidencesens.analyses.scoring import Model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 import evidencesens as es
+from evidencesens.answering import Model
 from evidencesens.cli import main
 from evidencesens.io.readers.bilby_priors import read_prior_text
 from evidencesens.io.sampler_inputs import python_source

@@ -144,7 +144,7 @@ def test_separate_modes_get_a_flow_each(without):
 
 def test_modes_visited_out_of_proportion_are_still_answered(monkeypatch):
     assert honest(fit(two_modes(0.5)), within=1e-3)
-    monkeypatch.setattr(guards, "rebalance_modes", lambda rows, weights, components: weights)
+    monkeypatch.setattr(guards, "rebalance_modes", lambda rows, weights, components: (weights, 0.0))
     assert fit(two_modes(0.5)).log_z.estimate is None
 
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -9,13 +10,13 @@ from scipy import stats
 
 from benchmarks.problems import make
 from benchmarks.samplers import draw
+from evidencesens import limits
 from evidencesens.estimator import (
     Fit,
     fit,
     guards,
     half_spaces,
     harmonic_mean,
-    limits,
     screening,
     search,
     targets,
@@ -106,8 +107,9 @@ def test_a_simple_cut_is_not_tilted(monkeypatch):
 def test_what_chance_takes_from_a_cut_is_counted_in_the_error(monkeypatch):
     cases = chains("cut_10_in_2d", 600, range(500, 516))
     pull = pull_of(cases)
+    assert pull < 1.5
     monkeypatch.setattr(half_spaces, "CHANCE_ERROR", 0.0)
-    assert pull < 1.5 < pull_of(cases)
+    assert pull_of(cases) > 1.25 * pull
 
 
 def test_heavy_rows_at_the_end_of_a_tail_do_not_make_a_cut(monkeypatch):
@@ -253,15 +255,17 @@ def assessment(log_z=0.0, error=0.01, scatter=0.1, leak=0.0, slope=1.0):
 
 def test_a_poor_target_cannot_overrule_the_refusal_of_a_close_one(monkeypatch):
     assessed = [assessment(scatter=0.01, slope=0.5), assessment(scatter=0.15)]
-    assert search.fault(search.choose(assessed)).code == Code.MISREAD_LOG_LIKELIHOOD
+    assert search.fault(search.choose(assessed, 1000)).code == Code.MISREAD_LOG_LIKELIHOOD
     monkeypatch.setattr(search, "CHOSEN_SCATTER_MARGIN", math.inf)
-    assert search.fault(search.choose(assessed)) is None
+    assert search.fault(search.choose(assessed, 1000)) is None
 
 
 def test_a_leak_in_another_target_with_the_same_value_widens_the_error():
-    assert search.choose([assessment(), assessment(error=0.15, leak=0.1)]).log_z.error > 0.1
+    assert search.choose([assessment(), assessment(error=0.15, leak=0.1)], 1000).log_z.error > 0.1
     # If the leaking target is higher by its leak, the two agree.
-    assert search.choose([assessment(), assessment(0.1, 0.15, leak=0.1)]).log_z.error == pytest.approx(0.01)
+    assert search.choose([assessment(), assessment(0.1, 0.15, leak=0.1)], 1000).log_z.error == pytest.approx(
+        0.01
+    )
 
 
 def test_a_large_leak_or_a_large_error_is_refused():
@@ -313,3 +317,37 @@ def test_rotated_axes_are_tried_first_if_the_earlier_fit_needed_them(trained):
     assert len(trained) == 2
     assert fit(points, start=first).scatter == first.scatter
     assert len(trained) == 3
+
+
+# Doubts that enter the error, and the choice among targets.
+
+
+def test_an_exact_cut_is_placed_only_to_the_mass_of_one_row():
+    x = normal(0, 4000, 2)
+    x = x[x.sum(axis=1) < 1]
+    ((_, _, error, *_),) = fit(rows_of(x, log_normal(x))).parameters["planes"]
+    assert error > 0.9 / len(x)
+
+
+def test_modes_visited_out_of_proportion_widen_the_error(monkeypatch):
+    """Two equal modes that no flow fits exactly, with four times as many rows in one as in the other."""
+    rng = np.random.default_rng(0)
+    x = rng.logistic(size=(5000, 2))
+    log_posterior = stats.logistic.logpdf(x).sum(axis=1) + np.log(0.5)
+    x[:, 0] += np.where(rng.random(5000) < 0.8, -25, 25)
+    found, rebalance = fit(rows_of(x, log_posterior)), guards.rebalance_modes
+    assert honest(found, 0.0)
+    monkeypatch.setattr(guards, "rebalance_modes", lambda *given: (rebalance(*given)[0], 0.0))
+    assert fit(rows_of(x, log_posterior)).log_z.error < 0.8 * found.log_z.error
+
+
+def test_a_looser_target_is_not_chosen_for_a_luckily_small_error(monkeypatch):
+    target = make_dataclass("Target", ["log_z", "scatter", ("tail_index", float, 0.0), ("leak", float, 0.0)])
+    close, lucky = (
+        target(Estimate(0.0, systematic=0.0030), 0.10),
+        target(Estimate(0.0, systematic=0.0028), 0.22),
+    )
+    monkeypatch.setattr(search, "fault", lambda _: None)
+    assert search.choose([lucky, close], effective_rows=2000).scatter == 0.10
+    monkeypatch.setattr(search, "SCATTER_WEIGHT", 0.0)
+    assert search.choose([lucky, close], effective_rows=2000).scatter == 0.22

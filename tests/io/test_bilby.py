@@ -222,7 +222,7 @@ def test_mass_constraints_can_be_normalised():
     chirp, q = np.random.default_rng(0).uniform([5, 0.125], [30, 1], (400_000, 2)).T
     second = q * chirp / (q**0.6 / (1 + q) ** 0.2)
     prior = read_prior_text("\n".join(lines))
-    normalisation, left = prior.log_normalisation, prior.unnormalised
+    normalisation, left = prior.log_normalisation, prior.unintegrable
     assert (normalisation.value, left) == (pytest.approx(np.log((second > 5).mean()), abs=0.003), ())
 
 

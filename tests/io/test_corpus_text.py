@@ -66,7 +66,7 @@ def test_planck_likelihoods_hold_no_prior(corpus):
     gap = total + 2 * samples.log_likelihood
     assert np.allclose(gap, 0, atol=0.01) or np.allclose(gap, -lensing, atol=0.01)
     assert samples.prior.extras[0].names == ("ksz_norm", "A_sz")
-    assert not samples.prior.unnormalised
+    assert not samples.prior.unintegrable
     assert "has not converged" in said(samples)
 
 

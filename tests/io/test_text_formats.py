@@ -47,7 +47,7 @@ def test_each_fixture_is_the_known_posterior(path, options, stated):
 
     assert bool(stated) != bool(samples.prior.densities)
     prior = spec.apply(samples.prior, stated, samples.scope) if stated else samples.prior
-    constant, left = prior.log_normalisation, prior.unnormalised
+    constant, left = prior.log_normalisation, prior.unintegrable
     assert not left
     np.testing.assert_allclose(
         prior.log_density(samples.columns) - constant.value, posterior.log_prior(x), atol=1e-3

@@ -86,13 +86,13 @@ def test_a_new_density_replaces_the_old_and_cuts_stay():
 
 def test_extras_are_normalised_where_the_prior_allows():
     prior = read("w ~ uniform(-3, 1); wa ~ uniform(-3, 2); w + wa < 0", SCOPE)
-    cut, left = prior.log_normalisation, prior.unnormalised
+    cut, left = prior.log_normalisation, prior.unintegrable
     assert (cut.value, left) == (pytest.approx(np.log(1 - 4.5 / 20), abs=3e-4), ())
     prior = read("w ~ normal(0, 2); w *= normal(1, 0.1)", SCOPE)
     term = prior.log_normalisation
     assert term.value == pytest.approx(stats.norm.logpdf(1, scale=np.hypot(2, 0.1)), abs=3e-4)
     prior = read("w ~ normal(0, 2); sigma_8 *= normal(1, 0.1)", SCOPE)
-    nothing, left = prior.log_normalisation, prior.unnormalised
+    nothing, left = prior.log_normalisation, prior.unintegrable
     assert (nothing.value, len(left)) == (0, 1)
 
 

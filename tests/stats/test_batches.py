@@ -64,6 +64,6 @@ def test_many_means_in_one_pass_are_those_taken_one_at_a_time(kind):
         "markov": batches.markov(x[:, None], flat, np.zeros(900, int)),
         "nested": batches.nested(flat, x),
     }[kind]
-    means = split.weighted_means({"own": flat + 1, "other": other}, {"signed": factor}).of(x)
-    for key, expected in {"other": split.mean(other, x), "signed": split.mean(flat + 1, factor * x)}.items():
-        assert (means[key].value, means[key].error) == pytest.approx((expected.value, expected.error))
+    (mean,), (covariance,) = split.weighted_means(flat + 1, [other], [factor]).of(x)
+    for found, expected in ((mean, split.mean(other, x)), (covariance, split.mean(flat + 1, factor * x))):
+        assert (found.value, found.error) == pytest.approx((expected.value, expected.error))

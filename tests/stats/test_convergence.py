@@ -4,6 +4,7 @@ from arviz_stats.base import array_stats
 
 from evidencesens.stats import convergence
 from evidencesens.stats.rounding import rounding_step
+from evidencesens.stats.weighted import even_draws
 from tests.audit.made import paths, rounded
 
 
@@ -20,7 +21,7 @@ def test_r_hat_of_weighted_rows_is_arviz_on_the_written_out_chains(shift, stretc
     counts = rng.geometric(0.4, 300)
     weights = np.array([rng.permutation(counts) for _ in walks])
     written = np.array([np.repeat(walk, repeats) for walk, repeats in zip(walks, weights, strict=True)])
-    draws = convergence.even_draws(weights.ravel() / 7, 10_000)
+    draws = even_draws(weights.ravel() / 7, 10_000)
     ours = r_hat(walks.ravel()[draws], draws // 300)
     assert ours == pytest.approx(array_stats.rhat(written), abs=1e-3)
     assert (ours > 1.05) == ((shift, stretch) != (0, 1))
@@ -44,7 +45,7 @@ def test_chains_that_disagree_count_for_little_and_constants_do_no_harm():
 
 def test_even_draws_follow_the_weights():
     weights = np.random.default_rng(0).exponential(size=50) * (np.arange(50) % 5 > 0)
-    counts = np.bincount(convergence.even_draws(weights, 200), minlength=50)
+    counts = np.bincount(even_draws(weights, 200), minlength=50)
     assert np.abs(counts - counts.sum() * weights / weights.sum()).max() < 1
     assert not counts[::5].any()
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from evidencesens.tables import as_latex as latex
 from evidencesens.tables.abridging import abridged
-from evidencesens.tables.numerals import Number, log_ratio, measured
+from evidencesens.tables.numerals import Number, log_bf_text, measured
 from evidencesens.tables.parts import Label, Table
 
 REAL_LABELS = [
@@ -63,11 +63,11 @@ def test_numbers_are_set_as_mathematics():
     assert latex.cell(Number("2.1", "0.3", exponent=-9)) == r"$(2.1 \pm 0.3)\times10^{-9}$"
     assert latex.cell(Number(upper="0.117", level="95%")) == r"$< 0.117\ (95\%)$"
     assert latex.cell(measured(1.5e-7, None)) == r"$1.5\times10^{-7}$"
-    assert latex.cell(log_ratio(None, None, -0.701, 0.2)) == "$> -0.71{,} < +0.20$"
+    assert latex.cell(log_bf_text(None, None, -0.701, 0.2)) == "$> -0.71{,} < +0.20$"
 
 
 def test_text_that_looks_like_a_number_and_a_withheld_number_are_text():
-    assert [latex.cell(cell) for cell in ("1e5", log_ratio(None, None), None)] == ["1e5", "withheld", ""]
+    assert [latex.cell(cell) for cell in ("1e5", log_bf_text(None, None), None)] == ["1e5", "withheld", ""]
 
 
 def test_prose_gets_its_minus_signs_and_quotes():

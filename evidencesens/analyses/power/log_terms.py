@@ -347,4 +347,4 @@ def _integral_by_draws(part: Prior, alpha: float) -> Estimate | None:
         return (alpha - 1) * np.where(np.isfinite(log_density), log_density, 0.0)
 
     scaled = Prior(part.densities, (*part.extras, PythonFunction(part.parameters, log_factor)))
-    return None if scaled.unnormalised else scaled.log_normalisation - part.log_normalisation
+    return None if scaled.unintegrable else scaled.log_normalisation - part.log_normalisation
