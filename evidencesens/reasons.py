@@ -16,6 +16,8 @@ class Code(StrEnum):
     NOT_CONVERGED = auto()
     LOST_CHAINS = auto()
     MISSED_MODE = auto()
+    NOT_THE_POSTERIOR = auto()
+    UNFINISHED_RUN = auto()
     SHORT_RUN = auto()
     BIASED_NESTED_RUN = auto()
     NOT_FINITE = auto()
@@ -29,6 +31,9 @@ class Code(StrEnum):
     ROUNDED_LOG_LIKELIHOOD = auto()
     MISSING_PARAMETERS = auto()
     NOT_SAMPLED = auto()
+    POSSIBLE_WEIGHTS = auto()
+    ROUNDED_COLUMN = auto()
+    UNKNOWN_CONSTANT = auto()
 
     # A prior is not known, is wrong, or has no integral.
     UNKNOWN_PRIOR = auto()
@@ -51,6 +56,7 @@ class Code(StrEnum):
     ONE_ROW_DOMINATES = auto()
     LARGE_ERROR = auto()
     NO_MARGINAL = auto()
+    NO_POSTERIOR = auto()
     BEYOND_OTHER_CHAIN = auto()
     ESTIMATES_DISAGREE = auto()
 

@@ -193,9 +193,18 @@ class Run:
 
     def ask_for_prior(self, names: Sequence[str]) -> str:
         """The remedy for an original prior that is missing: the option to give, with any limits that are known."""
+        assumed = self.samples.assumed_prior
+        if set(names) <= set(assumed.parameters) and not assumed.on(names).improper:
+            flat = option("prior", "flat")
+            return (
+                "give "
+                + flat
+                + " if it was flat within the recorded ranges, or else state it with "
+                + option("prior")
+            )
         statements = []
         for name in names:
-            lo, hi = self.sampled_under.without_extras.bounds(name)
+            lo, hi = (assumed if assumed.owner(name) else self.sampled_under).without_extras.bounds(name)
             ends = (f"{lo:g}" if np.isfinite(lo) else "LO", f"{hi:g}" if np.isfinite(hi) else "HI")
             statements.append(f"{name_text(name)} ~ uniform({', '.join(ends)})")
         return "give " + option("prior", "; ".join(statements))
@@ -213,13 +222,20 @@ class Run:
             return self.same_flow_as.fit
         if self.pool:
             return self.pool.fit
-        if self.stored_fit and np.array_equal(self.stored_fit["made_from"], self._fingerprint):
+        if self._stored_fit_serves():
             return Fit.from_arrays(self.stored_fit, self.samples.sampled)
         return estimator.fit(self.flow_points, seed=self.seed, device=self.device)
 
     def fit_arrays(self) -> dict[str, np.ndarray]:
         """The fit, for a store."""
-        return self.fit.to_arrays() | {"made_from": self._fingerprint}
+        return self.fit.to_arrays() | {
+            "made_from": self._fingerprint,
+            "version": np.array(estimator.METHOD_VERSION),
+        }
+
+    def _stored_fit_serves(self) -> bool:
+        current = self.stored_fit.get("version") == estimator.METHOD_VERSION
+        return bool(current) and np.array_equal(self.stored_fit["made_from"], self._fingerprint)
 
     @property
     def _fingerprint(self) -> np.ndarray:

@@ -133,6 +133,8 @@ class Samples:
     usable: Bools | None = None
     burn_in_removed: bool = False
     no_likelihood_because: str = ""
+    # What the files suggest and cannot confirm, such as flat priors within recorded ranges. No number rests on it.
+    assumed_prior: Prior = field(default_factory=Prior)
 
     def __post_init__(self) -> None:
         where = self.source.path or self.source.format

@@ -26,7 +26,11 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.estimator.interface import EmptyHalfSpace, Fit, WeightedPoints
 
-__all__ = ["EmptyHalfSpace", "Fit", "WeightedPoints", "conditional", "fit"]
+__all__ = ["METHOD_VERSION", "EmptyHalfSpace", "Fit", "WeightedPoints", "conditional", "fit"]
+
+# Raise this whenever a change can move ln Z or its error, so that stored fits are made again. A fit that records no
+# version is of version 1.
+METHOD_VERSION = 2
 
 
 def fit(

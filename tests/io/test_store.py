@@ -138,20 +138,24 @@ def test_a_store_from_the_first_release_opens_whole():
     assert extras["fit"]["flow.0.0.cholesky"].size
 
 
-@pytest.mark.parametrize(("seed", "reused"), [(None, True), (4, False)])
-def test_the_first_releases_fit_gives_its_ln_z_without_a_new_fit(seed, reused):
-    """Another seed needs a fit of its own, which shows that the test can tell."""
+@pytest.mark.parametrize(
+    ("imported_again", "seed", "reused"), [(False, None, False), (True, None, True), (True, 4, False)]
+)
+def test_a_stored_fit_is_used_only_if_this_estimator_made_it(tmp_path, imported_again, seed, reused):
+    """The first release's fit is made again, and so is one for another seed. Only a new fit imports torch."""
+    path = tmp_path / "again.h5" if imported_again else FITTED
+    if imported_again:
+        es.import_(FITTED, path, fit=True)
     program = (
         "import json, sys, evidencesens as es\n"
-        f"found = es.evidence({str(FITTED)!r}, seed={seed})\n"
+        f"found = es.evidence({str(path)!r}, seed={seed})\n"
         "print(json.dumps([found.log_z, found.log_z_err, 'torch' in sys.modules]))"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     log_z, error, imported_torch = json.loads(done.stdout)
     assert log_z == pytest.approx(posterior.LOG_Z, abs=3 * error)
-    assert ((log_z, error) == pytest.approx((FITTED_LOG_Z, FITTED_ERROR), rel=0, abs=1e-11)) == reused
-    if reused:
-        assert not imported_torch
+    assert log_z == pytest.approx(FITTED_LOG_Z, abs=3 * FITTED_ERROR)
+    assert imported_torch != reused
 
 
 def test_both_wordings_of_a_message_come_back(tmp_path):
