@@ -24,15 +24,25 @@ def _studied(seeds: Sequence[int], workers: int) -> Iterator[list[Record]]:
 
 
 @click.command()
-@click.option("--runs", type=click.IntRange(1), default=152, show_default=True)
+@click.option("--runs", type=click.IntRange(1), default=180, show_default=True)
 @click.option("--first-seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--workers", type=click.IntRange(1), default=1, show_default=True)
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default="build/broken_runs.jsonl")
-@click.option("--score", type=click.Path(exists=True, path_type=Path), multiple=True, help="Score an earlier output.")
+@click.option(
+    "--output", type=click.Path(dir_okay=False, path_type=Path), default="benchmarks/out/broken_runs.jsonl"
+)
+@click.option(
+    "--score", type=click.Path(exists=True, path_type=Path), multiple=True, help="Score an earlier output."
+)
 @click.option("--seed", type=click.IntRange(0), help="Repeat this run alone, and show every answer.")
 @click.option("--kinds", is_flag=True, help="List the kinds of run, and the trace that each break leaves.")
 def main(
-    runs: int, first_seed: int, workers: int, output: Path, score: Sequence[Path], seed: int | None, kinds: bool
+    runs: int,
+    first_seed: int,
+    workers: int,
+    output: Path,
+    score: Sequence[Path],
+    seed: int | None,
+    kinds: bool,
 ) -> None:
     """Break runs with known answers, ask every analysis, and score the answers. Exits with 1 if the goal is missed."""
     if kinds:

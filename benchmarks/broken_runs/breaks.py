@@ -65,7 +65,9 @@ def kind_of(seed: int) -> Kind:
     return cycle[seed % len(cycle)]
 
 
-def _small(rng: Generator, shape: str = "", prior: str = "", measured: int = 0, nuisances: int | None = None) -> Model:
+def _small(
+    rng: Generator, shape: str = "", prior: str = "", measured: int = 0, nuisances: int | None = None
+) -> Model:
     """A random model of 2 to 7 parameters, in whatever the arguments leave open."""
     prior = prior or str(rng.choice(["flat", "normal", "hierarchical"], p=[0.5, 0.3, 0.2]))
     shape = shape or str(rng.choice(["gaussian", "skewed", "limit"]))
@@ -96,7 +98,7 @@ def _many_parameters(rng: Generator, lensing: bool) -> Case:
     others = int(rng.integers(14, 40))
     measured = others // 3 if lensing else others
     model = truths.random_model(rng, "gaussian", "flat", measured, others - measured)
-    model = truths.lensing_like(model) if lensing else model
+    model = truths.lensing_like(model, rng.uniform(0.1, 0.22)) if lensing else model
     return _arrays(model, model.draws(rng, round(500 * 6 ** rng.random())))
 
 
@@ -104,6 +106,16 @@ def _nested(model: Model, points: Floats, folder: Path) -> Case:
     np.savetxt(folder / "run_dead-birth.txt", points)
     (folder / "run.paramnames").write_text("".join(f"{name} {name}\n" for name in ["x", *model.measured]))
     return Case(partial(es.read, folder / "run", prior=model.spec), (model,))
+
+
+def _cut_short(rng: Generator) -> tuple[Model, Floats, Floats]:
+    """A model, and the dead points and ln weights of a nested run that stopped with 1% to 60% of its evidence."""
+    model, live_points = _plain(rng, int(rng.integers(1, 3))), int(rng.integers(150, 300))
+    points = nested_run(model, rng, live_points)[:-live_points]
+    log_weights = points[:, -2] - np.arange(len(points)) / live_points
+    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
+    end = np.searchsorted(cumulative, cumulative[-1] * 0.01 * 60 ** rng.random())
+    return model, points[:end], log_weights[:end]
 
 
 def _reweighted(model: Model, factor: Floats) -> Model:
@@ -197,10 +209,17 @@ def contradicted_prior(rng: Generator, folder: Path) -> Case:
 
 @_kind("trace")
 def nested_run_cut_short(rng: Generator, folder: Path) -> Case:
-    """The weights have not fallen off by the last dead point, and the live points are missing."""
-    model = _plain(rng, int(rng.integers(1, 3)))
-    points = nested_run(model, rng, int(rng.integers(150, 300)))
-    return _nested(model, points[: int(len(points) * rng.uniform(0.25, 0.6))], folder)
+    """The birth contours show that the live points are missing."""
+    model, points, _ = _cut_short(rng)
+    return _nested(model, points, folder)
+
+
+@_kind("trace")
+def nested_weights_cut_short(rng: Generator, folder: Path) -> Case:
+    """A nested run is given as weighted rows, whose weights have not fallen off by the last."""
+    model, points, log_weights = _cut_short(rng)
+    rows = dict(zip(["x", *model.measured], points[:, :-2].T, strict=True))
+    return _arrays(model, rows, log_weights=log_weights, kind="nested")
 
 
 @_kind("trace")
@@ -228,7 +247,14 @@ def unlisted_weights(rng: Generator, folder: Path) -> Case:
     name = str(rng.choice(["w", "wt", "mult", "iw", "posterior_mass", "p"]))
     table = rows | {name: weights / weights.sum() if rng.random() < 0.5 else weights}
     table |= {"loglike": log_l} if rng.random() < 0.5 else {}
-    np.savetxt(folder / "run.csv", np.column_stack([*table.values()]), "%.10g", ",", header=",".join(table), comments="")
+    np.savetxt(
+        folder / "run.csv",
+        np.column_stack([*table.values()]),
+        "%.10g",
+        ",",
+        header=",".join(table),
+        comments="",
+    )
     return Case(partial(es.read, folder / "run.csv", prior=model.spec), (model,))
 
 
@@ -238,9 +264,13 @@ def bare_getdist_root(rng: Generator, folder: Path) -> Case:
     model = _small(rng, prior="normal", nuisances=0)
     rows = model.draws(rng, _count(rng))
     log_posterior = model.log_likelihood(rows) + np.log(np.interp(rows["x"], X, model.prior.density))
-    np.savetxt(folder / "run.txt", np.column_stack([np.ones_like(log_posterior), -log_posterior, *rows.values()]))
+    np.savetxt(
+        folder / "run.txt", np.column_stack([np.ones_like(log_posterior), -log_posterior, *rows.values()])
+    )
     (folder / "run.paramnames").write_text("".join(f"{name} {name}\n" for name in rows))
-    (folder / "run.ranges").write_text("x -12 12\n" + "".join(f"{y} {-Y_REACH} {Y_REACH}\n" for y in model.measured))
+    (folder / "run.ranges").write_text(
+        "x -12 12\n" + "".join(f"{y} {-Y_REACH} {Y_REACH}\n" for y in model.measured)
+    )
     return Case(partial(es.read, folder / "run"), (model,))
 
 

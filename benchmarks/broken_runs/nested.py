@@ -32,7 +32,9 @@ def nested_run(model: Model, rng: Generator, live_points: int, walks: bool = Fal
         dead.append(live[worst].copy())
         start = live[(worst + rng.integers(1, live_points)) % live_points, 0]
         # Candidates from within an earlier contour are still uniform within this one.
-        while (point := next((p for p in waiting if p[-1] > contour and (not walks or p[0] * start > 0)), None)) is None:
+        while (
+            point := next((p for p in waiting if p[-1] > contour and (not walks or p[0] * start > 0)), None)
+        ) is None:
             waiting = iter(_above(model, rng, contour))
         live[worst] = [*point, contour]
     return np.vstack([dead, live[np.argsort(live[:, -2])]])

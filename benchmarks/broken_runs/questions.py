@@ -47,7 +47,9 @@ def study(seed: int) -> list[Record]:
             seconds = time.process_time() - start
             readings = [(float(question.truth(model)), question.unit(model)) for model in case.readings]
             records.append(
-                Record(seed, kind.name, kind.group, question.analysis, question.text, readings, reply, seconds)
+                Record(
+                    seed, kind.name, kind.group, question.analysis, question.text, readings, reply, seconds
+                )
             )
     return records
 
@@ -109,7 +111,10 @@ def _null(model: Model, rng: Generator) -> float:
 
 def _log_bf(analysis: str, prior: Prior, row: Callable[[], Any]) -> Question:
     return Question(
-        analysis, f"ln B of {prior.spec}", lambda: _number(row(), "log_bf"), lambda m: m.under(prior).log_z - m.log_z
+        analysis,
+        f"ln B of {prior.spec}",
+        lambda: _number(row(), "log_bf"),
+        lambda m: m.under(prior).log_z - m.log_z,
     )
 
 
@@ -128,12 +133,16 @@ def _compare(run: GetRun, first: Prior, second: Prior, null: float) -> Iterator[
         return es.compare(run(), [prior.spec])[0]
 
     def summary(prior: Prior, name: str, statistic: str) -> Question:
-        return _posterior("summary", prior, name, statistic, lambda: _number(row(prior).summary(name), statistic))
+        return _posterior(
+            "summary", prior, name, statistic, lambda: _number(row(prior).summary(name), statistic)
+        )
 
     def mean_of_draws() -> Reply:
         """Draws quote no error, so theirs is that of the summary and of their own number."""
         y = row(second).draws(DRAWS)["y0"]
-        return Reply(float(y.mean()), math.hypot(row(second).summary("y0").mean_err, y.std() / math.sqrt(DRAWS)))
+        return Reply(
+            float(y.mean()), math.hypot(row(second).summary("y0").mean_err, y.std() / math.sqrt(DRAWS))
+        )
 
     yield _log_bf("compare", first, lambda: row(first))
     yield _log_bf("compare", second, lambda: row(second))
@@ -172,7 +181,10 @@ def _power(run: GetRun, alpha: float) -> Iterator[Question]:
 
     text = f"with the likelihood to the power {alpha}"
     yield Question(
-        "power", f"ln B {text}", lambda: _number(scaled(), "log_bf"), lambda m: m.raised(alpha).log_z - m.log_z
+        "power",
+        f"ln B {text}",
+        lambda: _number(scaled(), "log_bf"),
+        lambda m: m.raised(alpha).log_z - m.log_z,
     )
     yield Question(
         "power",
@@ -186,12 +198,20 @@ def _power(run: GetRun, alpha: float) -> Iterator[Question]:
 def _fisher(run: GetRun, model: Model, rng: Generator) -> Question:
     mean, sd = model.moments()
     centre, width = round(mean + sd * rng.normal(0, 2), 2), round(sd * rng.uniform(0.8, 2), 2)
-    spec = f"x *= normal({centre}, {width})"
+    replaces = model.prior.spec.startswith("x ~ normal") and rng.random() < 0.7
+    spec = f"x {'~' if replaces else '*='} normal({centre}, {width})"
+
+    def truth(m: Model) -> float:
+        gradient = (centre - X) / width**2
+        if replaces:
+            gradient -= np.gradient(np.log(np.maximum(m.prior.density, 1e-300)), X)
+        return m.moments()[1] ** 2 * float(m.masses @ gradient**2)
+
     return Question(
         "fisher",
         f"divergence of {spec}",
         lambda: _number(es.fisher(run(), spec).supremum, "divergence"),
-        lambda m: m.moments()[1] ** 2 * float(m.masses @ (X - centre) ** 2) / width**4,
+        truth,
     )
 
 

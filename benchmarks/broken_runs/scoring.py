@@ -15,7 +15,11 @@ WRONG_ERRORS, WRONG_MISS = 5, 0.1
 BOUND_TOLERANCE = 0.01
 GOAL_WITHIN_TWO = 0.93
 
-_GROUPS = {"sound": "Sound runs", "trace": "Breaks that leave a trace", "no trace": "Breaks that leave no trace"}
+_GROUPS = {
+    "sound": "Sound runs",
+    "trace": "Breaks that leave a trace",
+    "no trace": "Breaks that leave no trace",
+}
 _COLUMNS = ("Runs", "Asked", "Answered", "Within two errors", "Wrong", "Bounds", "Bounds broken", "Crashes")
 
 

@@ -125,7 +125,12 @@ class Model:
         k, x = len(self.slopes), np.asarray(x)
         width = math.sqrt(2 * math.pi / self.power) * np.diag(self.root) / (2 * Y_REACH)
         kept = 1 - self.holes.share(self.power) if self.holes else 1.0
-        return self.power * self.curve(x) + (self.power - 1) * k * self.bend * x + np.log(width).sum() + math.log(kept)
+        return (
+            self.power * self.curve(x)
+            + (self.power - 1) * k * self.bend * x
+            + np.log(width).sum()
+            + math.log(kept)
+        )
 
     @cached_property
     def _log_masses(self) -> Floats:
@@ -162,7 +167,9 @@ class Model:
 
     def residuals(self, rows: Table) -> Floats:
         x = rows["x"]
-        y, u = np.hsplit(np.column_stack([rows[n] for n in self.measured + self.nuisances]), [len(self.slopes)])
+        y, u = np.hsplit(
+            np.column_stack([rows[n] for n in self.measured + self.nuisances]), [len(self.slopes)]
+        )
         inner = (y - np.outer(x, self.slopes)) * np.exp(self.bend * x)[:, None]
         return np.linalg.solve(self.root, (inner - self.offset - u @ self.mixing.T).T).T
 
@@ -177,7 +184,11 @@ class Model:
         noise = rng.normal(size=(3 * count if self.holes else count, 1 + k + len(self.nuisances)))
         noise[1:] *= math.sqrt(1 - memory**2)
         noise = signal.lfilter([1], [1, -memory], noise, axis=0)
-        x = quantiles(self.masses, special.ndtr(noise[:, 0])) if fixed_x is None else np.full(len(noise), fixed_x)
+        x = (
+            quantiles(self.masses, special.ndtr(noise[:, 0]))
+            if fixed_x is None
+            else np.full(len(noise), fixed_x)
+        )
         z, u = noise[:, 1 : 1 + k] / math.sqrt(self.power), noise[:, 1 + k :]
         u[:, ::2] = 2 * special.ndtr(u[:, ::2]) - 1
         kept = np.flatnonzero(~self.holes.cover(z))[:count] if self.holes else slice(None)
@@ -222,7 +233,9 @@ def random_model(rng: Generator, shape: str, prior: str, measured: int, nuisance
         if shape == "skewed":
             return -0.5 * (t / 1.5) ** 2 + special.log_ndtr(2 * t)
         if shape == "modes":
-            return np.logaddexp(-0.5 * ((x - 2.5) / width) ** 2, other_height - 0.5 * ((x + 2.5) / width) ** 2)
+            return np.logaddexp(
+                -0.5 * ((x - 2.5) / width) ** 2, other_height - 0.5 * ((x + 2.5) / width) ** 2
+            )
         return -0.5 * t**2
 
     priors = {
@@ -235,8 +248,8 @@ def random_model(rng: Generator, shape: str, prior: str, measured: int, nuisance
     return Model(curve, priors[prior], slopes, root, 1.5 * mixing / math.sqrt(max(nuisances, 1)))
 
 
-def lensing_like(model: Model) -> Model:
-    """The same with thin bananas: each y is measured to 3%, and falls by a tenth as x moves by its own width."""
-    bend = 0.1 / model.moments()[1]
-    thin = {"root": 0.03 * np.eye(len(model.slopes)), "mixing": 0.03 * model.mixing}
-    return replace(model, slopes=0 * model.slopes, bend=bend, offset=1.0, root=thin["root"], mixing=thin["mixing"])
+def lensing_like(model: Model, fall: float) -> Model:
+    """The same with thin bananas: each y is measured to 3%, and ln y falls by `fall` over one width of x."""
+    bend = fall / model.moments()[1]
+    root, mixing = 0.03 * np.eye(len(model.slopes)), 0.03 * model.mixing
+    return replace(model, slopes=0 * model.slopes, bend=bend, offset=1.0, root=root, mixing=mixing)
