@@ -86,7 +86,11 @@ def _count(rng: Generator) -> int:
 
 def _arrays(model: Model, rows: Table, *others: Model, **options: Any) -> Case:
     """The rows as plain arrays, with the model's own prior and ln L unless the options give others."""
-    defaults = {"prior": model.spec, "log_likelihood": model.log_likelihood(rows), "kind": "independent"}
+    defaults: dict[str, Any] = {
+        "prior": model.spec,
+        "log_likelihood": model.log_likelihood(rows),
+        "kind": "independent",
+    }
     return Case(partial(es.read, rows, **defaults | options), (model, *others))
 
 
@@ -98,7 +102,7 @@ def _many_parameters(rng: Generator, lensing: bool) -> Case:
     others = int(rng.integers(14, 40))
     measured = others // 3 if lensing else others
     model = truths.random_model(rng, "gaussian", "flat", measured, others - measured)
-    model = truths.lensing_like(model, rng.uniform(0.1, 0.22)) if lensing else model
+    model = truths.lensing_like(model, rng.uniform(0.05, 0.2)) if lensing else model
     return _arrays(model, model.draws(rng, round(500 * 6 ** rng.random())))
 
 
@@ -411,7 +415,7 @@ def tempered_without_likelihood(rng: Generator, folder: Path) -> Case:
 def missed_mode(rng: Generator, folder: Path) -> Case:
     """The rows are a sound sample of a likelihood with one mode."""
     model = _small(rng, "modes", "flat")
-    return _arrays(model, _reweighted(model, 1.0 * (X > 0)).draws(rng, _count(rng)))
+    return _arrays(model, _reweighted(model, np.where(X > 0, 1.0, 0.0)).draws(rng, _count(rng)))
 
 
 @_kind("no trace")

@@ -70,7 +70,7 @@ class Holes:
     count: int
 
     def cover(self, residuals: Floats) -> Bools:
-        return self.fails(residuals[:, 1 : 1 + self.count]).all(axis=1)
+        return np.asarray(self.fails(residuals[:, 1 : 1 + self.count]).all(axis=1))
 
     def share(self, power: float) -> float:
         z = np.linspace(-12, 12, 480_001)
@@ -203,7 +203,7 @@ def quantiles(masses: Floats, levels: Floats) -> Floats:
     cumulative = np.cumsum(masses)
     targets = levels * cumulative[-1]
     cells = np.searchsorted(cumulative, targets)
-    return X[cells] + STEP * (0.5 - (cumulative[cells] - targets) / masses[cells])
+    return np.asarray(X[cells] + STEP * (0.5 - (cumulative[cells] - targets) / masses[cells]))
 
 
 def _scales_given(x: Floats, highest_g: float, rng: Generator) -> Floats:
