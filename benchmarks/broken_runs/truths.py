@@ -171,7 +171,7 @@ class Model:
             np.column_stack([rows[n] for n in self.measured + self.nuisances]), [len(self.slopes)]
         )
         inner = (y - np.outer(x, self.slopes)) * np.exp(self.bend * x)[:, None]
-        return np.linalg.solve(self.root, (inner - self.offset - u @ self.mixing.T).T).T
+        return np.asarray(np.linalg.solve(self.root, (inner - self.offset - u @ self.mixing.T).T).T, float)
 
     def log_likelihood(self, rows: Table) -> Floats:
         x, z = rows["x"], self.residuals(rows)
