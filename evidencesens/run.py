@@ -59,6 +59,9 @@ class Run:
     stored_fit: Mapping[str, np.ndarray] = field(default_factory=dict)
     pool: Pool | None = None
     same_flow_as: Run | None = None
+    inputs: set[str] = field(
+        default_factory=set
+    )  # The files that it was read from, which no output may replace.
 
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.samples.n_rows} rows of {', '.join(self.samples.sampled)}>"

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evidencesens import inputs
 from evidencesens.answering.other_chain import as_posterior
 from evidencesens.cache import cached
 from evidencesens.errors import SpecError
@@ -56,6 +57,7 @@ def named_chain(run: Run, call: Expr) -> tuple[Run, tuple[str, ...]]:
 def chain_at(run: Run, path: str | os.PathLike[str]) -> Run:
     """The chain at `path`. It is read once, however many priors name it, and again if its files have changed."""
     other, stamps = _read_chain(run, os.fspath(path), Path.cwd(), None)
+    inputs.note(other.inputs)
     current = _stamps(path, other)
     return other if current == stamps else _read_chain(run, os.fspath(path), Path.cwd(), current)[0]
 
