@@ -64,7 +64,10 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    found = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if not isinstance(found, type) and name != "example_chain":
+        found = import_module(f"{__name__}.public").guarded(found)
+    return globals().setdefault(name, found)
 
 
 def __dir__() -> list[str]:

@@ -51,12 +51,18 @@ def option(keyword: str, value: str | float | bool | None = None, *, flag: str |
     return Message(f"{keyword}={_python_quoted(value)}", f"{flag}{separator}{_shell_quoted(value)}")
 
 
+def quoted(text: str, *, bare: bool = False) -> Message:
+    """An argument, such as a path, as it can be pasted. With `bare`, one plain word has no quotes in Python either."""
+    for_shell = _shell_quoted(text)
+    return Message(text if bare and for_shell == text else repr(text), for_shell)
+
+
 def _python_quoted(text: str) -> str:
     return repr(text) if set(text) & set('"\\') or not text.isprintable() else f'"{text}"'
 
 
 def _shell_quoted(text: str) -> str:
-    if re.fullmatch(r"[\w.,/=+-]+", text):
+    if re.fullmatch(r"(?!=)[\w.,/=+-]+", text):
         return text
     # A shell still acts on these characters between double quotes.
     return shlex.quote(text) if set(text) & set('`$\\!"') else f'"{text}"'

@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evidencesens import inputs
 from evidencesens.errors import InputError, suggestion
 from evidencesens.io import ReadOptions, is_plain_data, read_samples, store
 from evidencesens.io.atomic import check_target
+from evidencesens.io.files import as_path
 from evidencesens.run import Run
 from evidencesens.samples import Samples
 from evidencesens.stating import Definitions, StatedPrior, audited, pool_of, restated
@@ -71,6 +72,23 @@ def read(
     >>> run.samples.sampled
     ('r', 'BBdust', 'BBbetadust')
     """
+    with inputs.apart() as files:
+        run = _read(source, prior, define, burn_in, seed, device, options)
+        inputs.note_chain(run.samples.source.path, run.samples.source.files)
+    run.inputs.update(files)
+    inputs.note(run.inputs)
+    return run
+
+
+def _read(
+    source: Chain,
+    prior: StatedPrior,
+    define: Definitions,
+    burn_in: float | None,
+    seed: int | None,
+    device: str | None,
+    options: dict[str, Any],
+) -> Run:
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**32):
         raise InputError(f"the seed must be a whole number from 0 to 2**32 - 1, not {seed!r}")
     options = {key: value for key, value in options.items() if not _is_blank(value)}
@@ -85,6 +103,7 @@ def read(
     if isinstance(source, Run):
         if options:
             raise InputError(f"{next(iter(options))} applies when a chain is first read, not to a Run")
+        inputs.note(source.inputs)
         return restated(_with_settings(source, seed, device), prior, define, burn_in)
 
     samples, stored = _samples(source, options)
@@ -132,6 +151,7 @@ def import_(
     """
     check_target(output, overwrite)
     run = read(source, **options)
+    check_target(output, overwrite)  # Only now is it known which files are inputs.
     if run.pool:
         raise InputError("a store holds one run: import each, and pool the stores")
     choices = {"seed": np.array(run.seed)}
@@ -165,10 +185,10 @@ def _samples(source: Chain, options: dict[str, Any]) -> tuple[Samples, store.Ext
     if unknown := [key for key in options if key not in known]:
         raise InputError(f"there is no option {unknown[0]!r}; {suggestion(unknown[0], known)}")
     if isinstance(source, str | os.PathLike) and not options:
-        path = Path(source)
-        with suppress(OSError, RuntimeError):  # The registry says what is wrong with such a path.
-            if store.is_store(path.expanduser()):
-                return store.read(path.expanduser())
+        path = as_path(source)
+        with suppress(OSError):  # The registry says what is wrong with such a path.
+            if store.is_store(path):
+                return store.read(path)
 
     with_values = [key for key, value in options.items() if _holds_values(key, value)]
     if with_values:

@@ -18,8 +18,9 @@ from evidencesens import limits
 from evidencesens.answering import Answer, Effort, Model, Verdict, answer
 from evidencesens.arrays import Floats, Ints, log
 from evidencesens.errors import InputError, suggestion
-from evidencesens.io import export_formats, store
+from evidencesens.io import export_formats, export_places, store
 from evidencesens.io.export_formats import ExportedRows, as_anesthetic, as_getdist, as_harmonic
+from evidencesens.io.files import as_path
 from evidencesens.messages import joined, option
 from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Factor
@@ -56,6 +57,7 @@ class Export(Result):
     prior: tuple[str, ...]
     format: str | None = None
     files: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()  # The chain files of an earlier export to the same root.
     n_rows: int = 0
     effective_rows: float | None = None
     has_log_likelihood: bool = False
@@ -120,7 +122,7 @@ def export(
     resample
         A number of equally weighted draws, to give in place of the weighted rows.
     overwrite
-        Replace the files if they exist.
+        Replace the files if they exist, unless they are inputs.
     **options
         As for `read`.
 
@@ -142,11 +144,11 @@ def export(
         raise InputError(
             f"{resample:,} draws are more than the limit of {MAX_EXPORTED_NUMBERS:,} numbers in all"
         )
-    path = Path(output or "").expanduser()
-    inputs = [*_as_list(source), *_as_list(options.get("prior"))]
-    existing = export_formats.check_targets(to, path, overwrite, run.samples.source, inputs) if to else []
-
     name, model = _named_model(run, alternative)
+    path = as_path(output or "")
+    if to:
+        export_places.check(to, path, overwrite)
+
     found = answer(run, model, Effort.NO_RETRAINING)
     if found.make_posterior is None:
         return Export(
@@ -160,13 +162,13 @@ def export(
     sample = _ExportedSample(name, found, found.make_posterior(), resample)
     points, weights = sample.points()
     outgoing = sample.outgoing(points, weights)
-    written, files = outgoing.samples, list[Path]()
+    written, files, removed = outgoing.samples, list[Path](), list[Path]()
     if to == "store":
         written, stored = _with_verified_fit(sample.for_store(outgoing, points), found)
         store.write(path, written, stored, overwrite)
         files = [path]
     elif to:
-        files = export_formats.write_text_files(to, path, outgoing, existing, overwrite)
+        files, removed = export_formats.write_text_files(to, path, outgoing, overwrite)
 
     warnings = list(sample.warnings)
     if written.log_likelihood is None and written.no_likelihood_because not in warnings:
@@ -181,6 +183,7 @@ def export(
         prior=model.prior.statements,
         format=to,
         files=tuple(map(str, files)),
+        removed=tuple(map(str, removed)),
         n_rows=len(points),
         effective_rows=sample.effective_rows,
         has_log_likelihood=written.log_likelihood is not None,
@@ -203,10 +206,6 @@ def _check_arguments(to: str | None, output: str | os.PathLike[str] | None, resa
         raise InputError(option("resample") + f" takes a whole number of draws, not {resample!r}")
 
 
-def _as_list(given: object) -> list[object]:
-    return list(given) if isinstance(given, list | tuple) else [given]
-
-
 def _named_model(run: Run, alternative: Spec | None) -> tuple[str, Model]:
     if alternative is None:
         return "original", Model(run.prior)
@@ -219,6 +218,7 @@ class _Approximation(NamedTuple):
 
     parameters: frozenset[str] = frozenset()
     reasons: tuple[Reason, ...] = ()
+    uncovered: float = 0.0  # The fraction of the posterior that the rows lack.
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,12 +248,12 @@ class _ExportedSample:
         remedy = "use them for plots and summaries, and the original chain for evidences and other priors"
         if self.found.verdict == "marginal":
             text = (
-                f"these points rest on a fitted marginal density of {', '.join(sorted(touched))}, whose error they do "
-                "not show, and any that were moved have no ln L"
+                f"these points rest on a fitted marginal density of {', '.join(sorted(touched))}, whose error shows "
+                "only in what they are worth, and any that were moved have no ln L"
             )
             return _Approximation(touched, (Reason(Code.METHOD, text, remedy),))
         if run.pool:
-            text = "these rows do not show the errors of pooling"
+            text = "these rows are pooled, and the errors of that show only in what they are worth"
             return _Approximation(frozenset(run.samples.sampled), (Reason(Code.METHOD, text, remedy),))
         if faults := run.faults(constants=True, priors="all"):
             faulty = [name for fault in faults for name in fault.parameters or run.samples.sampled]
@@ -261,7 +261,7 @@ class _ExportedSample:
         uncovered = reweight(run.posterior, change).past_old_prior.value
         if uncovered > limits.MAX_EXPORT_UNCOVERED:
             text = f"about {uncovered:.2%} of this posterior lies past the old prior, where there are no rows"
-            return _Approximation(touched, (Reason(Code.UNCOVERED, text, remedy),))
+            return _Approximation(touched, (Reason(Code.UNCOVERED, text, remedy),), uncovered)
         return _Approximation()
 
     @cached_property
@@ -308,9 +308,19 @@ class _ExportedSample:
 
     @property
     def effective_rows(self) -> float:
-        """Points that were made from one row count as one."""
+        """The number of independent draws that would be as precise. This is the one error that an export quotes."""
+        # Points that were made from one row count as one.
         weights = np.bincount(self.posterior.rows, self.posterior.weights)
-        return min(kish(np.log(weights[weights > 0])) / self.posterior.batches.tau, self.draws or math.inf)
+        counts = [kish(np.log(weights[weights > 0])) / self.posterior.batches.tau, self.draws or math.inf]
+        if self.approximation.reasons:
+            # The summaries' errors include what the rows cannot show, such as the error of a fitted density.
+            for name in self.run.samples.sampled:
+                if name not in self.prior.fixed and (summary := self.posterior.summary(name)).mean_err > 0:
+                    counts.append((summary.sd / summary.mean_err) ** 2)
+        if missing := self.approximation.uncovered:
+            # The mass below a 95% limit is off by that much, and N draws would give it to sqrt(0.95 * 0.05 / N).
+            counts.append(0.95 * 0.05 / missing**2)
+        return min(counts)
 
     # The rows.
 

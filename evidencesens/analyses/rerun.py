@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from evidencesens.answering import Answer, Effort, Model, answer
 from evidencesens.answering.nearest_prior import nearest
 from evidencesens.errors import InputError
 from evidencesens.io import sampler_inputs
-from evidencesens.io.atomic import check_target, writing
+from evidencesens.io.atomic import Content, Place, write_files
+from evidencesens.io.atomic import check_folder as check_folder
 from evidencesens.priors.grammar import split_label
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import Chain, read
@@ -45,7 +46,7 @@ def write_rerun(
     folder
         Where the files go. It is made if it does not exist.
     overwrite
-        Replace files that exist, unless they are part of the chain.
+        Replace files that exist, unless they are inputs.
     **options
         As for `read`.
 
@@ -68,18 +69,9 @@ def write_rerun(
     return write_reruns({name: Rerun(found.model, near.answer if near else found)}, folder, overwrite)[name]
 
 
-def check_folder(folder: Folder) -> None:
-    """Before long work: the folder exists, or can be made."""
-    path = Path(folder).expanduser()
-    if not path.is_dir():
-        if os.path.lexists(path):
-            raise InputError(f"cannot write reruns into {folder}: it is not a folder")
-        check_target(path)
-
-
 def write_reruns(wanted: Mapping[str, Rerun], folder: Folder, overwrite: bool) -> dict[str, tuple[str, ...]]:
     """The paths of each rerun's files, by name. Nothing is written unless all of them may be."""
-    place, texts, stems = Path(folder).expanduser(), dict[str, dict[Path, str]](), set[str]()
+    place, texts, stems = check_folder(folder), dict[str, dict[Path, str]](), set[str]()
     for name, (model, near) in wanted.items():
         stem = re.sub(r"[^A-Za-z0-9.+-]+", "_", name).strip("_.-+")[:60] or "rerun"
         while stem.lower() in stems:
@@ -89,19 +81,10 @@ def write_reruns(wanted: Mapping[str, Rerun], folder: Folder, overwrite: bool) -
             place / f"{stem}{ending}": text
             for ending, text in sampler_inputs.files(_request(model, near, place / stem)).items()
         }
-        _keep_off_the_chain(near.run, place / stem, list(texts[name]))
-    if texts and not place.is_dir():
-        try:
-            place.mkdir()
-        except OSError as error:
-            raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-    for files in texts.values():
-        for path in files:
-            check_target(path, overwrite)
-    for files in texts.values():
-        for path, text in files.items():
-            with writing(path, overwrite) as aside:
-                aside.write_text(text, encoding="utf-8")
+        _keep_off_the_chain(near.run, place / stem)
+    contents: dict[Place, Content] = {path: text for files in texts.values() for path, text in files.items()}
+    if contents:
+        write_files(contents, overwrite, place)
     return {name: tuple(map(str, files)) for name, files in texts.items()}
 
 
@@ -118,11 +101,9 @@ def _request(model: Model, near: Answer, root: Path) -> sampler_inputs.RerunRequ
     )
 
 
-def _keep_off_the_chain(run: Run, root: Path, paths: Sequence[Path]) -> None:
-    """Not even when asked to overwrite."""
+def _keep_off_the_chain(run: Run, root: Path) -> None:
+    """The sampler will write its new chain under `root`, which must not be where the old one is."""
     own = {Path(file).resolve() for file in run.samples.source.files}
-    if clash := [path for path in paths if path.resolve() in own]:
-        raise InputError(f"{clash[0]} is part of the chain: choose another folder or label")
     if any(file.parent == root.resolve() and file.name.startswith("chain") for file in own):
         raise InputError(
             f"the rerun would be written over the chain in {root}: choose another folder or label"

@@ -6,12 +6,13 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evidencesens import inputs
 from evidencesens.batching import executors
 from evidencesens.batching.plan import plan
 from evidencesens.batching.questions import (
@@ -23,7 +24,7 @@ from evidencesens.batching.questions import (
     stamps,
 )
 from evidencesens.errors import InputError
-from evidencesens.io.atomic import check_target, writing
+from evidencesens.io.atomic import check_target, one_line_errors, write_files
 from evidencesens.messages import Message, Wording, for_command_line, for_python
 from evidencesens.progress import Progress
 from evidencesens.results import Result
@@ -121,9 +122,25 @@ def batch(
     executors.check_choice(executor, workers)
     journal = None if output is None else Journal(output, overwrite)
     jobs = plan(source, journal.own_files if journal else [], allow_pickle)
+    with journal.kept_if_useful() if journal else nullcontext():
+        return _carried_out(jobs, output, journal, resume, executor, workers, wording, progress)
+
+
+def _carried_out(
+    jobs: list[ChainQuestions],
+    output: str | os.PathLike[str] | None,
+    journal: Journal | None,
+    resume: bool,
+    executor: Any,
+    workers: int | None,
+    wording: Wording,
+    progress: Progress,
+) -> Batch:
     done: dict[int, ChainRows] = {}
     if journal:
-        journal.check_table_is_no_input(jobs)
+        for job in jobs:
+            inputs.note(job.stamps())
+        journal.check_table()
         done = journal.resume(jobs if resume else [])
     n_resumed = len(done)
     for place, job in enumerate(jobs):
@@ -145,6 +162,8 @@ def batch(
         rows=_aligned([row for place in range(len(jobs)) for row in done[place].rows]),
     )
     if journal:
+        # Other processes did the reading, and so only their rows tell of files that other files name.
+        inputs.note(file for rows in done.values() for file in rows.stamps or ())
         journal.write_table(csv_text(Table.of(result.records(wording=wording))))
     return result
 
@@ -178,34 +197,29 @@ class Journal:
     """
 
     def __init__(self, output: str | os.PathLike[str], overwrite: bool) -> None:
-        self._output, self._overwrite = output, overwrite
+        self._overwrite = overwrite
         self.table = check_target(output, overwrite=True)
         self.path = check_target(f"{self.table}.journal", overwrite=True)
         self._done: dict[str, dict[str, Any]] = {}
         self._tables: list[str] = []
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
+        self._n_recorded = 0
+        self._is_foreign_journal = False
+        with one_line_errors(self.path), suppress(FileNotFoundError), self.path.open("rb") as file:
             if file.read(len(_JOURNAL_HEADER)) != _JOURNAL_HEADER:
                 check_target(self.path, overwrite)
+                self._is_foreign_journal = True
                 file.seek(0, os.SEEK_END)
             for line in file:
                 self._take(line)
-        self._check_table()
+        self.check_table()
         # An existing file that is no table of a batch may be a chain, which even `overwrite` must spare.
         self._is_foreign = self.table.exists() and not _is_batch_table(self.table)
 
     @property
     def own_files(self) -> list[Path]:
         """The files that no pattern should take for a chain."""
-        return [self.path] if self._is_foreign else [self.table, self.path]
-
-    def check_table_is_no_input(self, jobs: list[ChainQuestions]) -> None:
-        if not self._is_foreign:
-            return
-        for job in jobs:
-            if str(self.table) in {*job.batch_files, *map(os.path.realpath, job.stamps())}:
-                raise InputError(
-                    f"{self._output} is one of the batch's inputs: choose another name for the table"
-                )
+        is_foreign = {self.table: self._is_foreign, self.path: self._is_foreign_journal}
+        return [file for file, foreign in is_foreign.items() if not foreign]
 
     def _take(self, line: bytes) -> None:
         """A line that a kill cut short, or that is otherwise damaged, only costs its job being done again."""
@@ -217,10 +231,11 @@ class Journal:
                     if all(map(_is_row, rows)):
                         self._done[key] = entry
 
-    def _check_table(self) -> None:
+    def check_table(self) -> None:
         """A table that this batch wrote, and nobody has edited, is its own to replace."""
-        if self.table.exists() and _digest(self.table.read_bytes()) not in self._tables:
-            check_target(self.table, self._overwrite)
+        with one_line_errors(self.table):
+            is_own = self.table.exists() and _digest(self.table.read_bytes()) in self._tables
+        check_target(self.table, is_own or self._overwrite)
 
     def resume(self, jobs: list[ChainQuestions]) -> dict[int, ChainRows]:
         """The rows that still hold, by their jobs' places. The journal starts again from these."""
@@ -230,8 +245,7 @@ class Journal:
             if entry and entry["stamps"] == stamps(entry["stamps"]) | job.stamps():
                 kept[place] = entry
         lines = [*({"table": digest} for digest in self._tables[-2:]), *kept.values()]
-        with writing(self.path, overwrite=True) as aside:
-            aside.write_bytes(_JOURNAL_HEADER + b"".join(map(_line, lines)))
+        write_files({self.path: _JOURNAL_HEADER + b"".join(map(_line, lines))}, overwrite=True)
         return {
             place: ChainRows(list(map(_from_journal, entry["rows"])), entry["stamps"])
             for place, entry in kept.items()
@@ -242,23 +256,32 @@ class Journal:
             self._append(
                 {"key": job.key, "stamps": answered.stamps, "rows": list(map(_for_journal, answered.rows))}
             )
+            self._n_recorded += 1
 
     def write_table(self, text: str) -> None:
         data = text.encode(errors="backslashreplace")
-        self._check_table()
+        self.check_table()
         if _digest(data) not in self._tables[-1:]:
             self._append({"table": _digest(data)})
-        with writing(self.table, overwrite=True) as aside:
-            aside.write_bytes(data)
+        write_files({self.table: data}, overwrite=True)
 
     def _append(self, entry: dict[str, Any]) -> None:
+        with one_line_errors(self.path), self.path.open("ab") as file:
+            file.write(_line(entry))
+            file.flush()
+            os.fsync(file.fileno())
+
+    @contextmanager
+    def kept_if_useful(self) -> Iterator[None]:
+        """A batch that fails leaves its journal only if there is something in it to resume from."""
+        existed = self.path.exists()
         try:
-            with self.path.open("ab") as file:
-                file.write(_line(entry))
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise InputError(f"cannot write {self.path}: {error.strerror}") from error
+            yield
+        except InputError:
+            if not (existed or self._n_recorded):
+                with suppress(OSError):
+                    self.path.unlink()
+            raise
 
 
 def _is_batch_table(path: Path) -> bool:

@@ -16,7 +16,7 @@ from evidencesens.answering.model import named
 from evidencesens.batching.questions import ChainQuestions, files_of, root_of
 from evidencesens.errors import InputError, SpecError, suggestion
 from evidencesens.io import ReadOptions, names_a_run
-from evidencesens.io.files import read_text
+from evidencesens.io.files import as_path, read_text
 from evidencesens.io.yaml_data import as_mapping, as_number, read_yaml
 from evidencesens.messages import option
 from evidencesens.priors.grammar import parse
@@ -38,7 +38,7 @@ def plan(
     """`source` is a YAML file, whose paths start at its folder, or the same as a mapping."""
     if isinstance(source, Mapping):
         return _Planner(Path.cwd(), tuple(batch_files), allow_pickle).jobs(source)
-    path = Path(source).expanduser().absolute()
+    path = as_path(source).absolute()
     document = _document(path)
     try:
         return _Planner(path.parent, (*batch_files, path), allow_pickle).jobs(document)

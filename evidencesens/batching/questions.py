@@ -12,11 +12,13 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any
 
+from evidencesens import inputs
 from evidencesens.analyses.compare import compare
 from evidencesens.analyses.evidence import evidence
 from evidencesens.analyses.sweep import STATISTICS, sweep
 from evidencesens.answering.nulls import ChainNull, null_for
 from evidencesens.errors import InputError
+from evidencesens.estimator import METHOD_VERSION
 from evidencesens.io.registry import FORMATS, locate
 from evidencesens.messages import edited, joined
 from evidencesens.reading import read
@@ -64,7 +66,7 @@ class ChainQuestions:
     def key(self) -> str:
         """A digest that is the same for the same questions, put to the same version of this package."""
         questions = asdict(replace(self, batch_files=()))
-        return hashlib.sha256(json.dumps([VERSION, questions]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([VERSION, METHOD_VERSION, questions]).encode()).hexdigest()
 
     def stamps(self) -> Stamps:
         files = [] if self.fault else files_of(Path(self.path), self.options.get("format"))
@@ -97,11 +99,17 @@ def answer_questions(questions: ChainQuestions) -> ChainRows:
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
     from threadpoolctl import threadpool_limits
 
-    with _ONE_AT_A_TIME, threadpool_limits(1):
+    with _ONE_AT_A_TIME, threadpool_limits(1), inputs.apart() as files:
         try:
             before = questions.stamps()
             run = read(questions.path, **questions.options)
-            return _RowWriter(questions, run, stamps(run.samples.source.files) | before).rows()
+            answered = _RowWriter(questions, run, stamps(files) | before).rows()
+            # The questions may have opened further files, such as those of the null.
+            return (
+                answered
+                if answered.stamps is None
+                else replace(answered, stamps=stamps(files) | answered.stamps)
+            )
         except Exception as error:
             return ChainRows([questions.failed_row(error_text(error))])
 
@@ -158,7 +166,7 @@ class _RowWriter:
         self.null = given
         if isinstance(null, ChainNull):
             self.null = null.run
-            self.stamps = stamps(null.run.samples.source.files) | (self.stamps or {})
+            self.stamps = stamps(null.run.inputs) | (self.stamps or {})
 
     def _failed_row(self, error: Exception, question: str, kind: str) -> BatchRow:
         if not isinstance(error, InputError):

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import click
 
+from evidencesens import inputs
 from evidencesens.cli import chain_commands, prior_commands
-from evidencesens.cli.printing import show_error
+from evidencesens.cli.printing import show_error, standard_output
 from evidencesens.errors import InputError
+from evidencesens.messages import joined
 from evidencesens.version import VERSION
 
 
@@ -42,13 +44,18 @@ for command in (
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status 0 if the analysis ran, 1 if --strict found a number withheld, 2 for input that cannot be used."""
     try:
-        return int(commands.main(arguments, "evidencesens", standalone_mode=False) or 0)
+        with standard_output(), inputs.recording():
+            return int(commands.main(arguments, "evidencesens", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
     except click.ClickException as error:
         show_error(error.format_message())
     except InputError as error:
         show_error(error.message)
+    except OSError as error:
+        show_error(joined(": ", [error.filename and str(error.filename), error.strerror or str(error)]))
+    except MemoryError:
+        show_error("there is not enough memory: thin the chain, or use a larger machine")
     except click.Abort:
         return 130  # A shell gives this status for Ctrl-C.
     return 2

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import errno
+import io
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 import click
 
+from evidencesens.cli.unbroken_hints import UnbrokenHints
+from evidencesens.errors import InputError
 from evidencesens.messages import for_command_line
 from evidencesens.progress import Progress
 
@@ -19,6 +25,8 @@ if TYPE_CHECKING:
 WORDING = for_command_line
 # Output to a file or a pipe has no width of its own, and tables would fold at rich's default of 80.
 MIN_PIPED_WIDTH = 120
+# The ways in which a write to an open stream fails.
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO)
 
 _Shown = TypeVar("_Shown", bound="Result")
 
@@ -41,19 +49,45 @@ def _print(view: View) -> None:
     from evidencesens.tables.as_terminal import renderable
 
     console = Console(highlight=False, markup=False, emoji=False)
-    if console.is_terminal:
-        console.print(renderable(view))
-        return
-    console.width = max(console.width, MIN_PIPED_WIDTH)
+    if not console.is_terminal:
+        console.width = max(console.width, MIN_PIPED_WIDTH)
+    hints = UnbrokenHints(console.width)
     with console.capture() as captured:
-        console.print(renderable(view))
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+        console.print(renderable([part.with_text(hints.held) for part in view]))
+    lines = hints.restored(captured.get()).splitlines()
+    click.echo("\n".join(line.rstrip() for line in lines), color=console.is_terminal)
 
 
 def show_error(message: str) -> None:
     """Print one line, whatever a file or an argument put into the message."""
     printable = "".join(letter if letter.isprintable() else " " for letter in WORDING(message))
-    click.echo(f"evidencesens: error: {printable}", err=True)
+    try:
+        click.echo(f"evidencesens: error: {printable}", err=True)
+    except OSError:
+        _abandon(sys.stderr)
+
+
+@contextmanager
+def standard_output() -> Iterator[None]:
+    """Within the block, output that cannot be written is an InputError. Files have errors of their own."""
+    if sys.stdout is None:
+        raise InputError("cannot write to standard output: it is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a letter of a column's name.
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        if error.filename or error.errno not in _UNWRITABLE:
+            raise
+        _abandon(sys.stdout)
+        raise InputError(f"cannot write to standard output: {os.strerror(error.errno).lower()}") from None
+
+
+def _abandon(stream: TextIO) -> None:
+    """Python would otherwise try the unwritten text again as it exits, and report that too."""
+    with suppress(OSError):
+        stream.close()
 
 
 @contextmanager

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from evidencesens.errors import SpecError
-from evidencesens.io.files import read_text
+from evidencesens.io.files import as_path, read_text
 from evidencesens.io.text import TextTable, read_table, to_number
 from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.compound import Tabulated
@@ -52,8 +52,8 @@ def unkeyed(argument: Expr) -> Expr:
 
 def _read_typed_table(path: str) -> TextTable:
     """A short last line with no line break is a stopped sampler in a chain, but here it is someone's typing."""
-    file = Path(path).expanduser()
-    if not file.is_file():
+    file = as_path(path)
+    if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise SpecError(f"there is no file {path!r}")
     table = read_table(file)
     if not table.last_line_dropped:

@@ -1,6 +1,6 @@
 """A posterior under a new prior, as other tools' objects and files. docs/export.md lists the columns of each.
 
-All the files of an export are checked before any is written, and none replaces a file of the user's run.
+All the files of an export are checked before any is written, and `export_places` says where they may go.
 """
 
 from __future__ import annotations
@@ -8,11 +8,9 @@ from __future__ import annotations
 import csv
 import io
 import math
-import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -22,23 +20,19 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.errors import InputError, ReadError
-from evidencesens.io import store
-from evidencesens.io.atomic import check_target, writing
+from evidencesens.errors import InputError
+from evidencesens.io import export_places
+from evidencesens.io.atomic import Content, Place, one_line_errors, write_files
 from evidencesens.io.readers.getdist_files import NOT_FLAT
 from evidencesens.messages import for_command_line
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
-from evidencesens.samples import Samples, Source
+from evidencesens.samples import Samples
 from evidencesens.stats.convergence import members
 
 FORMATS = ("getdist", "anesthetic", "store", "csv")
 # The `Source.format` of exported samples.
 EXPORTED = "export"
-PRIORS_SUFFIX = ".priors"
-
-# A function that writes one file's content to the path that it is given.
-FileWriter = Callable[[Path], object]
 
 # What the formats call their own columns, and what makes a reader take a file for Cobaya's or CosmoMC's.
 _RESERVED_NAMES = re.compile(
@@ -49,14 +43,6 @@ _RESERVED_NAMES = re.compile(
 _UNSAFE_IN_NAMES = re.compile(r"""[\s*?#,"]|^[-=+@]|^$""")
 _COBAYA_LABELS = {"minuslogprior": r"-\log\pi", "minuslogprior__0": r"-\log\pi_0", "chi2": r"\chi^2"}
 _ANESTHETIC_LABELS = {"logP": r"\ln\mathcal{P}", "logL": r"\ln\mathcal{L}"}
-# What follows the root in the names of GetDist's files, and in those of a sampler's run or of another root.
-_GETDIST_ENDINGS = re.compile(
-    r"([_.]\d+)?\.txt(\.gz)?|\.(paramnames|ranges|properties\.ini|py_mcsamples|priors)", re.I
-)
-_OTHER_RUN_ENDINGS = re.compile(
-    r"\.(inputparams|stats|checkpoint|(updated|input|full)\.ya?ml)|_dead-birth\.txt|_?stats\.dat"
-    r"|[_.]\d+\.paramnames"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,15 +217,21 @@ def as_getdist(exported: ExportedRows, label: str) -> Any:
     return mc_samples
 
 
-def _getdist_writers(root: Path, exported: ExportedRows) -> dict[Path, FileWriter]:
+def _getdist_writers(root: Path, exported: ExportedRows) -> dict[Place, Content]:
     layout, weights = GetDistLayout.of(exported), exported.weights
     minus_log_posterior = layout.minus_log_posterior
     if minus_log_posterior is None:
         minus_log_posterior = np.zeros(len(weights))  # GetDist itself writes zeros if it has no values.
     table = [weights, minus_log_posterior, *layout.columns.values()]
-    writers: dict[str, FileWriter] = {}
+    writers: dict[str, Content] = {}
+    digests: list[str] = []
+
+    def write_chain(rows: Ints, file: Path) -> None:
+        _write_table([], table, " ", rows, file)
+        digests.append(export_places.digest(file))
+
     for number, rows in enumerate(exported.rows_by_chain, 1):
-        writers[f"_{number}.txt"] = partial(_write_table, [], table, " ", rows)
+        writers[f"_{number}.txt"] = partial(write_chain, rows)
 
     paramnames = [f"{name}\t{label}" for name, label in zip(layout.columns, layout.labels, strict=True)]
     ranges = []
@@ -247,9 +239,15 @@ def _getdist_writers(root: Path, exported: ExportedRows) -> dict[Path, FileWrite
         lo, hi = ["N" if end is None else repr(end) for end in ends]
         ranges.append(f"{name} {lo} {hi} periodic" if name in layout.periodic else f"{name} {lo} {hi}")
     properties = ["burn_removed=T", f"sampler={layout.sampler}", f"{NOT_FLAT}={' '.join(layout.not_flat)}"]
-    writers[".paramnames"] = partial(_write_lines, paramnames)
-    writers[".ranges"] = partial(_write_lines, ranges)
-    writers[".properties.ini"] = partial(_write_lines, properties)
+
+    def write_properties(file: Path) -> None:
+        """This comes after the chains, whose digests it records."""
+        record = f"{export_places.CHAIN_DIGESTS}={' '.join(digests)}"
+        file.write_text(_text([*properties, record]), encoding="utf-8", errors="replace")
+
+    writers[".paramnames"] = _text(paramnames)
+    writers[".ranges"] = _text(ranges)
+    writers[".properties.ini"] = write_properties
     return {Path(f"{root}{ending}"): writer for ending, writer in writers.items()}
 
 
@@ -280,7 +278,7 @@ def as_anesthetic(exported: ExportedRows, label: str) -> Any:
     )
 
 
-def _anesthetic_writers(file: Path, exported: ExportedRows) -> dict[Path, FileWriter]:
+def _anesthetic_writers(file: Path, exported: ExportedRows) -> dict[Place, Content]:
     """The layout of anesthetic's `to_csv`. anesthetic is not used, because it is slow to import."""
     columns, labels = _anesthetic_columns(exported)
     header = [["", "", *columns], ["labels", "", *labels.values()], ["", "weights"] + [""] * len(columns)]
@@ -295,7 +293,7 @@ def as_harmonic(x: Floats, log_posterior: Floats) -> Any:
     return chains
 
 
-def _csv_writers(file: Path, exported: ExportedRows) -> dict[Path, FileWriter]:
+def _csv_writers(file: Path, exported: ExportedRows) -> dict[Place, Content]:
     samples = exported.samples
     leading = {
         "weight": exported.weights,
@@ -317,75 +315,22 @@ def _imported(package: str) -> ModuleType:
 # Writing the files.
 
 
-def check_targets(
-    to: str, output: Path, overwrite: bool, source: Source, given: Iterable[object] = ()
-) -> list[Path]:
-    """The existing files that the export would replace, if it may. Paths among `given` are the user's input too."""
-    if to in ("anesthetic", "csv") and output.suffix.lower() != ".csv":
-        raise InputError(f"cannot write {output}: the name must end in .csv")
-    if to == "getdist":
-        if output.is_dir() or output.suffix.lower() == ".txt":
-            raise InputError(
-                f"cannot write {output}: give a root, such as {output.with_suffix('') / 'chain'}"
-            )
-        check_target(f"{output}.paramnames", overwrite=True)
-        targets = _files_of_getdist_root(output)
-    elif to == "store":
-        targets = [output]
-    else:
-        targets = [output, output.with_suffix(PRIORS_SUFFIX)]
-
-    given_paths = [str(Path(path).expanduser()) for path in given if isinstance(path, str | os.PathLike)]
-    inputs = replace(source, files=(*source.files, *given_paths))
-    existing = [file for file in targets if file.exists()]
-    for file in existing:
-        if store.is_file_of(file, inputs) or _is_store_of(file, source):
-            raise InputError(f"{file} is one of the chain's own files: choose another name for the export")
-    for file in targets:
-        check_target(file, overwrite)
-    return existing
-
-
-def _files_of_getdist_root(root: Path) -> list[Path]:
-    """The files that GetDist would read as part of this root."""
-    files = []
-    for file in sorted(root.parent.iterdir()):
-        if not file.name.startswith(root.name):
-            continue
-        ending = file.name.removeprefix(root.name)
-        if _OTHER_RUN_ENDINGS.fullmatch(ending):
-            raise InputError(f"cannot write {root}: {file} belongs to another run, so choose another root")
-        if _GETDIST_ENDINGS.fullmatch(ending):
-            files.append(file)
-    return files
-
-
-def _is_store_of(file: Path, source: Source) -> bool:
-    """A Run does not remember the store that it was read from, but the two name the same chain."""
-    try:
-        if not (file.is_file() and store.is_store(file)):
-            return False
-        stored = store.read(file)[0].source
-    except (OSError, ReadError):
-        return False
-    return (stored.format, stored.path) == (source.format, source.path)
-
-
 def write_text_files(
-    to: str, output: Path, exported: ExportedRows, existing: Sequence[Path], overwrite: bool
-) -> list[Path]:
-    """Write the files of any format but the store, and remove those `existing` ones that were not replaced."""
+    to: str, output: Path, exported: ExportedRows, overwrite: bool
+) -> tuple[list[Path], list[Path]]:
+    """Write any format but the store. Returns the files, and the chains of an earlier export that were removed."""
     writers_of = {"getdist": _getdist_writers, "anesthetic": _anesthetic_writers, "csv": _csv_writers}[to]
     writers = writers_of(output, exported)
-    priors_file = Path(f"{output}{PRIORS_SUFFIX}") if to == "getdist" else output.with_suffix(PRIORS_SUFFIX)
-    writers[priors_file] = partial(_write_lines, _prior_lines(exported))
-    # No file takes its place until all have been written.
-    with ExitStack() as stack:
-        for file, write in writers.items():
-            write(stack.enter_context(writing(file, overwrite)))
-    for file in set(existing) - set(writers):
-        file.unlink(missing_ok=True)
-    return list(writers)
+    priors = writers[export_places.priors_file(to, output)] = _text(_prior_lines(exported))
+    files = list(map(Path, writers))
+    export_places.check(to, output, overwrite)
+    export_places.require_unshared_priors(to, output, priors)
+    surplus = export_places.surplus_chains(output, files) if to == "getdist" else []
+    write_files(writers, overwrite)
+    for file in surplus:
+        with one_line_errors(file):
+            file.unlink(missing_ok=True)
+    return files, surplus
 
 
 def _prior_lines(exported: ExportedRows) -> list[str]:
@@ -397,8 +342,8 @@ def _prior_lines(exported: ExportedRows) -> list[str]:
     return lines
 
 
-def _write_lines(lines: Sequence[str], file: Path) -> None:
-    file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", errors="replace")
+def _text(lines: Sequence[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _write_table(

@@ -1,14 +1,17 @@
 """Opening a run's files, plain or gzipped, within stated limits."""
 
 import gzip
+import os
 import re
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
-from evidencesens.errors import ReadError
+from evidencesens import inputs
+from evidencesens.errors import InputError, ReadError
 
 # These limits lie far above what samplers write. They stop a wrong or damaged file from filling the memory.
 MAX_SIDE_FILE_BYTES = 16 * 2**20
@@ -24,12 +27,22 @@ BLOCK = 2**18
 FIRST_BLOCK = 2**14
 
 
+def as_path(given: str | os.PathLike[str]) -> Path:
+    """The path that a user gave. As in a shell, a "~" that names no user stands for itself."""
+    try:
+        if b"\0" not in os.fsencode(given):
+            return Path(os.path.expanduser(given))  # noqa: PTH111
+    except (TypeError, UnicodeError):
+        pass
+    raise InputError(f"{given!r:.80} cannot be the name of a file or folder")
+
+
 def plain_name(path: Path) -> str:
     """The file's name without any ".gz"."""
-    return path.name[:-3] if _is_gzipped(path) else path.name
+    return path.name[:-3] if is_gzipped(path) else path.name
 
 
-def _is_gzipped(path: Path) -> bool:
+def is_gzipped(path: Path) -> bool:
     return path.name.lower().endswith(".gz")
 
 
@@ -61,7 +74,11 @@ def _natural_key(name: str) -> str:
 def opened(path: Path) -> Iterator[BufferedIOBase]:
     """The file's bytes, unpacked if its name ends in ".gz"."""
     try:
-        with gzip.open(path) if _is_gzipped(path) else path.open("rb") as stream:
+        # Opening a named pipe would wait for a writer, and a device may never end.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ReadError(f"{path}: is not an ordinary file; save its contents to one")
+        inputs.note([path])
+        with gzip.open(path) if is_gzipped(path) else path.open("rb") as stream:
             yield stream
     except (OSError, EOFError, zlib.error) as error:
         raise ReadError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
@@ -70,7 +87,7 @@ def opened(path: Path) -> Iterator[BufferedIOBase]:
 def stated_size(path: Path) -> int:
     """The size when unpacked. A gzipped file's last four bytes give it modulo 4 GB, so this may be too low."""
     size = path.stat().st_size
-    if not _is_gzipped(path) or size < 4:
+    if not is_gzipped(path) or size < 4:
         return size
     with path.open("rb") as stream:
         stream.seek(size - 4)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -69,9 +71,14 @@ class ReadOptions:
             given = getattr(self, field)
             if isinstance(given, str):
                 given = given.replace(",", " ").split()
+            if not (given is None or isinstance(given, Iterable)):
+                raise ReadError(option(field) + f" takes names, not {given!r:.60}")
             object.__setattr__(self, field, () if given is None else tuple(map(str, given)))
-        if self.temperature is not None and not 0 < self.temperature < math.inf:
-            raise ReadError(option("temperature") + f" must be a positive number, not {self.temperature}")
+        temperature = self.temperature
+        if temperature is not None and not (isinstance(temperature, Real) and 0 < temperature < math.inf):
+            raise ReadError(option("temperature") + f" must be a positive number, not {temperature!r:.60}")
+        if not isinstance(self.format, str | None):
+            raise ReadError(option("format") + f" takes the name of a format, not {self.format!r:.60}")
         if self.weight is not None and self.log_weight is not None:
             raise ReadError("give " + option("weight") + " or " + option("log_weight") + ", not both")
 

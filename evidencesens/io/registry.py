@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import inputs
 from evidencesens.errors import ReadError, closest, suggestion
-from evidencesens.io.files import first_bytes, plain_name
+from evidencesens.io.files import as_path, first_bytes, plain_name
 from evidencesens.io.hdf5 import SUFFIXES as HDF5
 from evidencesens.io.read_options import COLUMN_FIELDS, VALUE_FIELDS, ReadOptions, with_common_options
 from evidencesens.io.text import read_head
-from evidencesens.messages import joined, option
+from evidencesens.messages import joined, option, quoted
 from evidencesens.samples import Samples
 
 # These two keep the search short when a path names, say, a home folder.
@@ -130,11 +131,12 @@ def names_a_run(path: str) -> bool:
     It is also true where the text fits several runs, or where the files are too damaged to be recognised, because
     reading that path then gives the error that the user needs.
     """
-    if not path or "\0" in path:
+    if not path:
         return False
-    place, formats = _expanded(path), _with_files(FORMATS)
+    formats = _with_files(FORMATS)
     faults: list[ReadError] = []
     try:
+        place = as_path(path)
         if place.is_file():
             return _run_of(place, formats) is not None
         if place.is_dir() and (_runs_under(place, formats, faults) or faults):
@@ -149,6 +151,12 @@ def names_a_run(path: str) -> bool:
         return True
     except (OSError, ValueError):  # The text is too long for a path, say.
         return False
+
+
+def format_of(file: Path) -> str | None:
+    """The name of the format whose run this file is part of, if any."""
+    runs = _runs([file], _with_files(FORMATS), [])
+    return runs[0].format.name if runs else None
 
 
 def is_plain_data(source: object) -> bool:
@@ -173,22 +181,22 @@ def _with_files(formats: Sequence[InputFormat]) -> list[InputFormat]:
     return [format for format in formats if format.needs]
 
 
-def _expanded(path: str) -> Path:
-    # Path.expanduser would raise for a name such as "~x" if there is no such user.
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def _read_path(path: str, formats: Sequence[InputFormat], options: ReadOptions) -> Samples:
     if not path:
         raise ReadError("the path of the chain is empty")
     try:
-        format, root = locate(_expanded(path), _with_files(formats))
+        format, root = locate(as_path(path), _with_files(formats))
         format.check(options)
+        inputs.note(file for file in (as_path(path), root) if file.is_file())
         if format.is_pickle:
             return _read_pickle(format.reader.load(root, options), root, options)
         samples: Samples = format.reader.read(root, options)
     except OSError as error:
         raise ReadError(f"{error.filename or path}: cannot be read: {error.strerror or error}") from None
+    except MemoryError:
+        raise ReadError(
+            f"{path}: does not fit in the memory; thin it, or read it on a larger machine"
+        ) from None
     return samples
 
 
@@ -235,7 +243,7 @@ def locate(path: Path, formats: Sequence[InputFormat]) -> FoundRun:
     if exact := _with_root(path, runs):
         return _only(path, _of_samplers(exact) or exact)
     if runs:
-        raise ReadError(f"{path}: is the root of no run; name one of: {_listed(_of_samplers(runs) or runs)}")
+        raise ReadError(f"{path}: is the root of no run; name one of: " + _listed(_of_samplers(runs) or runs))
     if faults:
         raise faults[0]
     if files or path.is_dir():
@@ -259,9 +267,10 @@ def _locate_file(file: Path, formats: Sequence[InputFormat]) -> FoundRun:
 
 def _run_of(file: Path, formats: Sequence[InputFormat]) -> FoundRun | None:
     name = plain_name(file).lower()
-    for format in formats:
-        if name.endswith(format.suffixes) and (root := format.reader.root_of(file)):
-            return FoundRun(format, root)
+    with inputs.apart():  # The search looks into files that turn out to be no part of the run.
+        for format in formats:
+            if name.endswith(format.suffixes) and (root := format.reader.root_of(file)):
+                return FoundRun(format, root)
     return None
 
 
@@ -324,15 +333,15 @@ def _only(path: Path, runs: list[FoundRun]) -> FoundRun:
     originals = {run.root for run in runs if run.format.name != "getdist"}
     runs = [run for run in runs if run.format.name != "getdist" or run.root not in originals]
     if len(runs) > 1:
-        raise ReadError(f"{path} holds {len(runs)} runs; name one of: {_listed(runs)}")
+        raise ReadError(f"{path} holds {len(runs)} runs; name one of: " + _listed(runs))
     return runs[0]
 
 
 def _listed(runs: list[FoundRun]) -> str:
-    shown = [f"{run.root} ({run.format.name})" for run in runs[:MAX_LISTED_RUNS]]
+    shown = [quoted(str(run.root), bare=True) + f" ({run.format.name})" for run in runs[:MAX_LISTED_RUNS]]
     if len(runs) > MAX_LISTED_RUNS:
         shown.append("...")
-    return ", ".join(shown)
+    return joined(", ", shown)
 
 
 def _requirements(formats: Sequence[InputFormat]) -> str:

@@ -14,8 +14,11 @@ from urllib.parse import quote
 
 import numpy as np
 
+from evidencesens import inputs
 from evidencesens.errors import InputError, ReadError, SpecError
+from evidencesens.io import hdf5_output
 from evidencesens.io.atomic import writing
+from evidencesens.io.files import as_path
 from evidencesens.messages import Message, for_command_line, for_python
 from evidencesens.priors import spec
 from evidencesens.priors.expressions import Expr, column
@@ -48,8 +51,6 @@ def write(
     overwrite: bool = False,
 ) -> None:
     """Save `samples` and `extras`. The file appears whole or not at all."""
-    import h5py
-
     samples = _without_functions(samples)
     description = _description(samples, extras)
     _require_readable_prior(description, Scope(samples.columns, samples.sampled))
@@ -61,24 +62,23 @@ def write(
     for group, members in extras.items():
         for name, values in members.items():
             datasets[_dataset_path("extras", group, name)] = np.asarray(values)
-    with writing(path, overwrite) as temporary:
-        target = Path(path).expanduser()
-        if is_file_of(target, samples.source) and not is_store(target):
-            raise InputError(f"{target} is one of the chain's own files: choose another name for the store")
-        # The 1.8 layout puts checksums on HDF5's own structures, and every library since 2008 reads it.
-        with h5py.File(temporary, "w", libver="v108", locking=False, alignment_interval=8) as file:
+    with inputs.recording():
+        inputs.note_chain(samples.source.path, samples.source.files)
+        with writing(path, overwrite) as temporary, hdf5_output.created(temporary) as (file, require_room):
             file.attrs["format"], file.attrs["format_version"] = np.bytes_(FORMAT), VERSION
             for key, values in datasets.items():
                 _write_array(file, key, values)
+                require_room()
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Samples, dict[str, dict[str, np.ndarray]]]:
     """The samples and the extras that `write` was given."""
     import h5py
 
-    location = Path(path).expanduser()
+    location = as_path(path)
     if not location.is_file():
         raise ReadError(f"{path}: there is no such file")
+    inputs.note([location])
     try:
         with location.open("rb") as stream, h5py.File(location, "r", locking=False) as file:
             _require_known_format(file, path)
@@ -97,6 +97,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Samples, dict[str, dict[str, np.
 
 def is_store(path: Path) -> bool:
     """Whether `path` says that it is a store, of any version and whole or not."""
+    if not path.is_file():
+        return False
     with path.open("rb") as stream:
         start = stream.read(512)
     if not start.startswith(b"\x89HDF"):
@@ -108,16 +110,6 @@ def is_store(path: Path) -> bool:
             return _has_format_attribute(file)
     except (OSError, KeyError, RuntimeError):
         return FORMAT.encode() in start
-
-
-def is_file_of(file: Path, source: Source) -> bool:
-    """Whether `file` is one that the samples were read from. Its stored name may be relative to the run."""
-    origin = Path(source.path)
-    candidates = [origin]
-    for name in source.files:
-        candidates += [Path(name), origin / name, origin.parent / name]
-    # os.path.isfile, unlike Path.is_file, is False for a stored name that this system cannot even look up.
-    return file.exists() and any(os.path.isfile(path) and path.samefile(file) for path in candidates)  # noqa: PTH113
 
 
 class _UnknownFormatError(Exception):

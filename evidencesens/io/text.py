@@ -21,16 +21,19 @@ import numpy as np
 from evidencesens.arrays import Floats, Ints
 from evidencesens.errors import ReadError
 from evidencesens.io.columns import require_column_limit
-from evidencesens.io.files import decoded, line_blocks, stated_size
+from evidencesens.io.files import MAX_EXPANSION, UNPACKED_ALLOWANCE, decoded, is_gzipped, line_blocks
 
 # This many blocks are converted at once. Arrow and numpy release the interpreter's lock while they work.
 THREADS = 4
 # The search for a first row stops here, so that a long log file is not held in memory.
 MAX_PREAMBLE_LINES = 100_000
+MAX_PREAMBLE_CHARACTERS = 64 * 2**20
 # A last line that has no line end is compared with this many lines, to see whether it is whole.
 LINES_COMPARED = 200
 # No more values than this (4 GB) are allocated on the strength of a file's stated size.
 MAX_PREALLOCATED_VALUES = 2**29
+# About this much memory is needed to keep a comment, beside its text.
+BYTES_PER_COMMENT = 200
 
 # A line of nothing but these characters is empty. Spreadsheets save an empty row as its separators.
 _BLANK = ' \t\r\n,;"\ufeff\xa0\x1a'
@@ -168,6 +171,7 @@ def _are_units(names: list[str]) -> bool:
 def read_head(path: Path) -> TextHead:
     """Find the first row. It holds only numbers, or numbers and words in a layout that the next line repeats."""
     lines: list[str] = []
+    n_characters = 0
     # A line of numbers and words may be a title or a row, so it waits here until the next line decides.
     pending: TextHead | None = None
     pending_numeric: list[bool] = []
@@ -186,6 +190,11 @@ def read_head(path: Path) -> TextHead:
         lines.append(line)
         if len(lines) > MAX_PREAMBLE_LINES:
             raise ReadError(f"{path}: has no row of numbers in its first {MAX_PREAMBLE_LINES:,} lines")
+        n_characters += len(line)
+        if n_characters > MAX_PREAMBLE_CHARACTERS:
+            raise ReadError(
+                f"{path}: has no row of numbers in its first {MAX_PREAMBLE_CHARACTERS // 2**20} MB"
+            )
     return TextHead(path, tuple(lines), (), None)
 
 
@@ -405,7 +414,7 @@ def read_table(*paths: Path, words: bool = False) -> TextTable:
     if not heads:
         raise ReadError(f"{paths[0]}: holds no rows of numbers")
     widest = max(heads, key=lambda head: head.width)
-    buffer = _ColumnBuffer(widest.width, _expected_rows(heads))
+    buffer = _ColumnBuffer(widest.width, _expected_rows(heads, widest.width))
     lengths: dict[Path, int] = {}
     comments: list[TableComment] = []
     cut_short: list[Path] = []
@@ -448,8 +457,24 @@ def _require_unfinished_first_row(head: TextHead, widest: TextHead) -> None:
         )
 
 
-def _expected_rows(heads: Sequence[TextHead]) -> int:
-    return sum(stated_size(head.path) // head.row_length + 1 for head in heads)
+def _expected_rows(heads: Sequence[TextHead], width: int) -> int:
+    """Packed files are measured before any row is kept, since only unpacking them shows how much they hold."""
+    packed = [head.path for head in heads if is_gzipped(head.path)]
+    max_bytes = UNPACKED_ALLOWANCE + MAX_EXPANSION * sum(path.stat().st_size for path in packed)
+    n_lines = n_comments = size = 0
+    for path in packed:
+        n_lines += 1  # The last may have no line end.
+        for block in line_blocks(path):
+            n_lines += block.count(b"\n")
+            n_comments += block.count(b"#")
+            size += len(block)
+            if max(size, 8 * width * n_lines + BYTES_PER_COMMENT * n_comments) > max_bytes:
+                raise ReadError(
+                    f"{path}: cannot be read: it unpacks to more than the limit of {max_bytes // 2**20:,} MB "
+                    "of text or numbers; if it is a chain, unpack it with gunzip"
+                )
+    plain = [head for head in heads if not is_gzipped(head.path)]
+    return n_lines + sum(head.path.stat().st_size // head.row_length + 1 for head in plain)
 
 
 class _ColumnBuffer:

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import base64
-import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from evidencesens.analyses.grid import GridSpec
 from evidencesens.analyses.robustness import Robustness, robustness
 from evidencesens.answering.model import Alternatives
 from evidencesens.errors import InputError
-from evidencesens.io.atomic import check_target, write_text
+from evidencesens.io.atomic import (
+    Content,
+    Place,
+    check_distinct,
+    check_folder,
+    check_target,
+    one_line_errors,
+    write_files,
+)
+from evidencesens.io.files import as_path
 from evidencesens.messages import Wording, for_python, option
+from evidencesens.priors.spec import Spec
 from evidencesens.reading import Chain
 from evidencesens.reporting import style
 from evidencesens.reporting.contents import Contents
@@ -47,6 +57,8 @@ def report(
     source: Chain,
     alternatives: Alternatives = (),
     *,
+    sweeps: Sequence[tuple[Spec, GridSpec]] = (),
+    quantities: Sequence[str] | str = (),
     output: str | os.PathLike[str] | None = "report.html",
     files: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -61,17 +73,20 @@ def report(
         A Run, or anything that `read` takes.
     alternatives
         Your own priors, as for `compare`. They are tried beside the suggested ones.
+    sweeps
+        Pairs of a spec and a grid, as for `sweep`.
+    quantities
+        The columns or expressions to follow. By default, the sampled parameters and defined names.
     output
         The page to write, whose name ends in .html. None writes no page.
     files
         A new or empty folder for the tables as LaTeX, CSV and JSON, and the figures as PDF and PNG.
     overwrite
-        Replace the page, and files of the same names in the folder.
+        Replace the page, and files of the same names in the folder, unless they are inputs.
     wording
         By default, what is written names options as Python keywords. `messages.for_command_line` names flags.
     **options
-        `null`, as for `compare`; `sweeps`, pairs of a spec and a grid as for `sweep`; `quantities`, the columns or
-        expressions to follow; `defaults=False` to try only `alternatives`; `progress`; and those of `read`.
+        `null`, as for `compare`; `defaults=False` to try only `alternatives`; `progress`; and those of `read`.
 
     Returns
     -------
@@ -89,38 +104,39 @@ def report(
     if output is not None:
         _check_page(output, overwrite)
     folder = None if files is None else _checked_folder(files, overwrite)
-    result = robustness(source, alternatives, **options)
+    check_distinct(place for place in (output, folder) if place is not None)
+    result = robustness(source, alternatives, sweeps=sweeps, quantities=quantities, **options)
     if output is not None or folder is not None:
         contents = Contents(result, wording)
         figures = Figures.of(contents)
+        written = {} if folder is None else _files(contents, figures, folder)
         if output is not None:
-            write_text(_page(contents, figures), output, overwrite)
-        if folder is not None:
-            _write_files(contents, figures, folder, overwrite)
+            written[output] = _page(contents, figures)
+        write_files(written, overwrite, folder)
     return result
 
 
 def _check_page(output: str | os.PathLike[str], overwrite: bool) -> None:
-    if Path(output).suffix.lower() not in (".html", ".htm"):
+    if as_path(output).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"cannot write {output}: the report is a web page, so its name must end in .html")
     check_target(output, overwrite)
 
 
 def _checked_folder(files: str | os.PathLike[str], overwrite: bool) -> Path:
     """The names of its files are not known until the work is done, so it must be empty unless they may be replaced."""
-    folder = Path(files).expanduser()
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        if os.path.lexists(folder):
-            raise InputError(f"cannot write into {files}: it is not a folder")
-        return check_target(folder)
+    folder = check_folder(files)
+    if not folder.is_dir():
+        return folder
     check_target(folder / "report.json", overwrite)
-    if not overwrite and any(folder.iterdir()):
+    with one_line_errors(files):
+        is_empty = not any(folder.iterdir())
+    if not (overwrite or is_empty):
         remedy = "choose another folder, or ask to overwrite its files (" + option("overwrite", True) + ")"
         raise InputError(f"{files} is not empty: " + remedy)
     return folder
 
 
-def _write_files(contents: Contents, figures: Figures, folder: Path, overwrite: bool) -> None:
+def _files(contents: Contents, figures: Figures, folder: Path) -> dict[Place, Content]:
     result, wording = contents.result, contents.wording
     texts = {
         "report.json": json_text(result, wording) + "\n",
@@ -135,12 +151,11 @@ def _write_files(contents: Contents, figures: Figures, folder: Path, overwrite: 
         if records := [record for part in parts for record in part.records(wording=wording)]:
             texts[f"{name}.csv"] = csv_text(Table.of(records))
 
-    folder.mkdir(exist_ok=True)
-    for name, text in texts.items():
-        write_text(text, folder / name, overwrite)
+    files: dict[Place, Content] = {folder / name: text for name, text in texts.items()}
     for drawing in figures.all:
         for suffix in ("pdf", "png"):
-            style.save(drawing.figure, folder / f"{drawing.name}.{suffix}", overwrite)
+            files[folder / f"{drawing.name}.{suffix}"] = style.rendered(drawing.figure, suffix)
+    return files
 
 
 def _page(contents: Contents, figures: Figures) -> str:
@@ -159,10 +174,7 @@ def _page(contents: Contents, figures: Figures) -> str:
 
 def _data_address(drawing: Drawing) -> str:
     """The figure as the source of an image. There an SVG can run nothing, and its ids cannot clash with another's."""
-    svg = io.BytesIO()
-    with style.figure_style():
-        drawing.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return f"data:image/svg+xml;base64,{base64.b64encode(style.rendered(drawing.figure, 'svg')).decode()}"
 
 
 def _document(contents: Contents, figures: Figures) -> str:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evidencesens.errors import InputError
-from evidencesens.io.atomic import check_target, writing
+from evidencesens.io.atomic import check_target, write_files
+from evidencesens.io.files import as_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -121,7 +122,7 @@ def log_bf_title(against: str | None) -> str:
 
 def check_figure_target(path: str | os.PathLike[str], overwrite: bool = False) -> str:
     """The format that `path` asks for, if a figure may be written there. Call this before long work."""
-    suffix = Path(path).suffix.lower().removeprefix(".")
+    suffix = as_path(path).suffix.lower().removeprefix(".")
     if suffix not in FORMATS:
         raise InputError(f"cannot write {path}: a figure's name must end in .{', .'.join(FORMATS)}")
     check_target(path, overwrite)
@@ -130,7 +131,13 @@ def check_figure_target(path: str | os.PathLike[str], overwrite: bool = False) -
 
 def save(figure: Figure | SubFigure, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a figure whole or not at all."""
-    suffix = check_figure_target(path, overwrite)
-    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(suffix)
-    with figure_style(), writing(path, overwrite) as aside:
-        figure.figure.savefig(aside, format=suffix, metadata=undated)
+    write_files({path: rendered(figure, check_figure_target(path, overwrite))}, overwrite)
+
+
+def rendered(figure: Figure | SubFigure, format: str) -> bytes:
+    """The figure's file. It is made in memory, since matplotlib does not recover from a write that fails."""
+    undated: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None, "Creator": None}}
+    stream = io.BytesIO()
+    with figure_style():
+        figure.figure.savefig(stream, format=format, metadata=undated.get(format))
+    return stream.getvalue()

@@ -193,8 +193,8 @@ def test_odd_names_and_stale_columns(run, tmp_path):
     assert es.export(source, SLOPED).to_getdist().getUpper("y") == 18
 
 
-def test_nothing_is_overwritten_unasked_and_no_stale_chain_is_left(run, tmp_path):
-    for name in ("out_9.txt", "out.txt", "out_other_1.txt"):
+def test_nothing_is_overwritten_unasked(run, tmp_path):
+    for name in ("out_1.txt", "out.ranges", "out_other_1.txt"):
         (tmp_path / name).write_text("kept")
     with pytest.raises(es.InputError, match="exists"):
         exported(run, tmp_path, "getdist")
