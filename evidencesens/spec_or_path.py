@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from evidencesens.errors import InputError, SpecError
-from evidencesens.messages import option
+from evidencesens.messages import option, quoted
 
 Read = TypeVar("Read")
 
@@ -41,8 +41,12 @@ def spec_or_path(
         raise
     if exists(given):
         raise InputError(
-            option(keyword, given) + " is a spec, and also the name of a file, folder or run here: write "
-            f"{'./' + given!r} for that, or {given + ';'!r} for the spec"
+            option(keyword, given)
+            + " is a spec, and also the name of a file, folder or run here: write "
+            + quoted("./" + given)
+            + " for that, or "
+            + quoted(given + ";")
+            + " for the spec"
         )
     return spec
 

@@ -21,6 +21,7 @@ from evidencesens.answering.model import Alternatives, named
 from evidencesens.answering.other_sources import targets_of
 from evidencesens.errors import InputError, SpecError
 from evidencesens.io import names_a_run
+from evidencesens.messages import quoted
 from evidencesens.priors.grammar import Statement, parse
 from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
@@ -244,7 +245,10 @@ def labelled(source: Chain) -> tuple[str, Chain]:
     if _can_be_read(path):
         raise InputError(
             f"{source!r} names a run here, and so does {path!r} after the label {label!r}: write "
-            f"{'NAME: ' + source!r} for the first, or {f'{label} : {path}'!r} for the second"
+            + quoted("NAME: " + source)
+            + " for the first, or "
+            + quoted(f"{label} : {path}")
+            + " for the second"
         )
     return "", source
 

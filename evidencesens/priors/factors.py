@@ -473,6 +473,8 @@ class PythonFunction(Factor):
                 values = np.asarray(self.function(*inputs))
             except (TypeError, ValueError):  # It was written for single numbers.
                 values = np.array([self.function(*row) for row in zip(*inputs, strict=True)])
+        if values.dtype.kind not in "biuf":
+            raise SpecError(f"{self.text}: the function must return real numbers, or True and False")
         return np.asarray(log(values * 1.0)) if values.dtype == bool else values
 
     def __reduce__(self) -> tuple[Callable[..., Factor], tuple[Any, ...]]:

@@ -252,6 +252,8 @@ def export_view(result: Export) -> View:
     else:
         rows = f"{result.n_rows:,} rows, worth about {result.effective_rows:,.0f} independent ones"
         lines.add("Wrote", f"{rows}, to {', '.join(result.files)}")
+    if result.removed:
+        lines.add("Removed", f"{', '.join(result.removed)}, from an earlier export")
     lines.add("Prior", prior_text(result.prior))
     lines.add("Verdict", result.verdict)
     lines.add("Why" if result.withheld else "Note", result.reason)
