@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-# A flag with its value, which is quoted or is long enough to be folded.
-_HINT = re.compile(r"""--[a-z][a-z-]*[ =](?:(?:'[^']*'|"[^"]*")+|[\w.,/=+-]{20,})""")
+# A flag with the word after it, quoted or not.
+_HINT = re.compile(r"""--[a-z][a-z-]*[ =](?:(?:'[^']*'|"[^"]*")+|[\w.,/=+-]+)""")
 # Stand-ins are taken from a plane of Unicode that is left for private use.
 _FIRST_STAND_IN = 0xF0000
 _STAND_INS = re.compile("([\U000f0000-\U000ffffd])\\1*")
