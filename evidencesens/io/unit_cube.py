@@ -52,7 +52,7 @@ def recover_prior(unit: Floats, columns: Columns) -> Prior:
     """The priors of the first columns, one for each column of `unit`. Those not recognised are left out."""
     densities = []
     for u, (name, x) in zip(unit.T, columns.items(), strict=False):
-        family = _recognised_family(u, x)
+        family = recognised_family(u, x)
         if family:
             densities.append(Univariate(name, family))
     return Prior(tuple(densities))
@@ -66,7 +66,8 @@ def recovery_note(prior: Prior, sampled: Sequence[str]) -> str:
     return f"{note}, except for {', '.join(unknown)}" if unknown else note
 
 
-def _recognised_family(u: Floats, x: Floats) -> Family | None:
+def recognised_family(u: Floats, x: Floats) -> Family | None:
+    """The simple family whose cumulative distribution at each `x` is `u`, if there is one."""
     inside = (u > 0) & (u < 1) & np.isfinite(x)
     u, x = u[inside], x[inside]
     if len(u) < limits.MIN_UNIT_CUBE_ROWS or np.ptp(u) < limits.MIN_UNIT_CUBE_SPAN:

@@ -3,19 +3,22 @@ import json
 import runpy
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import integrate, stats
 
 import evidencesens as es
 from evidencesens.answering import Model
 from evidencesens.cli import main
+from evidencesens.io import sampler_inputs
 from evidencesens.io.readers.bilby_priors import read_prior_text
 from evidencesens.io.sampler_inputs import python_source
 from evidencesens.priors.grammar import parse_expression
+from evidencesens.priors.prior import Prior
 from evidencesens.samples import Source
 from evidencesens.stats.lattice import lattice
 from tests.analyses.gaussian_runs import close, flat_log_z, run_of
@@ -265,3 +268,90 @@ def test_nothing_is_overwritten_unasked_and_the_chain_never(run, tmp_path, capsy
     earlier = replace(run, audit=replace(run.audit, samples=replace(run.samples, source=source)))
     with pytest.raises(es.InputError, match="over the chain"):
         es.write_rerun(earlier, "wide: x = 9", tmp_path, overwrite=True)
+
+
+# Priors that a sampler has to take as a table, or under another name, and the distributions that they mean.
+AWKWARD = {
+    "log10(x) ~ uniform(-5, 0)": stats.loguniform(1e-5, 1),
+    "log10(x) ~ normal(0, 1)": stats.lognorm(np.log(10)),
+    "sqrt(x) ~ uniform(0, 2)": stats.powerlaw(0.5, scale=4),
+    "x ~ cauchy(1, 0.3)": stats.cauchy(1, 0.3),
+    "x ~ scipy.t(2, 1, 0.5)": stats.t(2, 1, 0.5),
+    "x ~ scipy.laplace(1, 0.5)": stats.laplace(1, 0.5),
+    "x ~ beta(0.5, 2)": stats.beta(0.5, 2),
+    "x ~ tabulated([0, 0.01, 4], [0, 1, 0])": stats.triang(0.0025, 0, 4),
+    "x ~ scipy.levy(0, 1)": stats.levy(0, 1),
+}
+RANKS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
+
+
+@pytest.mark.parametrize("spec", AWKWARD)
+def test_bilby_draws_from_the_prior_that_was_asked_for(run, tmp_path, spec):
+    bilby = pytest.importorskip("bilby")
+    (file,) = es.write_rerun(made_by(run, "bilby"), spec, tmp_path)
+    if "levy" in spec:  # No even grid holds both its peak and its tail.
+        assert "NOT INCLUDED" in Path(file).read_text()
+        assert "x" not in bilby.core.prior.PriorDict(file)
+    else:
+        drawn = bilby.core.prior.PriorDict(file)["x"].rescale(RANKS)
+        assert AWKWARD[spec].cdf(drawn) == pytest.approx(RANKS, abs=0.002)
+
+
+@pytest.mark.parametrize("spec", list(AWKWARD)[1:])
+def test_a_table_for_cosmosis_is_right_by_trapezia(run, tmp_path, spec):
+    columns = {f"cosmo--{name}": run.samples.columns[name] for name in "xy"}
+    sectioned = made_by(es.read(columns, prior="x ~ uniform(0, 10); y ~ uniform(-10, 10)"), "cosmosis")
+    x, density = np.loadtxt(es.write_rerun(sectioned, spec, tmp_path)[2]).T
+    cdf = integrate.cumulative_trapezoid(density, x, initial=0)
+    assert cdf[-1] == pytest.approx(1, abs=1e-3)  # CosmoSIS's Markov chains do not renormalise it.
+    assert AWKWARD[spec].cdf(np.interp(RANKS, cdf / cdf[-1], x)) == pytest.approx(RANKS, abs=5e-4)
+
+
+def test_montepython_keeps_its_names_and_roles_and_loses_the_old_gaussians(tmp_path):
+    (tmp_path / "log.param").write_text(
+        "data.experiments=['a', 'b']\n"
+        "data.parameters['100*theta_s'] = [1, -9, 9, 1, 1, 'cosmo']\n"
+        "data.parameters['ln10^{10}A_s'] = [1, -9, 9, 1, 1, 'cosmo']\n"
+        "data.parameters['cal'] = [1, -9, 9, 1, 0.01, 'nuisance']\n"
+        "a.cal_prior_center = 0\na.cal_prior_variance = 1\nb.nuisance_priors = {'cal': [0, 1]}\n"
+    )
+    z = np.random.default_rng(0).normal(size=(1000, 3))
+    np.savetxt(tmp_path / "2026-01-01_1000__1.txt", np.c_[np.ones(1000), (z**2).sum(axis=1) / 2, z])
+    spec = "100theta_s ~ uniform(0, 2); ln10^{10}A_s ~ uniform(0, 3); cal ~ uniform(-2, 4)"
+    text = Path(*es.write_rerun(tmp_path, spec, tmp_path / "new")).read_text()
+    data, a = SimpleNamespace(parameters={}), SimpleNamespace(cal_prior_variance=1)
+    exec(text, {"data": data, "a": a})  # This is how MontePython reads it.
+    assert {name: [*entry[1:3], *entry[4:]] for name, entry in data.parameters.items()} == {
+        "100*theta_s": [0, 2, 1, "cosmo"],
+        "ln10^{10}A_s": [0, 3, 1, "cosmo"],
+        "cal": [-2, 4, 0.01, "nuisance"],
+    }
+    assert a.cal_prior_variance == 0
+    assert "REMOVE the old Gaussian on cal from b.nuisance_priors" in text
+    assert "cal_prior" not in Path(*es.write_rerun(tmp_path, "100theta_s = 1", tmp_path / "new")).read_text()
+
+
+def test_a_factor_that_the_new_prior_lacks_leaves_the_rerun(run, tmp_path):
+    old = Model.stated(run, "x *= normal(1, 2); y < 9").prior
+    columns = {
+        **run.samples.columns,
+        "minuslogprior__gauss": -stats.norm.logpdf(run.samples.columns["x"], 1, 2),
+    }
+    text = (
+        INPUT + "prior:\n  gauss: 'lambda x: stats.norm.logpdf(x, 1, 2)'\n  cut: 'lambda y: np.log(y < 9)'\n"
+    )
+    new = Prior(old.densities, tuple(extra for extra in old.extras if extra.inequality))
+
+    def written(format, columns, **details):
+        samples = replace(run.samples, columns=columns, prior=old, source=Source(format, details=details))
+        request = sampler_inputs.RerunRequest(samples, new, (), (), columns, "new")
+        return next(iter(sampler_inputs.files(request).values()))
+
+    (tmp_path / "new.yaml").write_text(written("cobaya", columns, input_yaml=text))
+    model = model_of(tmp_path / "new.yaml")
+    assert (list(model.prior.external), model.logprior({"x": 4, "y": 0})) == (
+        ["cut"],
+        pytest.approx(-np.log(200)),
+    )
+    assert "TAKE THIS OUT" in written("cobaya", run.samples.columns, input_yaml=text)
+    assert "REMOVE: the new prior lacks x *= normal(1, 2)" in written("getdist", columns, sampler="cosmomc")

@@ -15,9 +15,11 @@ from evidencesens.io.files import existing, matching, plain_name
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers import multinest, polychord
 from evidencesens.io.readers.getdist_files import ParamNames, read_paramnames
-from evidencesens.io.readers.montepython_params import LogParam, read_log_param, separate_prior
+from evidencesens.io.readers.montepython_params import LogParam, read_log_param, rerun_details, separate_prior
 from evidencesens.io.row_order import with_row_order
 from evidencesens.io.text import TextTable, read_head, read_table
+from evidencesens.messages import option
+from evidencesens.priors.prior import Prior
 from evidencesens.samples import Samples, Source
 
 # If a smaller fraction of the rows follow the last update of the proposal, all are used, as in any adaptive chain.
@@ -27,6 +29,7 @@ MIN_MARKOVIAN_FRACTION = 0.25
 _NESTED_READERS = {"NS": multinest, "PC": polychord}
 _CONVERTED_CHAIN = r"chain_(?:NS|PC)__accepted\.txt"
 _METROPOLIS_CHAIN = r".*__\d+\.txt"
+_MODE_FOLDER = r"mode_\d+"
 _ENDINGS = (".txt", ".param", ".paramnames", ".covmat", ".bestfit", ".log", "stats.dat")
 
 
@@ -35,6 +38,12 @@ def root_of(file: Path) -> Path | None:
     if folder.absolute().name in _NESTED_READERS:
         root = folder.absolute().parent
         return root if existing(root / "log.param") else None
+    whole_run = folder.absolute().parent
+    is_mode = re.fullmatch(_MODE_FOLDER, folder.absolute().name) and existing(whole_run / "log.param")
+    if is_mode and _nested_root(whole_run, "NS"):
+        return (
+            whole_run  # One mode is no sample of the posterior, and its log.param does not state the prior.
+        )
     if not name.endswith(_ENDINGS) or not existing(folder / "log.param"):
         return None
     if name.endswith(".txt") and "__" not in name and file not in _chain_files(folder):
@@ -80,8 +89,16 @@ def read(root: Path, options: ReadOptions) -> Samples:
         "sampler": "metropolis",
         **source.details,
         "likelihoods": ",".join(sorted(log_param.likelihoods)),
+        **rerun_details(log_param),
     }
     warnings = source.warnings + separated.warnings
+    prior = separated.prior
+    if log_param.of_one_mode:
+        prior = Prior((), prior.extras)
+        warnings += (
+            "this is one mode of a MultiNest run, and its limits are only the extent of its rows; read the whole "
+            "run's folder, or give limits that hold no other mode with " + option("prior"),
+        )
     scales = {name: entry.scale for name, entry in log_param.parameters.items() if entry.scale != 1}
     return replace(
         samples,
@@ -90,7 +107,8 @@ def read(root: Path, options: ReadOptions) -> Samples:
         # The stored value is ln L / T, and nothing records T. The registry brings the weights to T = 1.
         log_likelihood=(options.temperature or 1) * stored - separated.in_likelihood,
         log_posterior=None if nested else stored,
-        prior=separated.prior,
+        prior=prior,
+        assumed_prior=Prior(),
         labels=names.labels,
         scales={name: scale for name, scale in scales.items() if name in samples.columns},
         roles_known=True,
@@ -114,13 +132,19 @@ def _column_names(root: Path, log_param: LogParam) -> ParamNames:
     return ParamNames(names)
 
 
+def _nested_root(root: Path, subfolder: str) -> tuple[Path, Path] | None:
+    """The root of the nested sampler's own posterior in `subfolder`, and the file of its names."""
+    files = matching(root / subfolder, r".*\.paramnames") if (root / subfolder).is_dir() else []
+    nested_root = _NESTED_READERS[subfolder].root_of(files[0]) if files else None
+    return (nested_root, files[0]) if nested_root and existing(nested_root, ".txt") else None
+
+
 def _read_nested_files(root: Path, log_param: LogParam) -> Samples | None:
     """A nested sampler's own files, if they are there. They keep more digits than the converted chain, and ln Z."""
     for subfolder, reader in _NESTED_READERS.items():
-        files = matching(root / subfolder, r".*\.paramnames") if (root / subfolder).is_dir() else []
-        nested_root = reader.root_of(files[0]) if files else None
-        if nested_root and existing(nested_root, ".txt"):
-            names = [name.replace("*", "") for name in read_paramnames(files[0]).names]
+        if found := _nested_root(root, subfolder):
+            nested_root, names_file = found
+            names = [name.replace("*", "") for name in read_paramnames(names_file).names]
             if set(log_param.sampled) <= set(names):
                 samples: Samples = reader.read(nested_root, ReadOptions(), ParamNames(names))
                 return samples

@@ -6,10 +6,11 @@ MontePython runs this file as Python. Here it is only parsed.
 from __future__ import annotations
 
 import ast
+import json
 import math
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ _MeanAndSd = tuple[float, float]
 class LogParamEntry:
     """One parameter's `[start, min, max, sigma, scale, role]`, all in the chain's stored units."""
 
+    name: str  # As log.param spells it.
     start: float
     lo: float
     hi: float
@@ -48,6 +50,8 @@ class LogParam:
     parameters: dict[str, LogParamEntry]
     # The text of each setting is kept under "data" or under the name of its likelihood.
     settings: dict[str, dict[str, str]]
+    # MontePython writes one for each mode of a MultiNest run, with limits that are cropped to the mode's rows.
+    of_one_mode: bool = False
 
     @property
     def sampled(self) -> list[str]:
@@ -89,7 +93,9 @@ def read_log_param(file: Path) -> LogParam:
     found = LogParam({}, {})
     for line_number, line in enumerate(map(str.strip, read_text(file).split("\n")), 1):
         if match := _PARAMETER_LINE.fullmatch(line):
-            entry = _entry(match[3])
+            entry = _entry(match[2], match[3])
+            if entry is None and match[3].endswith("]]"):  # MontePython doubles the bracket in a mode's file.
+                entry, found = _entry(match[2], match[3][:-1]), replace(found, of_one_mode=True)
             if entry is None:
                 raise ReadError(
                     f"{file}, line {line_number}: expected [start, min, max, sigma, scale, 'role']"
@@ -112,7 +118,7 @@ def _list_items(text: str) -> list[str]:
         return []
 
 
-def _entry(text: str) -> LogParamEntry | None:
+def _entry(name: str, text: str) -> LogParamEntry | None:
     items = _list_items(text)
     if len(items) < 6:
         return None
@@ -130,7 +136,9 @@ def _entry(text: str) -> LogParamEntry | None:
         if mean is None or not sd:
             return None
         gaussian = mean, sd
-    return LogParamEntry(_constant(items[0]) or 0.0, lo, hi, sigma != 0, scale, items[5].strip("'"), gaussian)
+    return LogParamEntry(
+        name, _constant(items[0]) or 0.0, lo, hi, sigma != 0, scale, items[5].strip("'"), gaussian
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +158,8 @@ def separate_prior(log_param: LogParam, columns: Columns, nested: bool) -> Separ
         entry, gaussians = log_param.parameters[name], _nuisance_gaussians(log_param, name)
         family: Family = Uniform(entry.lo, entry.hi)
         if entry.gaussian and nested:
-            # A nested sampler draws from this whole Gaussian, whatever the limits. Any others stay in ln L.
+            # MontePython itself refuses such a run. The fork that KiDS used draws from the whole Gaussian, whatever
+            # the limits. Any other Gaussians stay in ln L.
             family = Normal(*entry.gaussian)
         elif gaussians:
             family = Normal(*_product(gaussians), entry.lo, entry.hi)
@@ -168,6 +177,27 @@ def separate_prior(log_param: LogParam, columns: Columns, nested: bool) -> Separ
         moved.append(expr.text)
     notes = (f"moved from ln L to the prior: the Gaussians on {', '.join(moved)}",) if moved else ()
     return SeparatedPrior(Prior(tuple(densities), tuple(terms)), in_likelihood, notes, tuple(ignored))
+
+
+def rerun_details(log_param: LogParam) -> dict[str, str]:
+    """What a rerun needs of each sampled parameter, as an entry of `Source.details`.
+
+    That is its own spelling, its role, and the settings through which likelihoods put Gaussians on it.
+    """
+    described = {}
+    for name in log_param.sampled:
+        keys = []
+        for likelihood, settings in zip(log_param.likelihoods, log_param.likelihood_settings, strict=True):
+            width = f"{name}_prior_variance" if f"{name}_prior_variance" in settings else f"{name}_prior_std"
+            forms = {
+                width: _named_gaussian,
+                "gaussian_prior_name": _listed_gaussian,
+                "nuisance_priors": _mapped_gaussian,
+            }
+            keys += [f"{likelihood}.{key}" for key, gaussian in forms.items() if gaussian(settings, name)]
+        entry = log_param.parameters[name]
+        described[name] = {"name": entry.name, "role": entry.role, "gaussians": keys}
+    return {"log_param": json.dumps(described)}
 
 
 def _product(gaussians: list[_MeanAndSd]) -> _MeanAndSd:

@@ -75,6 +75,8 @@ class _InputEditor:
     def apply_changes(self) -> None:
         request, new = self.request, self.request.new_factors
         points = request.start_points()
+        for factor in request.dropped:
+            self._drop(factor)
         for density in new.densities:
             try:
                 self._set_density(density, points)
@@ -114,6 +116,20 @@ class _InputEditor:
         while f"added_{number}" in taken:
             number += 1
         self._block(block)[f"added_{number}"] = entry
+
+    def _drop(self, factor: Factor) -> None:
+        """Remove the external prior whose stored column has the values of `factor`."""
+        columns, externals = self.request.samples.columns, self.info.get("prior") or {}
+        values = factor.log_density(columns)
+        for label in externals:
+            stored = columns.get(f"minuslogprior__{label}")
+            if stored is not None and np.allclose(-stored, values, rtol=1e-3, atol=1e-2):
+                del externals[label]
+                if not externals:
+                    del self.info["prior"]
+                return
+        self._add_entry("prior", "TAKE THIS OUT: see the top of the file")
+        self.remarks.append(self.request.removal(factor))
 
     def _leave_to_user(self, factor: Factor) -> None:
         """Add an entry that Cobaya refuses, so that no run goes ahead under another prior."""

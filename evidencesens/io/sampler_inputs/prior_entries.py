@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -9,11 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens.arrays import Floats
-from evidencesens.io.sampler_inputs.python_source import UnstatableError, finite_range, fixed_values
+from evidencesens.io.sampler_inputs.python_source import (
+    UnstatableError,
+    finite_range,
+    fixed_values,
+    scipy_form,
+)
 from evidencesens.io.sampler_inputs.request import RerunRequest, comments, start_and_width
+from evidencesens.io.sampler_inputs.tables import even_table, free_table
+from evidencesens.io.unit_cube import recognised_family
 from evidencesens.priors.borrowed import NamedFamily
-from evidencesens.priors.compound import Tabulated, Truncated
+from evidencesens.priors.compound import Truncated
 from evidencesens.priors.expressions import number_text
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.families import (
@@ -29,8 +36,11 @@ from evidencesens.priors.families import (
 )
 from evidencesens.priors.prior import Prior
 
-# A prior that the sampler lacks is tabulated at this many even steps in value, and as many in probability.
-TABLE_POINTS = 2001
+# A prior on a function of a parameter is compared with the simple families at these ranks.
+RANKS = np.linspace(0, 1, 1001)[1:-1]
+# bilby's names for two of scipy's distributions, and for their keywords.
+_BILBY_FOR_SCIPY = {"t": "StudentT", "logistic": "Logistic"}
+_BILBY_KEYWORDS = {"loc": "mu"}
 
 
 class ParameterSetting(NamedTuple):
@@ -67,7 +77,7 @@ def _header_and_entries(
         except UnstatableError:
             unstated += factors
 
-    warnings = []
+    warnings = [request.removal(factor) for factor in request.dropped]
     for factor in unstated:
         ending = ", over a flat prior that holds it." if factor.is_density else "."
         warnings.append(
@@ -80,26 +90,16 @@ def _header_and_entries(
 def _new_family(prior: Prior, name: str, new_factors: Sequence[Factor]) -> Family:
     owner = prior.owner(name)
     # Any other character in a name could be taken for the file's own syntax.
-    if owner is None or len(owner.names) > 1 or not re.fullmatch(r"[\w.{}+*-]+", name):
+    if owner is None or len(owner.names) > 1 or not re.fullmatch(r"[\w.{}()^/+*-]+", name):
         raise UnstatableError
     if owner.has_point:
         return Fixed(fixed_values(owner)[name])
     family = Prior((owner,), Prior.of(new_factors).extras).marginal(name)
     assert family is not None
+    if owner.column_family is None:  # A prior that is uniform in log10(x) is a log-uniform one, say.
+        simple = None if Prior.of(new_factors).extras else recognised_family(RANKS, family.ppf(RANKS))
+        return simple or family
     return family.whole if isinstance(family, NamedFamily) else family
-
-
-def _density_table(family: Family) -> tuple[Floats, Floats]:
-    """Points, and the density at them, for a sampler to interpolate."""
-    lo, hi = finite_range(family)
-    if isinstance(family, Tabulated):
-        x = np.array(family.x)
-    else:
-        quantiles = family.ppf(np.linspace(0, 1, TABLE_POINTS)[1:-1]).clip(lo, hi)
-        x = np.union1d(np.linspace(lo, hi, TABLE_POINTS), quantiles)
-    density = np.exp(family.log_pdf(x))
-    finite = np.isfinite(density)
-    return x[finite], density[finite]
 
 
 def _numbers(*values: float, separator: str = " ") -> str:
@@ -133,7 +133,7 @@ def cosmosis_files(request: RerunRequest) -> dict[str, str]:
                 prior = f"exponential {_numbers(mean)}"
             case _:
                 ending = f".table{len(tables) + 1}.txt"
-                rows = zip(*_density_table(family), strict=True)
+                rows = zip(*free_table(family), strict=True)
                 tables[ending] = "".join(f"{_numbers(x, density)}\n" for x, density in rows)
                 prior = f"tabulated {' '.join(request.root.split())}{ending}"
         values.setdefault(section, []).append(f"{key} = {_numbers(lo, setting.start, hi)}")
@@ -167,6 +167,8 @@ def cosmomc_files(request: RerunRequest) -> dict[str, str]:
 
 
 def montepython_files(request: RerunRequest) -> dict[str, str]:
+    described = json.loads(request.samples.source.details.get("log_param", "{}"))
+
     def entry(setting: ParameterSetting) -> str:
         name, family, start, width = setting
         if isinstance(family, Fixed):
@@ -182,12 +184,24 @@ def montepython_files(request: RerunRequest) -> dict[str, str]:
         else:
             raise UnstatableError
         scale = number_text(request.samples.scales.get(name, 1))
-        return f"data.parameters[{name!r}] = [{numbers}, {scale}, 'cosmo']"
+        own = described.get(name, {"name": name, "role": "cosmo", "gaussians": []})
+        lines = f"data.parameters[{own['name']!r}] = [{numbers}, {scale}, {own['role']!r}]"
+        old = request.samples.prior.owner(name)
+        if name not in described and old and isinstance(old.column_family, Normal):
+            lines += "\n" + comments(
+                [f"REMOVE the old Gaussian: set each likelihood's {name}_prior_variance to 0."]
+            )
+        for key in own["gaussians"]:
+            # The .param file overrides a likelihood's .data file, and a variance of 0 means no Gaussian.
+            if re.fullmatch(r"\w+\.\w+_prior_variance", key):
+                lines += f"\n{key} = 0"
+            else:
+                lines += "\n" + comments([f"REMOVE the old Gaussian on {name} from {key}."]).rstrip()
+        return lines.rstrip()
 
-    remark = (
-        "Replace these lines in the .param file, and run into a new folder: an old log.param would win. "
-        "Where your line ends in 'nuisance', keep that."
-    )
+    remark = "Put these lines in the .param file, and run into a new folder: an old log.param would win."
+    if not described:
+        remark += " Keep the names and the roles of your own lines, such as '100*theta_s' and 'nuisance'."
     return {".param": _header_and_entries(request, "MontePython", entry, remark)}
 
 
@@ -232,7 +246,11 @@ def _bilby_class(family: Family) -> tuple[str, dict[str, object]]:
             return "Gamma", {"k": shape, "theta": scale}
         case Beta(a, b):
             return "Beta", {"alpha": a, "beta": b}
-    x, density = _density_table(family)
+    form = scipy_form(family)
+    if form and form.name in _BILBY_FOR_SCIPY:
+        keywords = {_BILBY_KEYWORDS.get(key, key): float(value) for key, value in form.keywords.items()}
+        return _BILBY_FOR_SCIPY[form.name], {"mu": 0.0, "scale": 1.0, **keywords}
+    x, density = even_table(family)
     return "Interped", {
         "xx": x.tolist(),
         "yy": density.tolist(),

@@ -43,8 +43,17 @@ class RerunRequest:
         """The `changes`, sorted into densities and extras."""
         return Prior.of(self.changes)
 
+    @property
+    def dropped(self) -> tuple[Factor, ...]:
+        """The extra factors of the old prior that the new one lacks."""
+        return tuple(extra for extra in self.samples.prior.extras if extra not in self.prior.extras)
+
     def shown(self, factor: Factor) -> str:
         return self.samples.scope.shown(factor)
+
+    def removal(self, factor: Factor) -> str:
+        """The remark for a `dropped` factor that the user has to take out."""
+        return f"REMOVE: the new prior lacks {self.shown(factor)}. Take it out of the sampler's input."
 
     def start_points(self) -> dict[str, Floats]:
         """The sampled columns of `draws`, within the new prior."""
