@@ -97,10 +97,8 @@ def test_a_run_without_births_uses_its_live_points(nested, saved):
     assert read(saved(frame)).sampler_evidence.log_z == pytest.approx(nested.logZ(), abs=1e-6)
 
 
-def test_importance_sampling_withdraws_the_evidence(nested):
-    samples = read(nested.importance_sample(np.ones(len(nested))))
-    assert samples.sampler_evidence is None
-    assert "importance_sample" in samples.source.warnings[0]
+def test_importance_sampling_is_refused(nested):
+    assert "birth contours were not" in refusal(nested.importance_sample(np.ones(len(nested))))
 
 
 def test_cobayas_raw_polychord_likelihood_loses_its_prior(nested):

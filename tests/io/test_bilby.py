@@ -123,7 +123,7 @@ def test_constraints_are_cuts_and_a_users_class_is_not_guessed(result, saved):
     assert [cut.text for cut in samples.prior.extras] == ["0 < amp and amp < inf"]
     assert_text_parses_back(samples.prior, samples.scope)
     assert "my_priors.Uniform" in samples.source.warnings[0]
-    assert "constraint on hidden" in samples.source.warnings[1]
+    assert "constraint on hidden" in " ".join(samples.source.notes)
 
 
 def test_a_table_that_the_stored_prior_contradicts_is_dropped(result, saved):

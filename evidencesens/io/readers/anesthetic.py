@@ -195,11 +195,11 @@ def _as_nested_run(samples: Samples, sampler_columns: dict[str, Floats], frame: 
 
     samples = replace(samples, kind="nested", log_weights=log_l + log_shells)
     if log_birth is not None and _likelihood_was_changed(log_l, log_birth):
-        warning = (
-            "logL was changed after the run (importance_sample does so) but the birth contours were not, "
-            "which biases the weights; give the original run, and state the change here instead"
+        raise ReadError(
+            f"{samples.source.path or 'the frame'}: logL was changed after the run (importance_sample does so) but "
+            "the birth contours were not, which biases the weights; give the original run, and state the change "
+            "as a new prior or as added data"
         )
-        return with_notes(samples, warning=warning)
     log_z, error = births.evidence(log_l[order], n_live)
     note = "the weights and the sampler's ln Z are recomputed from the points"
     if abs(beta - 1) > 1e-3:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,10 +20,13 @@ from evidencesens.io import hdf5
 from evidencesens.io.columns import MAX_COLUMNS, floats, matrix_columns
 from evidencesens.io.files import first_bytes, max_unpacked_size, opened, plain_name
 from evidencesens.io.read_options import ReadOptions, with_column_options
-from evidencesens.io.readers.bilby_priors import BilbyPrior, as_bilby_prior, prior_of
+from evidencesens.io.readers.bilby_constraints import applied_constraints, stored_log_kept
+from evidencesens.io.readers.bilby_priors import BilbyPrior, as_bilby_prior, as_drawn_from_cube, prior_of
+from evidencesens.io.reweighted_ranges import within_sampled_ranges
 from evidencesens.io.row_order import with_row_order
 from evidencesens.messages import option
 from evidencesens.priors.compound import Tabulated
+from evidencesens.priors.factors import Density, Univariate
 from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
 from evidencesens.samples import Convention, SamplerEvidence, Samples, Source
@@ -46,6 +50,22 @@ _MARKOV_SAMPLERS = (
 )
 # These keep a point that the likelihood excludes. The other samplers draw again from the prior.
 _ZERO_LIKELIHOOD_SAMPLERS = ("nestle", "ultranest", "dnest4", "nautilus")
+# These draw from the prior through the unit cube. The others evaluate its density.
+_UNIT_CUBE_SAMPLERS = (
+    "dynesty",
+    "dynamic_dynesty",
+    "dynamicdynesty",
+    "parallel_bilby",
+    "nestle",
+    "pymultinest",
+    "pypolychord",
+    "ultranest",
+    "nautilus",
+)
+# The prior dictionaries whose own conversion function makes the masses and tides of a compact binary.
+_CONVERTING_DICTIONARIES = ("BBHPriorDict", "BNSPriorDict")
+_WEIGHT_COLUMN = r"(log_|ln_)?weights?"
+_CONSTRAINTS = ("Constraint", "EOSCheck")
 _LOG_DENSITY_COLUMNS = ("log_likelihood", "log_prior")
 # Each setting of bilby's likelihood, and the parameter that it marginalises over.
 _MARGINALISATIONS = {
@@ -71,7 +91,8 @@ _RESULT_KEYS = (
 )
 # Of the HDF5 groups that can be large or deep, only these members are read.
 _GROUP_MEMBERS = {
-    "meta_data": ("likelihood", "reweighted_using_rejection_sampling"),
+    "meta_data": ("likelihood", "reweighted_using_rejection_sampling", "command_line_args"),
+    "command_line_args": ("sampler",),
     "likelihood": ("name", *_MARGINALISATIONS),
     "sampler_kwargs": ("nwalkers",),
 }
@@ -124,7 +145,10 @@ class _BilbyResult:
 
     @property
     def sampler(self) -> str:
-        name = self.result.get("sampler")
+        # parallel_bilby names itself only among its arguments.
+        name = _mapping(self.meta_data.get("command_line_args")).get("sampler")
+        if not isinstance(name, str) or name != "parallel_bilby":
+            name = self.result.get("sampler")
         return name.lower() if isinstance(name, str) else ""
 
     @property
@@ -142,7 +166,7 @@ class _BilbyResult:
     @property
     def uses_ratio(self) -> bool:
         """Whether the result says that its ln L is a ratio to the likelihood of noise alone."""
-        return _is_true(self.result.get("use_ratio"))
+        return _is_true(self.result.get("use_ratio")) or self.sampler == "parallel_bilby"
 
     def number(self, key: str) -> float:
         return _finite_or_nan(self.result.get(key))
@@ -167,12 +191,8 @@ class _BilbyResult:
         for name, values in table.items():
             if (values != values[0]).any() and not np.isnan(values).all():  # A fixed parameter is left out.
                 columns[name] = values
-        if "weights" in columns and not self.reweighted and options.weight is None:
-            self.warnings.append(
-                "the column 'weights' is not used; add "
-                + option("weight", "weights")
-                + " if the rows need it"
-            )
+        if not self.reweighted and not options.gives_weights:
+            self._require_no_weights([name for name in columns if name not in (*sampled, *options.derived)])
 
         # The stored ln prior sums over the search keys, so it is of use only if they are all sampled.
         log_prior = stored.get("log_prior")
@@ -182,6 +202,9 @@ class _BilbyResult:
             log_prior = None
         bilby_priors = self._bilby_priors()
         prior = self._prior(bilby_priors, sampled, columns, log_prior)
+        prior = self._with_applied_constraints(prior, sampled, columns, log_prior)
+        if self.sampler in _UNIT_CUBE_SAMPLERS:
+            prior, log_prior = _with_staircases(prior, bilby_priors, columns, log_prior)
         log_likelihood, no_likelihood_because = self._log_likelihood(
             stored.get("log_likelihood"), len(sampled)
         )
@@ -209,7 +232,20 @@ class _BilbyResult:
             no_likelihood_because=no_likelihood_because,
         )
         samples = with_column_options(samples, options, stored)
+        if self.reweighted:
+            samples = within_sampled_ranges(samples)
         return with_row_order(samples) if self.sampler in _MARKOV_SAMPLERS and not walkers else samples
+
+    def _require_no_weights(self, derived: Sequence[str]) -> None:
+        """bilby's own posterior is equally weighted, so a column of weights was added by some other code."""
+        for name in derived:
+            if match := re.fullmatch(_WEIGHT_COLUMN, name):
+                raise ReadError(
+                    f"{self.where}: has a column {name!r}; add "
+                    + option("log_weight" if match[1] else "weight", name)
+                    + " if the rows need it, or else "
+                    + option("derived", name)
+                )
 
     def _source(self) -> Source:
         details = {"sampler": f"bilby {self.sampler}".strip()}
@@ -316,11 +352,40 @@ class _BilbyResult:
         for name in unknown:
             if name in sampled:
                 kind = bilby_priors[name].kind if name in bilby_priors else "not in the file"
-                warning = f"the prior of {name} ({kind}) is not known here; state it with "
+                self.warnings.append(
+                    f"the prior of {name} ({kind}) is not known here; state it with " + option("prior")
+                )
             else:
-                warning = f"there is no column for the constraint on {name}; state it as a cut in "
-            self.warnings.append(warning + option("prior"))
+                self.notes.append(f"there is no column for the constraint on {name}")
         return prior
+
+    def _with_applied_constraints(
+        self, prior: Prior, sampled: list[str], columns: dict[str, Floats], log_prior: Floats | None
+    ) -> Prior:
+        """`prior` with only those constraints that bilby applied."""
+        if not any(bilby_prior.kind in _CONSTRAINTS for bilby_prior in self._bilby_priors().values()):
+            return prior
+        log_kept = None
+        if log_prior is not None and len(prior.parameters) == len(sampled):
+            log_kept = stored_log_kept(prior, columns, log_prior)
+        # Some releases before 1.0 applied constraints without renormalising for them.
+        is_early = re.match(r"\D*0\.", str(self.result.get("version")))
+        if is_early and log_kept is not None and log_kept > -limits.MAX_LOG_PRIOR_MISMATCH:
+            log_kept = None
+        priors = self.result.get("priors")
+        dictionary = _mapping(priors).get("__name__", type(priors).__name__)
+        applied = applied_constraints(prior, columns, log_kept, dictionary in _CONVERTING_DICTIONARIES)
+        if applied.ignored:
+            self.notes.append(f"bilby did not apply {'; '.join(cut.text for cut in applied.ignored)}")
+        in_doubt = {name for cut in applied.undecided for name in cut.names}
+        densities = tuple(density for density in prior.densities if in_doubt.isdisjoint(density.names))
+        if in_doubt:
+            self.warnings.append(
+                f"the result does not show whether bilby applied {'; '.join(cut.text for cut in applied.undecided)}. "
+                f"State the prior of {', '.join(sorted(in_doubt))}, with those cuts if it did, with "
+                + option("prior")
+            )
+        return Prior(densities, applied.cuts)
 
     def _log_likelihood(self, stored: Floats | None, n_sampled: int) -> tuple[Floats | None, str]:
         """The `log_likelihood` of the samples, with the noise term in it, and their `no_likelihood_because`."""
@@ -342,11 +407,12 @@ class _BilbyResult:
         noise_log_z, is_ratio = self.number("log_noise_evidence"), self.uses_ratio
         if math.isnan(noise_log_z):
             if is_ratio:
-                self.warnings.append(
-                    "ln L is a ratio to a noise model whose evidence is not recorded, and so is ln Z"
+                return None, (
+                    "log_likelihood is a ratio to a noise model whose evidence is not recorded; " + remedy
                 )
             return stored, ""
-        if "use_ratio" not in self.result and noise_log_z != 0:  # bilby's first releases do not record it.
+        # bilby's first releases do not record use_ratio, and codes that build a result themselves leave it null.
+        if self.result.get("use_ratio") is None and not is_ratio and noise_log_z != 0:
             is_absolute = _could_be_evidence(self.number("log_evidence"), stored, n_sampled)
             is_ratio = _could_be_evidence(self.number("log_bayes_factor"), stored, n_sampled)
             if is_absolute == is_ratio:
@@ -370,6 +436,23 @@ class _BilbyResult:
         return SamplerEvidence(log_z, error if error > 0 else None, convention)
 
 
+def _with_staircases(
+    prior: Prior, bilby_priors: Mapping[str, BilbyPrior], columns: dict[str, Floats], log_prior: Floats | None
+) -> tuple[Prior, Floats | None]:
+    """The prior and its column, with each Interped as it was drawn from. bilby's own column interpolates it."""
+    densities: list[Density] = []
+    for density in prior.densities:
+        name, family = density.names[0], density.column_family
+        if isinstance(family, Tabulated) and bilby_priors[name].kind == "Interped":
+            drawn = Univariate(name, as_drawn_from_cube(family))
+            if log_prior is not None:
+                log_prior = log_prior + drawn.log_density(columns) - density.log_density(columns)
+            densities.append(drawn)
+        else:
+            densities.append(density)
+    return Prior(tuple(densities), prior.extras), log_prior
+
+
 def _could_be_evidence(log_z: float, log_l: Floats, n_sampled: int) -> bool:
     """Whether `log_z` could have come from these likelihoods.
 
@@ -382,7 +465,7 @@ def _could_be_evidence(log_z: float, log_l: Floats, n_sampled: int) -> bool:
 
 def _bilby_normalises(bilby_priors: Mapping[str, BilbyPrior], prior: Prior) -> bool:
     """Only some releases renormalise for a constraint, and none does for a Sine or Cosine on part of its range."""
-    if any(bilby_prior.kind == "Constraint" for bilby_prior in bilby_priors.values()):
+    if any(bilby_prior.kind in _CONSTRAINTS for bilby_prior in bilby_priors.values()):
         return False
     return all(density.families == (Uniform(-1, 1),) for density in prior.transformed)
 

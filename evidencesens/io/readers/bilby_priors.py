@@ -16,13 +16,13 @@ import numpy as np
 
 from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import ReadError
+from evidencesens.io.readers.bilby_constraints import converted
 from evidencesens.messages import option
 from evidencesens.priors.compound import Tabulated, truncated
 from evidencesens.priors.expressions import Expr, chained, column, number
 from evidencesens.priors.factors import Cut, Density, Gaussian, Joint, Univariate
 from evidencesens.priors.families import Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.from_scipy import scipy_named
-from evidencesens.priors.grammar import parse_expression
 from evidencesens.priors.lambdas import read_lambda
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
@@ -35,6 +35,9 @@ MAX_PRIOR_DEPTH = 8
 TABLE_TOLERANCE, MAX_KNOTS = 1e-4, 2000
 # An interval with less than this fraction of the mass is not refined, so that a singularity takes few knots.
 NEGLIGIBLE_MASS = 1e-7
+
+# A table cannot jump, so each step of a staircase rises over this fraction of its width.
+RISER_WIDTH = 1e-4
 
 SPEED_OF_LIGHT = 299792.458  # km/s
 # Photons and light neutrinos today. They move a distance by 1e-4 at z = 1.
@@ -94,6 +97,8 @@ def prior_of(
 ) -> tuple[Prior, list[str]]:
     """The priors of `sampled` and the constraints, and the names of those that could not be expressed."""
     densities, cuts, unknown = [], [], []
+    peaks = {name: p.keywords.get("peak") for name, p in bilby_priors.items() if p.kind == "DeltaFunction"}
+    fixed = {name: peak for name, peak in peaks.items() if isinstance(peak, float | int)}
     for name in dict.fromkeys([*sampled, *bilby_priors]):
         try:
             with np.errstate(all="ignore"):
@@ -103,7 +108,7 @@ def prior_of(
                         raise ValueError("a joint prior must be on sampled parameters, this one among them")
                     densities.append(density)
                 elif bilby_priors[name].kind == "Constraint":
-                    cuts.append(_cut(name, bilby_priors[name], sampled, columns))
+                    cuts.append(_cut(name, bilby_priors[name], converted(sampled, fixed), columns))
         # An unknown class, or arguments that are not those of the class, can raise any of these.
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
             unknown.append(name)
@@ -159,7 +164,7 @@ def _parsed(text: str, earlier: Mapping[str, BilbyPrior]) -> BilbyPrior:
     if isinstance(value, BilbyPrior):
         return value
     if isinstance(value, float):
-        return BilbyPrior("DeltaFunction", {})
+        return BilbyPrior("DeltaFunction", {"peak": value})
     return BilbyPrior(f"unreadable {text.strip()[:40]!r}", {})
 
 
@@ -308,26 +313,9 @@ _POSITIONAL_ARGUMENTS = {
     **{kind: arguments for kind, (arguments, _) in _FAMILIES.items()},
     **dict.fromkeys([*_ANGLES, "Constraint"], "minimum maximum"),
     **dict.fromkeys(_VOLUMES, "minimum maximum cosmology name"),
+    "DeltaFunction": "peak",
     "AlignedSpin": "a_prior z_prior",
     "Interped": "xx yy minimum maximum",
-}
-# The other mass parameters of a binary, in terms of each pair that may be sampled.
-_MASS_FORMULAS = {
-    ("chirp_mass", "mass_ratio"): {
-        "mass_1": "chirp_mass * (1 + mass_ratio)**0.2 / mass_ratio**0.6",
-        "mass_2": "chirp_mass * (1 + mass_ratio)**0.2 * mass_ratio**0.4",
-        "total_mass": "chirp_mass * (1 + mass_ratio)**1.2 / mass_ratio**0.6",
-    },
-    ("mass_1", "mass_2"): {
-        "mass_ratio": "mass_2 / mass_1",
-        "total_mass": "mass_1 + mass_2",
-        "chirp_mass": "(mass_1 * mass_2)**0.6 / (mass_1 + mass_2)**0.2",
-    },
-    ("total_mass", "mass_ratio"): {
-        "mass_1": "total_mass / (1 + mass_ratio)",
-        "mass_2": "total_mass * mass_ratio / (1 + mass_ratio)",
-        "chirp_mass": "total_mass * mass_ratio**0.6 / (1 + mass_ratio)**1.2",
-    },
 }
 
 
@@ -346,12 +334,30 @@ def _family(bilby_prior: BilbyPrior) -> Family:
     if kind == "AlignedSpin":
         return _within_limits(_aligned_spin(keywords), keywords)
     if kind == "Interped":
-        table = Tabulated(tuple(map(float, keywords["xx"])), tuple(map(float, keywords["yy"])))
-        return _within_limits(table, keywords)
+        return _interped(keywords)
     arguments, build = _FAMILIES[kind]
     given = {**(_BETA_DEFAULTS if kind == "Beta" else _DEFAULTS), **keywords}
     numbers = [float(given[argument]) for argument in arguments.split()]
     return build(*numbers)
+
+
+def _interped(keywords: Mapping[str, Any]) -> Tabulated:
+    """bilby moves the knots onto an even grid between the limits, and keeps their number."""
+    x, density = np.array(keywords["xx"], dtype=float), np.array(keywords["yy"], dtype=float)
+    order = np.argsort(x)
+    grid = np.linspace(*_within_limits(Uniform(x.min(), x.max()), keywords).support, len(x))
+    return Tabulated(tuple(grid.tolist()), tuple(np.interp(grid, x[order], density[order]).tolist()))
+
+
+def as_drawn_from_cube(table: Tabulated) -> Tabulated:
+    """An Interped as a nested sampler has it: `rescale` is linear between knots, so the density is a staircase."""
+    x, density = np.array(table.x), np.array(table.density)
+    if not np.ptp(density):
+        return table
+    riser = RISER_WIDTH * np.diff(x)
+    ends = np.column_stack([x[:-1] + riser, x[1:] - riser]).ravel()
+    ends[[0, -1]] = x[[0, -1]]
+    return Tabulated(tuple(ends.tolist()), tuple(np.repeat((density[1:] + density[:-1]) / 2, 2).tolist()))
 
 
 def _within_limits(family: Family, keywords: Mapping[str, Any]) -> Family:
@@ -394,13 +400,11 @@ def _multivariate_gaussian(keywords: Mapping[str, Any]) -> Joint:
     return Joint(names, tuple(modes))
 
 
-def _cut(name: str, constraint: BilbyPrior, sampled: Collection[str], columns: Columns | None) -> Cut:
-    """A constraint. One on a mass is written in the sampled masses, so that it can be normalised."""
-    expr = column(name)
-    for pair, formulas in _MASS_FORMULAS.items():
-        if name in formulas and set(pair) <= set(sampled):
-            expr = parse_expression(formulas[name])
-            break
+def _cut(name: str, constraint: BilbyPrior, formulas: Mapping[str, Expr], columns: Columns | None) -> Cut:
+    """A constraint. It is written in the sampled parameters where that is possible, so that it can be normalised."""
+    expr = formulas.get(name, column(name))
+    if not expr.names:
+        raise ValueError("the constrained quantity is fixed")
     if columns is not None:
         if name in columns and not np.allclose(expr(columns), columns[name]):
             expr = column(name)  # The run defines this name in another way.

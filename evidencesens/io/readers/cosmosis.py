@@ -19,6 +19,8 @@ from evidencesens.io.columns import checked_log_weights, likelihood_from, log_of
 from evidencesens.io.files import existing, first_bytes, matching, plain_name
 from evidencesens.io.notes import with_notes, without_blanks
 from evidencesens.io.read_options import ReadOptions, with_column_options
+from evidencesens.io.readers.getdist_files import flat_prior
+from evidencesens.io.reweighted_ranges import within_sampled_ranges
 from evidencesens.io.row_order import with_row_order
 from evidencesens.io.text import TextTable, read_head, read_table, to_number
 from evidencesens.messages import option
@@ -104,14 +106,19 @@ def read(root: Path, options: ReadOptions) -> Samples:
     columns, outputs = _parameters_and_outputs(names, table.columns, str(root))
 
     limits = _varied_limits(comments)
-    sampled = _sampled_names(list(columns), limits, _count(metadata.get("n_varied")))
+    n_varied = _count(metadata.get("n_varied"))
+    sampled = _sampled_names(list(columns), limits, n_varied)
     prior, warnings = _stated_prior(comments, sampled)
     if kind == "nested" and "log_z" not in metadata:
         warnings.append("the file has no final ln Z, so the run may not have finished")
     values = _log_values(outputs, prior, sampled, columns, sampler, metadata)
     likelihoods = _ini_entries(comments, "PARAMS").get("pipeline--likelihoods", "").split()
     details = without_blanks({"sampler": sampler, "likelihoods": ",".join(sorted(likelihoods))})
+    # The option --only fixes parameters that still have a range in the header.
     present = {name.lower() for name in columns}
+    missing = () if len(sampled) == n_varied else tuple(name for name in limits if name not in present)
+    # A header that lacks the priors file still gives the ranges.
+    ranges = {name: limits[name.lower()] for name in sampled if name.lower() in limits}
     samples = Samples(
         columns=columns,
         sampled=sampled,
@@ -127,9 +134,12 @@ def read(root: Path, options: ReadOptions) -> Samples:
         log_prior_normalised=values.log_prior_normalised,
         prior=prior,
         sampler_evidence=_evidence(metadata, sampler),
-        missing=tuple(name for name in limits if name not in present),
+        missing=missing,
+        assumed_prior=flat_prior(ranges, sampled) if _lacks_priors_file(comments) else Prior(),
         no_likelihood_because=values.no_likelihood_because,
     )
+    if sampler == "importance":
+        samples = _with_prior_of_reweighted_rows(samples, outputs, metadata, root)
     if sampler == "multinest" and _is_true(metadata.get("ins", "")):
         samples = _noting_ordinary_evidence(samples, _count(metadata.get("live_points")))
     samples = with_column_options(samples, options, {name: arrays[-1] for name, arrays in outputs.items()})
@@ -189,11 +199,15 @@ def _varied_limits(comments: Sequence[str]) -> dict[str, tuple[float, float]]:
     return limits
 
 
+def _lacks_priors_file(comments: Sequence[str]) -> bool:
+    used_priors_file = _ini_entries(comments, "PARAMS").get("pipeline--priors")
+    return bool(used_priors_file) and "START_OF_PRIORS" not in "".join(comments)
+
+
 def _stated_prior(comments: Sequence[str], sampled: Sequence[str]) -> tuple[Prior, list[str]]:
     """The prior, with each density cut to its parameter's range, and warnings about those that are not known."""
     limits, statements = _varied_limits(comments), _ini_entries(comments, "PRIORS")
-    used_priors_file = _ini_entries(comments, "PARAMS").get("pipeline--priors")
-    if limits and used_priors_file and "START_OF_PRIORS" not in "".join(comments):
+    if limits and _lacks_priors_file(comments):
         warning = "the run used a priors file that its header does not hold; give the priors with "
         return Prior(), [warning + option("prior")]
     densities, warnings = [], []
@@ -299,7 +313,11 @@ def _sampled_names(
 ) -> tuple[str, ...]:
     """The first `n_varied` columns, unless some were cut from the file."""
     first = names[:n_varied]
-    if len(first) == n_varied > 0 and {name.lower() for name in first} >= set(limits):
+    covers_limits, all_have_limits = (
+        {name.lower() for name in first} >= set(limits),
+        set(first) <= set(limits),
+    )
+    if len(first) == n_varied > 0 and (covers_limits or all_have_limits):
         return tuple(first)
     if with_limits := [name for name in names if name.lower() in limits]:
         return tuple(with_limits)
@@ -388,6 +406,27 @@ def _log_weights(
     if "post" in outputs:  # A row at which both pipelines failed has the log weight -inf - (-inf).
         total = np.where(np.isneginf(outputs["post"][-1]), -np.inf, total)
     return checked_log_weights(total, where)
+
+
+def _with_prior_of_reweighted_rows(
+    samples: Samples, outputs: _Outputs, metadata: dict[str, str], file: Path
+) -> Samples:
+    """The header of importance sampling states the new pipeline's prior, which the rows need not follow."""
+    priors = [*outputs.get("old_prior", ()), *outputs.get("prior", ())]
+    old_log_prior = priors[-2] if len(priors) > 1 else None
+    if _is_true(metadata.get("add_to_likelihood", "")):
+        finite = [] if old_log_prior is None else old_log_prior[np.isfinite(old_log_prior)]
+        if not len(finite) or np.ptp(finite):
+            warning = (
+                "add_to_likelihood multiplies the header's prior by the old chain's; give their product with "
+            )
+            return with_notes(samples, warning=warning + option("prior"), prior=Prior())
+    # The old chain is looked for only in this file's own folder, whatever path the header gives.
+    beside = matching(file.parent, re.escape(Path(metadata.get("input", "")).name))
+    parent_prior = None
+    if beside and re.search(_SIGNATURE, first_bytes(beside[0])):
+        parent_prior, _ = _stated_prior(read_head(beside[0]).preamble, samples.sampled)
+    return within_sampled_ranges(samples, old_log_prior, parent_prior)
 
 
 def _noting_ordinary_evidence(samples: Samples, n_live: int) -> Samples:

@@ -60,35 +60,49 @@ def _is_multinest(root: Path) -> bool:
     return bool(dead and live and read_head(dead).width == read_head(live).width + 1 > 1)
 
 
-def _unfinished_points(dead_file: Path, live_file: Path) -> NestedPoints:
-    """The points of a run that has written no posterior yet.
+def _points_by_mass(dead_file: Path, live_file: Path, with_births: bool = False) -> NestedPoints:
+    """The points of a run that has written no posterior yet, weighted by MultiNest's own prior masses.
 
-    A dead point's row ends with ln L, ln prior mass and its mode, and a live point's with ln L and its mode. The N
-    live points divide what is left of the prior, which is N times the last dead point's mass.
+    A dead point's row ends with ln L, ln prior mass and its mode, and a live point's with ln L and its mode. The birth
+    files have the birth contour after ln L. The N live points of a mode divide what is left of its volume, which is
+    N times the mass of its last dead point.
     """
-    dead, live = read_point_table(dead_file, 4), read_point_table(live_file, 3)
+    dead, live = read_point_table(dead_file, 4 + with_births), read_point_table(live_file, 3 + with_births)
     if len(dead.columns) != len(live.columns) + 1:
         raise ReadError(f"{live_file}: does not have the same parameters as {dead_file.name}")
     *dead_values, log_mass, dead_modes = dead.columns
     *live_values, live_modes = live.columns
-    if np.ptp(np.concatenate([dead_modes, live_modes])):
+    last_log_mass = dict(zip(dead_modes, log_mass, strict=True))
+    if not last_log_mass.keys() >= set(live_modes):
         raise ReadError(
-            f"{dead_file}: has several modes, whose volumes it does not record; wait for MultiNest's .txt"
+            f"{dead_file}: has several modes, and no volume yet for the newest; wait for MultiNest's .txt"
         )
-    *parameters, log_likelihood = map(np.concatenate, zip(dead_values, live_values, strict=True))
-    log_weights = log_likelihood + np.concatenate([log_mass, np.full(live.n_rows, log_mass[-1])])
+    values = [np.concatenate(pair) for pair in zip(dead_values, live_values, strict=True)]
+    *parameters, log_likelihood = values[:-1] if with_births else values
+    log_weights = log_likelihood + np.concatenate([log_mass, [last_log_mass[mode] for mode in live_modes]])
     log_weights = checked_log_weights(log_weights, f"{dead_file}: ln L + ln prior mass")
     return NestedPoints(
         parameters, log_likelihood, log_weights, dead.files + live.files, dead.notes + live.notes
     )
 
 
+def _modes_were_separated(dead: Path, live: Path) -> bool:
+    """The last column is each point's mode, which is 1 until the first separation.
+
+    A separated mode shrinks its own volume at its own pace, so the birth contours no longer give the volumes.
+    """
+    files = [file for file in (live, dead) if read_head(file).first_row]
+    return any((read_point_table(file, 3).columns[-1] > 1).any() for file in files)
+
+
 def _read_points(root: Path) -> NestedPoints:
     dead, live = _file(root, "dead-birth.txt"), _file(root, "phys_live-birth.txt")
-    if dead and live:
+    if dead and live and not _modes_were_separated(dead, live):
         return points_with_births(dead, live, extra=(2, 1))
     if weighted := _file(root, ".txt"):
         return weighted_points(weighted)
+    if dead and live:
+        return _points_by_mass(dead, live, with_births=True)
     if equal := _file(root, "post_equal_weights.dat"):
         table = read_point_table(equal, 2)
         *parameters, log_likelihood = table.columns
@@ -98,7 +112,7 @@ def _read_points(root: Path) -> NestedPoints:
         )
     dead, live = _file(root, "ev.dat"), _file(root, "phys_live.points")
     if dead and live:
-        return _unfinished_points(dead, live)
+        return _points_by_mass(dead, live)
     raise ReadError(
         f"{root}: MultiNest has not yet written its posterior, {root.name.removesuffix(_NO_PREFIX)}.txt"
     )

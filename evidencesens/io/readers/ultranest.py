@@ -12,6 +12,7 @@ from evidencesens.errors import ReadError
 from evidencesens.io.columns import log_of_weights, named
 from evidencesens.io.files import existing, read_text
 from evidencesens.io.read_options import ReadOptions
+from evidencesens.io.readers.ultranest_warm_start import LOG_VOLUME, without_warm_start
 from evidencesens.io.text import read_table
 from evidencesens.io.unit_cube import recover_prior, recovery_note
 from evidencesens.io.yaml_data import as_mapping, as_number
@@ -52,7 +53,8 @@ def read(root: Path, options: ReadOptions) -> Samples:
     files, notes = [file], list(table.notes)
     sampled, prior = tuple(columns), Prior()
     # The unit-cube points show which parameters were sampled, and under what prior.
-    if cube := existing(root / "chains/weighted_post_untransformed.txt"):
+    cube = existing(root / "chains/weighted_post_untransformed.txt")
+    if cube and LOG_VOLUME not in columns:
         unit = read_table(cube).columns
         if not 2 < len(unit) <= len(table.columns) or not np.array_equal(unit[1], table.columns[1]):
             raise ReadError(f"{cube}: does not hold the same points as {file.name}")
@@ -62,7 +64,7 @@ def read(root: Path, options: ReadOptions) -> Samples:
         notes.append(recovery_note(prior, sampled))
     results = _read_results(root)
     log_z, error = as_number(results.get("logz")), as_number(results.get("logzerr"))
-    return Samples(
+    samples = Samples(
         columns=columns,
         sampled=sampled,
         log_weights=log_of_weights(table.columns[0], str(file)),
@@ -75,6 +77,7 @@ def read(root: Path, options: ReadOptions) -> Samples:
         sampler_evidence=None if log_z is None else SamplerEvidence(log_z, error, "zero likelihood"),
         roles_known=cube is not None,
     )
+    return without_warm_start(samples) if LOG_VOLUME in columns else samples
 
 
 def _read_results(root: Path) -> dict[str, Any]:
