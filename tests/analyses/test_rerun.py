@@ -328,6 +328,8 @@ def test_montepython_keeps_its_names_and_roles_and_loses_the_old_gaussians(tmp_p
     }
     assert a.cal_prior_variance == 0
     assert "REMOVE the old Gaussian on cal from b.nuisance_priors" in text
+    unstated = Path(*es.write_rerun(tmp_path, "cal ~ normal(1, 1)", tmp_path / "new")).read_text()
+    assert ("NOT INCLUDED" in unstated, "\na.cal_prior_variance = 0\n" in unstated) == (True, True)
     assert "cal_prior" not in Path(*es.write_rerun(tmp_path, "100theta_s = 1", tmp_path / "new")).read_text()
 
 

@@ -184,25 +184,28 @@ def montepython_files(request: RerunRequest) -> dict[str, str]:
         else:
             raise UnstatableError
         scale = number_text(request.samples.scales.get(name, 1))
-        own = described.get(name, {"name": name, "role": "cosmo", "gaussians": []})
-        lines = f"data.parameters[{own['name']!r}] = [{numbers}, {scale}, {own['role']!r}]"
+        own = described.get(name, {"name": name, "role": "cosmo"})
+        return f"data.parameters[{own['name']!r}] = [{numbers}, {scale}, {own['role']!r}]"
+
+    def without_old_gaussians(name: str) -> str:
+        """The likelihoods add these, whatever the parameter's own line says."""
         old = request.samples.prior.owner(name)
         if name not in described and old and isinstance(old.column_family, Normal):
-            lines += "\n" + comments(
-                [f"REMOVE the old Gaussian: set each likelihood's {name}_prior_variance to 0."]
-            )
-        for key in own["gaussians"]:
+            return comments([f"REMOVE the old Gaussian: set each likelihood's {name}_prior_variance to 0."])
+        lines = ""
+        for key in described.get(name, {}).get("gaussians", ()):
             # The .param file overrides a likelihood's .data file, and a variance of 0 means no Gaussian.
             if re.fullmatch(r"\w+\.\w+_prior_variance", key):
-                lines += f"\n{key} = 0"
+                lines += f"{key} = 0\n"
             else:
-                lines += "\n" + comments([f"REMOVE the old Gaussian on {name} from {key}."]).rstrip()
-        return lines.rstrip()
+                lines += comments([f"REMOVE the old Gaussian on {name} from {key}."])
+        return lines
 
     remark = "Put these lines in the .param file, and run into a new folder: an old log.param would win."
     if not described:
         remark += " Keep the names and the roles of your own lines, such as '100*theta_s' and 'nuisance'."
-    return {".param": _header_and_entries(request, "MontePython", entry, remark)}
+    removals = "".join(map(without_old_gaussians, request.new_factors.parameters))
+    return {".param": _header_and_entries(request, "MontePython", entry, remark) + removals}
 
 
 def bilby_files(request: RerunRequest) -> dict[str, str]:
