@@ -17,7 +17,9 @@ from evidencesens.cache import Cache
 from evidencesens.estimator import Fit, WeightedPoints
 from evidencesens.messages import MAX_LISTED_NAMES, option
 from evidencesens.posterior import LazyColumns, Posterior
+from evidencesens.priors.constants import unknown_constants
 from evidencesens.priors.expressions import name_text
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.reasons import Code, Reason
@@ -180,10 +182,16 @@ class Run:
         if improper := (prior or self.prior).proposal.improper:
             text = f"the prior of {_few(improper)} is improper, so no ln Z exists"
             found.append(Reason(Code.IMPROPER_PRIOR, text, self.ask_for_prior(improper)))
+        found += () if found else unknown_constants(self.unnormalised(prior or self.prior), samples.sampled)
         if not found and self.posterior.log_posterior is None:
             text = "ln L or the stated prior is not finite on some rows that have weight"
             found.append(Reason(Code.NOT_FINITE, text, "check that column, and the prior"))
         return tuple(found)
+
+    def unnormalised(self, prior: Prior) -> list[Factor]:
+        """The factors of `prior` that should be renormalised and cannot be."""
+        own = (self.pool.runs[0] if self.pool else self).samples.sampler_cuts
+        return [extra for extra in prior.unintegrable if extra not in own]
 
     @property
     def unknown_priors(self) -> list[str]:

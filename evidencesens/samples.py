@@ -8,7 +8,9 @@ from typing import Literal
 
 from evidencesens.arrays import Bools, Columns, Floats, Ints
 from evidencesens.errors import ReadError
+from evidencesens.priors.constants import reads_derived
 from evidencesens.priors.expressions import Expr
+from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 
@@ -107,6 +109,12 @@ class Samples:
         Whether the files say that burn-in has been cut already.
     no_likelihood_because
         Why there is no ln L, and what the user can add.
+    assumed_prior
+        Flat priors within the recorded ranges, which the files cannot confirm. No number rests on them.
+    flat_stated
+        Whether the user has said that the prior is flat within the recorded ranges.
+    user_cuts
+        The cuts on derived columns in `prior` that the user stated, and the sampler's files do not.
     """
 
     columns: Columns
@@ -133,8 +141,9 @@ class Samples:
     usable: Bools | None = None
     burn_in_removed: bool = False
     no_likelihood_because: str = ""
-    # What the files suggest and cannot confirm, such as flat priors within recorded ranges. No number rests on it.
     assumed_prior: Prior = field(default_factory=Prior)
+    flat_stated: bool = False
+    user_cuts: tuple[Factor, ...] = ()
 
     def __post_init__(self) -> None:
         where = self.source.path or self.source.format
@@ -154,6 +163,12 @@ class Samples:
     @property
     def derived(self) -> tuple[str, ...]:
         return tuple(name for name in self.columns if name not in self.sampled)
+
+    @property
+    def sampler_cuts(self) -> tuple[Factor, ...]:
+        """The cuts on derived columns that the sampler's files state. They count as zero likelihood."""
+        cuts = [extra for extra in self.prior.extras if extra.inequality and extra not in self.user_cuts]
+        return tuple(cut for cut in cuts if reads_derived(cut, self.sampled))
 
     @property
     def scope(self) -> Scope:

@@ -14,11 +14,12 @@ import numpy as np
 from evidencesens.audit import audit
 from evidencesens.errors import InputError, SpecError, suggestion
 from evidencesens.io.density_files import with_files
-from evidencesens.io.original_prior import with_prior
+from evidencesens.io.original_prior import FLAT, with_flat_prior, with_prior, without_flat
 from evidencesens.messages import option
 from evidencesens.pooling import pooled
 from evidencesens.priors.grammar import parse, split_label
 from evidencesens.priors.prior import Prior
+from evidencesens.priors.relations import understood
 from evidencesens.priors.spec import Spec
 from evidencesens.run import Run
 from evidencesens.samples import Samples
@@ -45,6 +46,8 @@ def audited(
     samples = _with_definitions(samples, define)
     for spec in _listed(prior):
         samples = _with_prior(samples, spec)
+    by_the_user = [factor for factor in samples.prior.factors if factor not in from_files.factors]
+    samples = _with_extras_understood(samples, from_files)
     if replaced := _replaced(from_files, samples):
         warning = option("prior") + (
             f" overrides what the chain itself says ({'; '.join(replaced)}), and every number rests on that"
@@ -52,7 +55,7 @@ def audited(
         samples = replace(
             samples, source=replace(samples.source, warnings=(*samples.source.warnings, warning))
         )
-    stated = Prior.of([factor for factor in samples.prior.factors if factor not in from_files.factors])
+    stated = Prior.of(by_the_user)
     checked = audit(samples, burn_in)
     return Run(checked, checked.samples.prior, seed, device, burn_in, stated, stored_fit)
 
@@ -82,7 +85,25 @@ def restated(
 def pool_of(runs: Sequence[Run], prior: StatedPrior, define: Definitions) -> Run:
     """`runs` pooled, after each has taken its share of the statements."""
     numbered = {str(i): run for i, run in enumerate(runs, 1)}
-    return pooled(list(shared_among(numbered, prior, define).values()))
+    stated = shared_among(numbered, prior, define)
+    first, *others = stated.values()
+    for name in first.unknown_priors:
+        # A prior that is not known cancels only if it is the same in every run.
+        ranges = {run.samples.assumed_prior.owner(name) for run in (first, *others)} - {None}
+        if len(ranges) > 1:
+            raise InputError(
+                f"the runs record different ranges of {name}, so pooling needs its prior: "
+                + first.ask_for_prior([name])
+            )
+    return pooled(list(stated.values()))
+
+
+def passed_on(run: Run) -> list[Spec]:
+    """What the user stated about `run`, for another chain. Flat priors are flat within that chain's own ranges."""
+    runs = run.pool.runs if run.pool else (run,)
+    if not runs[0].samples.flat_stated:
+        return list(run.stated.factors)
+    return [*(f for f in run.stated.factors if f not in runs[0].samples.assumed_prior.factors), FLAT]
 
 
 def shared_among(
@@ -94,14 +115,16 @@ def shared_among(
     with a run's name or its number from 1, is for that run alone and may replace its prior. With `all_used`, a
     statement that no run takes is an error.
     """
-    drafts = {name: _Draft(run.samples) for name, run in runs.items()}
+    chains = [run.samples for run in runs.values()]
+    drafts = {name: _Draft(run.samples, chains) for name, run in runs.items()}
     for keyword, statements in (("define", _definitions(define)), ("prior", _listed(prior))):
         for given in statements:
             label, rest = "", given
             if isinstance(given, str) and not _is_file(given):
                 label, rest = split_label(given)
             if label and label != rest:
-                drafts[which_run(label, list(runs))].take(keyword, rest, replacing=True)
+                for statement in _listed(rest) if keyword == "prior" else [rest]:
+                    drafts[which_run(label, list(runs))].take(keyword, statement, replacing=True)
                 continue
             for statement in _separately(given):
                 _offer(list(drafts.values()), keyword, statement, all_used)
@@ -124,6 +147,7 @@ class _Draft:
     """The statements that one run has taken so far. Trying them on its samples spares an audit for each."""
 
     samples: Samples
+    chains: Sequence[Samples]  # All that share the statements.
     prior: list[Spec | os.PathLike[str]] = field(default_factory=list)
     define: list[str] = field(default_factory=list)
 
@@ -132,10 +156,14 @@ class _Draft:
             self.samples = _with_definitions(self.samples, str(statement))
             self.define.append(str(statement))
             return True
+        if isinstance(statement, str | os.PathLike) and _is_file(str(statement)) and statement != FLAT:
+            _with_prior(self.samples, statement, self.chains)  # This refuses a name that is also a spec.
+            statement = _read_prior_file(self.samples, str(statement), self.chains)
         samples = _with_prior(self.samples, statement)
         if not replacing and _replaced(self.samples.prior, samples):
             return False
-        self.samples = samples
+        if statement != FLAT:  # It comes last, so it must not keep a later statement out.
+            self.samples = samples
         self.prior.append(statement)
         return True
 
@@ -166,9 +194,20 @@ def _separately(given: Spec | os.PathLike[str]) -> list[Spec | os.PathLike[str]]
 
 
 def _listed(prior: StatedPrior) -> list[Spec | os.PathLike[str]]:
+    """The statements, with any "flat" last, since that is for whatever the others leave."""
     if prior is None:
         return []
-    return list(prior) if isinstance(prior, Sequence) and not isinstance(prior, str) else [prior]
+    listed: list[Spec | os.PathLike[str]] = []
+    is_flat = False
+    for given in prior if isinstance(prior, Sequence) and not isinstance(prior, str) else [prior]:
+        # The word after a run's label is for that run alone.
+        if isinstance(given, str) and split_label(given)[0] == given.strip():
+            given, has_flat = without_flat(given)
+            is_flat |= has_flat
+            if has_flat and not given:
+                continue
+        listed.append(given)
+    return [*listed, FLAT] if is_flat else listed
 
 
 def _definitions(define: Definitions) -> list[str]:
@@ -184,12 +223,22 @@ def _with_definitions(samples: Samples, define: Definitions) -> Samples:
     return replace(samples, definitions=scope.definitions)
 
 
-def _with_prior(samples: Samples, given: Spec | os.PathLike[str]) -> Samples:
+def _with_extras_understood(samples: Samples, from_files: Prior) -> Samples:
+    """The files' factors on derived columns can be normalised once the densities and definitions are in."""
+    prior = samples.prior
+    extras = [understood(e, prior, samples.scope) if e in from_files.extras else e for e in prior.extras]
+    # The user may have given the formula of a factor that the files hold as a column.
+    return replace(samples, prior=Prior(prior.densities, tuple(dict.fromkeys(extras))))
+
+
+def _with_prior(samples: Samples, given: Spec | os.PathLike[str], chains: Sequence[Samples] = ()) -> Samples:
+    if isinstance(given, str) and given == FLAT:
+        return with_flat_prior(samples)
     return spec_or_path(
         "prior",
         given,
         as_spec=lambda: _with_spec(samples, cast(Spec, given)),
-        as_path=lambda: _with_spec(samples, _read_prior_file(samples, str(given))),
+        as_path=lambda: _with_spec(samples, _read_prior_file(samples, str(given), chains)),
         exists=_is_file,
     )
 
@@ -199,12 +248,12 @@ def _is_file(text: str) -> bool:
     return os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113
 
 
-def _read_prior_file(samples: Samples, path: str) -> Spec:
+def _read_prior_file(samples: Samples, path: str, chains: Sequence[Samples]) -> Spec:
     from evidencesens.io.readers.prior_files import read_prior_file
 
     if not _is_file(path):
         raise SpecError(option("prior", path) + " is no file, and no spec such as 'x ~ uniform(0, 1)'")
-    return read_prior_file(Path(path).expanduser(), samples)
+    return read_prior_file(Path(path).expanduser(), samples, chains)
 
 
 def _with_spec(samples: Samples, spec: Spec) -> Samples:

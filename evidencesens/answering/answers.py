@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import Literal
 
 from evidencesens.answering.model import Model
 from evidencesens.posterior import Posterior
+from evidencesens.priors.constants import reads_derived, unknown_constants
 from evidencesens.priors.prior import Prior
 from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
@@ -89,7 +90,7 @@ class Answer:
     def log_z(self) -> Value:
         """ln Z under the normalised prior. Reading it fits the run's flow, if nothing else has."""
         run, prior = self.run, self.model.prior
-        if faults := run.evidence_faults(prior) or self.model.normalisation_faults(run):
+        if faults := run.evidence_faults(prior):
             return Value.absent(*faults)
         if self.log_ratio.estimate is None:
             return Value.absent(*self.log_ratio.reasons)
@@ -107,7 +108,11 @@ class Answer:
             _own_blocks(self.model.prior, other.model.prior),
             _own_blocks(other.model.prior, self.model.prior),
         )
-        faults = [*self.model.normalisation_faults(self.run), *other.model.normalisation_faults(self.run)]
+        faults = [*_unknown_constants(self.run, ours, theirs), *_unknown_constants(self.run, theirs, ours)]
+        # A derived column may depend on what the two differ in, so a new factor on one does not cancel.
+        new = [extra for extra in self.model.prior.unintegrable if extra not in self.run.prior.extras]
+        sampled = self.run.samples.sampled
+        faults += unknown_constants([extra for extra in new if reads_derived(extra, sampled)], sampled)
         unshared = set(ours.proposal.densities) ^ set(theirs.proposal.densities)
         if not faults and (improper := sorted(Prior(tuple(unshared)).improper)):
             text = "no Bayes factor exists against an improper prior"
@@ -120,7 +125,7 @@ class Answer:
             by_flows = self.log_integral - other.log_integral
             difference = Value(min(by_flows, difference.estimate, key=lambda e: e.error), difference.reasons)
         log_bf = difference + (theirs.log_normalisation - ours.log_normalisation)
-        return log_bf.noting(*_counted_as_data(self.model.prior, other.model.prior))
+        return log_bf.noting(*_counted_as_data(self.run, self.model.prior, other.model.prior))
 
 
 def _own_blocks(prior: Prior, other: Prior) -> Prior:
@@ -131,23 +136,24 @@ def _own_blocks(prior: Prior, other: Prior) -> Prior:
     return Prior.of([factor for block in prior.blocks() if block not in shared for factor in block.factors])
 
 
-def _counted_as_data(prior: Prior, other: Prior) -> list[Reason]:
-    """What a Bayes factor means where a factor that it depends on cannot be normalised."""
-    if not prior.unintegrable:
+def _unknown_constants(run: Run, own: Prior, others: Prior) -> Sequence[Reason]:
+    """Why the parts of a prior that another lacks cannot be normalised."""
+    sampled = run.samples.sampled
+    # One that the chain was sampled under cancels, even if it shares a column with a factor that is new.
+    cancelling = [e for e in run.prior.extras if e in others.extras and reads_derived(e, sampled)]
+    extras = [extra for extra in run.unnormalised(own) if extra not in cancelling]
+    unknown = set(run.unknown_priors) - set(own.parameters)
+    if names := [name for name in sampled if name in unknown and any(name in e.inputs for e in extras)]:
+        text = f"the original prior of {', '.join(names)} is not in the files"
+        return [Reason(Code.UNKNOWN_PRIOR, text, run.ask_for_prior(names))]
+    return unknown_constants(extras, sampled)
+
+
+def _counted_as_data(run: Run, prior: Prior, other: Prior) -> list[Reason]:
+    """The convention for the factors on derived columns that two different priors share."""
+    shared = [extra for extra in prior.unintegrable if reads_derived(extra, run.samples.sampled)]
+    if not shared or not Change(other, prior).touched:
         return []
-    if new := [extra.text for extra in prior.unintegrable if extra not in other.extras]:
-        text = (
-            f"{' and '.join(new)} cannot be normalised from the chain, so it counts as added data: "
-            "ln B holds the log of its posterior mean, not divided by its prior mean"
-        )
-        return [Reason(Code.COUNTS_AS_DATA, text)]
-    changed, affected = set(Change(other, prior).touched), []
-    for extra in prior.unintegrable:
-        # A derived column may depend on any parameter.
-        reads_derived = not set(extra.inputs) <= set(prior.parameters)
-        if changed and (reads_derived or not changed.isdisjoint(extra.inputs)):
-            affected.append(extra.text)
-    if not affected:
-        return []
-    text = f"{' and '.join(affected)} cannot be normalised from the chain, so it counts as part of the likelihood"
+    role = "zero likelihood" if all(extra.inequality for extra in shared) else "part of the likelihood"
+    text = f"{' and '.join(extra.text for extra in shared)} counts as {role} under both priors, as in the sampler"
     return [Reason(Code.COUNTS_AS_DATA, text)]

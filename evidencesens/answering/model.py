@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evidencesens.answering.other_sources import resolved
 from evidencesens.errors import SpecError
-from evidencesens.messages import option
 from evidencesens.priors import spec as specs
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.grammar import split_label
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import Spec
-from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
 from evidencesens.samples import Convention
 from evidencesens.weights.change import Change
@@ -28,15 +26,20 @@ class Model:
 
     prior: Prior
     data: tuple[Factor, ...] = ()
+    # The user's own form of each factor on derived columns that `prior` holds in terms of the sampled ones.
+    as_stated: Mapping[Factor, Factor] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def stated(cls, run: Run, spec: Spec) -> Model:
         """The run's original prior, changed as `spec` says."""
-        prior = specs.apply(run.prior, resolved(run, spec), run.scope)
+        stated = specs.read(resolved(run, spec), run.scope, run.prior)
+        prior = specs.apply(run.prior, stated, run.scope)
         for density in prior.densities:
             if not density.proper and density not in run.prior.densities:
                 raise SpecError(f"{density.text} is improper, so it has no evidence: give finite limits")
-        return cls(prior)
+        typed = [extra for extra in stated.extras if extra not in prior.extras]
+        held = [extra for extra in prior.extras if extra not in (*run.prior.extras, *stated.extras)]
+        return cls(prior, as_stated=dict(zip(held, typed, strict=True)) if len(held) == len(typed) else {})
 
     @property
     def product(self) -> Prior:
@@ -50,8 +53,11 @@ class Model:
         return "zero prior" if any(cut not in self.prior.unintegrable for cut in cuts) else "zero likelihood"
 
     def changes(self, run: Run) -> tuple[str, ...]:
-        """The statements in which the prior differs from the run's original."""
-        return tuple(run.scope.shown(factor) for factor in Change(run.prior, self.prior).added)
+        """The statements in which the prior differs from the run's original, and the factors that they replace."""
+        change, scope = Change(run.prior, self.prior), run.scope
+        replaced = [factor for factor in change.removed if not factor.is_density and not factor.inequality]
+        added = [self.as_stated.get(factor, factor) if self.as_stated else factor for factor in change.added]
+        return (*map(scope.shown, added), *(f"without {scope.shown(factor)}" for factor in replaced))
 
     def data_texts(self, run: Run) -> tuple[str, ...]:
         return tuple(run.scope.shown(factor, as_data=True) for factor in self.data)
@@ -59,24 +65,13 @@ class Model:
     def touched(self, run: Run) -> tuple[str, ...]:
         """The quantities that its changes and data are about, under their defined names where they have any."""
         defined, names = run.scope.defined_names, list[str]()
-        for factor in Change(run.prior, self.product).added:
+        for held in Change(run.prior, self.product).added:
+            factor = self.as_stated.get(held, held) if self.as_stated else held
             exprs = [expr for expr, _ in factor.univariate] or [
                 expr for at, _ in factor.borrowed for expr in at
             ]
             names += [defined[expr] for expr in exprs if expr in defined] or factor.names
         return tuple(dict.fromkeys(names))
-
-    def normalisation_faults(self, run: Run) -> tuple[Reason, ...]:
-        """Why there is no number, if a new factor on sampled parameters should be renormalised and cannot be."""
-        for extra in self.prior.unintegrable:
-            if extra not in run.prior.extras and set(extra.names) <= set(self.prior.parameters):
-                text = (
-                    f"{extra.text} cannot be renormalised, as it leaves next to none of the prior or the prior is "
-                    "improper"
-                )
-                remedy = "narrow the ranges in the same spec, or give a measurement with " + option("add")
-                return (Reason(Code.CANNOT_NORMALISE, text, remedy),)
-        return ()
 
 
 def named(given: Alternatives, noun: str = "alternative") -> dict[str, Spec]:

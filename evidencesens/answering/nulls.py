@@ -23,7 +23,7 @@ from evidencesens.reading import read
 from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
 from evidencesens.spec_or_path import spec_or_path
-from evidencesens.stating import shared_among
+from evidencesens.stating import passed_on, shared_among
 from evidencesens.value import Value
 from evidencesens.weights.change import Change
 
@@ -157,7 +157,7 @@ def null_for(run: Run, null: NullSource, effort: Effort = Effort.FULL) -> Null:
 
     def as_chain() -> Null:
         other = {"null": read(null, seed=run.seed, device=run.device)}
-        return ChainNull(shared_among(other, run.stated.factors, all_used=False)["null"], effort, run)
+        return ChainNull(shared_among(other, passed_on(run), all_used=False)["null"], effort, run)
 
     if isinstance(null, Prior | Factor) or type(null) is dict or (isinstance(null, Mapping) and not null):
         return as_spec()

@@ -6,6 +6,7 @@ chains hold only ln L + ln prior. Their readers leave a mark in `Source.details`
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from evidencesens.errors import SpecError
 from evidencesens.io.notes import noted, with_notes
 from evidencesens.messages import option
 from evidencesens.priors import spec as specs
+from evidencesens.priors.constants import reads_derived
+from evidencesens.priors.expressions import name_text
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.samples import Samples, Source
@@ -21,6 +24,9 @@ from evidencesens.samples import Samples, Source
 # The marks, as entries of `Source.details`.
 UNIT_CUBE = {"coordinates": "unit cube"}
 NORMALISED_POSTERIOR = {"log_posterior": "ln L + normalised ln prior"}
+
+# The statement that the prior was flat within the ranges that the files record.
+FLAT = "flat"
 
 UNIT_PREFIX = "u_"
 # A source that is marked UNIT_CUBE has this as its first warning, and loses the two together.
@@ -38,10 +44,36 @@ def with_prior(samples: Samples, spec: specs.Spec) -> Samples:
     details = samples.source.details.items()
     if UNIT_CUBE.items() <= details:
         samples = _in_physical_values(samples, spec)
-    samples = replace(samples, prior=specs.apply(samples.prior, spec, samples.scope))
+    # The rows were sampled under the external factors of the files, whatever the densities were.
+    prior = specs.apply(samples.prior, spec, samples.scope, keep_extras=True)
+    cuts = [extra for extra in prior.extras if extra.inequality and extra not in samples.prior.extras]
+    on_derived = [cut for cut in cuts if reads_derived(cut, samples.sampled)]
+    samples = replace(samples, prior=prior, user_cuts=(*samples.user_cuts, *on_derived))
     if NORMALISED_POSTERIOR.items() <= details:
         samples = _with_likelihood(samples)
     return samples
+
+
+def with_flat_prior(samples: Samples) -> Samples:
+    """`samples` with a flat prior within the recorded range of each parameter that has no other prior."""
+    unknown = [name for name in samples.sampled if not samples.prior.owner(name)]
+    flat = samples.assumed_prior.on(unknown)
+    if unknown and not samples.assumed_prior.densities:
+        raise SpecError(
+            option("prior", FLAT) + f" means flat within the recorded ranges, and the files record none for "
+            f"{unknown[0]}: give '{name_text(unknown[0])} ~ uniform(LO, HI)'"
+        )
+    if not flat.densities and not samples.flat_stated:
+        samples = with_notes(
+            samples, option("prior", FLAT) + " changes nothing: each prior is stated already"
+        )
+    return replace(with_prior(samples, flat) if flat.densities else samples, flat_stated=True)
+
+
+def without_flat(text: str) -> tuple[str, bool]:
+    """The other statements of a spec, and whether one of its statements is the word "flat"."""
+    rest, count = re.subn(rf"(?im)(^|;)[ \t]*{FLAT}[ \t\r]*(?=$|[;#])", r"\1", text)
+    return rest if rest.strip("; \t\r\n") or not count else "", bool(count)
 
 
 def _in_physical_values(samples: Samples, spec: specs.Spec) -> Samples:

@@ -16,16 +16,17 @@ import numpy as np
 
 from evidencesens.errors import InputError, ReadError, SpecError
 from evidencesens.io.atomic import writing
+from evidencesens.io.old_stores import from_format_1
 from evidencesens.messages import Message, for_command_line, for_python
 from evidencesens.priors import spec
 from evidencesens.priors.expressions import Expr, column
-from evidencesens.priors.factors import Formula, PythonFunction
+from evidencesens.priors.factors import STORED_FUNCTION, Formula, PythonFunction
 from evidencesens.priors.grammar import parse_expression
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.samples import Kind, SamplerEvidence, Samples, Source
 
-FORMAT, VERSION = "evidencesens", 1
+FORMAT, VERSION = "evidencesens", 2
 # A file of this size or more is mapped into memory, so that unused columns are never read.
 MAPPED_FROM_BYTES = 32 << 20
 # gzip cannot reach this ratio, so a dataset that claims it declares data that the file does not hold.
@@ -148,7 +149,7 @@ def _without_functions(samples: Samples) -> Samples:
     columns, extras = dict(samples.columns), list(samples.prior.extras)
     for i, factor in enumerate(extras):
         if isinstance(factor, PythonFunction):
-            name = f"log_prior_factor_{i + 1}"
+            name = f"{STORED_FUNCTION}{i + 1}"
             while name in columns or name in samples.definitions:
                 name += "_"
             columns[name] = factor.log_density(samples.columns)
@@ -166,6 +167,8 @@ def _description(samples: Samples, extras: Extras) -> dict[str, Any]:
         "no_likelihood_because": for_command_line(samples.no_likelihood_because),
         **{name: dict(getattr(samples, name)) for name in _MAPPINGS},
         "prior": samples.prior.statements,
+        "assumed_prior": samples.assumed_prior.on(samples.sampled).statements,
+        "user_cuts": [cut.text for cut in samples.user_cuts],
         "definitions": {name: expr.text for name, expr in samples.definitions.items()},
         "sampler_evidence": asdict(evidence) if evidence else None,
         "source": {
@@ -231,12 +234,16 @@ def _read_contents(
         source=_source(description["source"], python_wording),
         sampler_evidence=SamplerEvidence(**evidence) if evidence else None,
         prior=_parsed_prior(description["prior"], scope),
+        assumed_prior=_parsed_prior(description.get("assumed_prior", ()), scope),
+        user_cuts=_parsed_prior(description.get("user_cuts", ()), scope).extras,
         definitions={
             name: _parsed_definition(text, scope) for name, text in description["definitions"].items()
         },
         no_likelihood_because=_message(description["no_likelihood_because"], python_wording),
         **fields,
     )
+    if int(file.attrs["format_version"]) == 1:
+        samples = from_format_1(samples)
     extras = {}
     for group, names in description["extras"].items():
         extras[group] = {name: _read_array(file, _dataset_path("extras", group, name)) for name in names}

@@ -24,6 +24,8 @@ from evidencesens.priors.families import Family, Fixed, Normal, require
 
 # A Python function is evaluated on this many rows when it is stated, so that a later change in it shows.
 PROBE_ROWS = 3
+# A store keeps a Python function as a column of its values, whose name starts with this.
+STORED_FUNCTION = "log_prior_factor_"
 
 
 class Part(NamedTuple):

@@ -27,6 +27,8 @@ _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _CONSTANTS = {"inf": math.inf, "Inf": math.inf, "np.inf": math.inf}
 # What a PDF or a word processor makes of the signs that a user copies from it.
 _TYPESET = str.maketrans("\u2212\u2013\u223c\u02dc\u201c\u201d\u2018\u2019\xa0\xd7", "--~~\"\"'' *")
+# An error bar, as in "71 +- 1" or "71 +2 -1", which would otherwise pass for a sum.
+_ERROR_BAR = r"\+/?-|-/?\+|\+ +- |\xb1|(?<![<>*])=\s*-?[\d.]+\s*\+\s*[\d.]+\s*/?-\s*[\d.]+\s*(?=$|[;\n])"
 
 _GRAMMAR = rf"""
 start: statement? (_END statement?)*
@@ -121,6 +123,11 @@ def parse(spec: str, names: Iterable[str] = ()) -> list[Statement]:
     if odd:
         pattern = rf"({_QUOTED})|(?<![\w.])({'|'.join(map(re.escape, odd))})(?![\w.])"
         text = re.sub(pattern, lambda match: match[1] or f"`{match[2]}`", text)
+    if re.search(_ERROR_BAR, re.sub(rf"{_QUOTED}|#[^\n]*", "", text)):
+        raise SpecError(
+            f"cannot read the spec {spec[:80]!r}: write a value with an error as 'x ~ normal(value, sd)', "
+            "or a sum with a negative term as 'a + (-b)'"
+        )
     try:
         statements = _parser().parse(text)
     except UnexpectedInput as error:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from evidencesens import limits
+from evidencesens import limits, limits_priors
 from evidencesens.arrays import Columns, Floats, log_sum
 from evidencesens.cache import cached
+from evidencesens.priors.conditionals import log_mean_over, own_parameters
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Density, Factor, Univariate
 from evidencesens.priors.families import Family
@@ -20,6 +21,7 @@ from evidencesens.priors.folding import folded
 from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.lattice import lattice
+from evidencesens.stats.pareto import fit_tail
 
 Item = TypeVar("Item")
 
@@ -27,6 +29,8 @@ Item = TypeVar("Item")
 SHIFTED_LATTICES = 8
 # The larger lattice is used only if the smaller one misses the target error.
 LATTICE_SIZES, TARGET_ERROR = (8192, 131072), 1e-3
+# Each point of these lattices costs a one-dimensional integral for each factor.
+CONDITIONAL_LATTICE_SIZE = 1024
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,8 @@ def _log_integral(newest: Factor, block: Prior) -> Estimate | None:
             proposals.append(Prior((extra.multivariate, *others)))
     usable = [p for p in proposals if set(p.parameters) == set(block.parameters) and not p.improper]
     integrals = [_sampled_integral(block, proposal) for proposal in usable]
+    if usable and min(integral.systematic for integral in integrals) > TARGET_ERROR:
+        integrals += _conditional_integrals(block)
     best = min(integrals, key=lambda integral: integral.systematic, default=None)
     return best if best and best.systematic < limits.MAX_NORMALISATION_ERROR else None
 
@@ -185,19 +191,48 @@ def _sampled_integral(block: Prior, proposal: Prior) -> Estimate:
     # The densities that the two share cancel, and are not evaluated.
     above = Prior(tuple(own for own in block.densities if own not in proposal.densities), block.extras)
     below = Prior(tuple(own for own in proposal.densities if own not in block.densities))
-    for size in LATTICE_SIZES:
-        logs = np.empty(SHIFTED_LATTICES)
-        for seed in range(SHIFTED_LATTICES):
-            draws = proposal.draw(lattice(size, len(block.parameters), seed))
-            with np.errstate(invalid="ignore"):
-                values = above.log_density(draws) - below.log_density(draws)
-            logs[seed] = log_sum(values[~np.isnan(values)]) - math.log(size)
+
+    def log_values(size: int, seed: int) -> Floats:
+        draws = proposal.draw(lattice(size, len(block.parameters), seed))
+        return above.log_density(draws) - below.log_density(draws)
+
+    return _lattice_mean(log_values, LATTICE_SIZES)
+
+
+def _conditional_integrals(block: Prior) -> list[Estimate]:
+    """The integral with each factor first averaged over a parameter of its own, if any has one."""
+    own = own_parameters(block.densities, block.extras)
+    densities = tuple(density for density in block.densities if density not in own.values())
+    rest = Prior(densities, tuple(extra for extra in block.extras if extra not in own))
+    if not own or rest.proposal.improper or block.fixed:
+        return []
+
+    def log_values(size: int, seed: int) -> Floats:
+        draws = rest.proposal.draw(lattice(size, len(rest.parameters), seed))
+        total = rest.log_density(draws) - rest.proposal.log_density(draws)
+        for i, (extra, density) in enumerate(own.items()):
+            name = density.names[0]
+            total += log_mean_over(extra, name, density.marginal(name), draws, seed * len(own) + i)
+        return total
+
+    return [_lattice_mean(log_values, (CONDITIONAL_LATTICE_SIZE,))]
+
+
+def _lattice_mean(log_values: Callable[[int, int], Floats], sizes: Sequence[int]) -> Estimate:
+    """ln of the mean of the values on shifted lattices. Its error is infinite if rare points may decide it."""
+    for size in sizes:
+        with np.errstate(invalid="ignore"):
+            values = np.array([log_values(size, seed) for seed in range(SHIFTED_LATTICES)])
+        values[np.isnan(values)] = -np.inf
+        logs = np.array([log_sum(row) for row in values]) - math.log(size)
         mean, error = log_sum(logs) - math.log(len(logs)), math.inf
         if math.isfinite(mean):
             error = float(np.exp(logs - mean).std(ddof=1)) / math.sqrt(len(logs))
         if error < TARGET_ERROR:
-            break
-    return Estimate(mean, systematic=error)
+            return Estimate(mean, systematic=error)
+    tail = fit_tail(values[np.isfinite(values)]) if math.isfinite(error) else None
+    is_heavy = tail is not None and tail.k_hat > limits_priors.MAX_NORMALISATION_K_HAT
+    return Estimate(mean, systematic=math.inf if is_heavy else error)
 
 
 def connected(items: Sequence[Item], inputs: Sequence[Iterable[str]]) -> list[list[Item]]:

@@ -28,6 +28,7 @@ from evidencesens.priors.families import Family, Fixed, Uniform
 from evidencesens.priors.from_scipy import scipy_object
 from evidencesens.priors.grammar import Statement, parse, parse_expression
 from evidencesens.priors.prior import Prior, connected
+from evidencesens.priors.relations import in_sampled_terms
 from evidencesens.priors.scope import Scope
 from evidencesens.priors.transformed import Transformed
 
@@ -36,8 +37,12 @@ from evidencesens.priors.transformed import Transformed
 Spec: TypeAlias = str | Statement | Prior | Factor | Mapping[Any, Any] | Callable[..., Any] | Sequence["Spec"]
 
 
-def apply(prior: Prior, spec: Spec, scope: Scope) -> Prior:
-    """`prior` with the densities that `spec` states put in place of its own, and the spec's extras added."""
+def apply(prior: Prior, spec: Spec, scope: Scope, *, keep_extras: bool = False) -> Prior:
+    """`prior` with the densities that `spec` states put in place of its own, and the spec's extras added.
+
+    A new density is the whole prior of its parameters, so it also replaces the old extras that read nothing else,
+    unless they are cuts or `keep_extras` is set.
+    """
     stated = read(spec, scope, prior)
     replaced = set(stated.parameters)
     for density in prior.densities:
@@ -47,13 +52,24 @@ def apply(prior: Prior, spec: Spec, scope: Scope) -> Prior:
             )
     kept = [density for density in prior.densities if not replaced & set(density.names)]
     densities = sorted([*kept, *stated.densities], key=lambda density: scope.sampled.index(density.names[0]))
-    fixed = Prior(tuple(densities)).fixed
+    new = Prior(tuple(densities))
+    old_extras = [extra for extra in prior.extras if keep_extras or not _is_replaced(extra, stated)]
+    new_extras = [
+        extra if extra in prior.extras else in_sampled_terms(extra, new, scope) for extra in stated.extras
+    ]
+    fixed = new.fixed
     # A point on the edge of a cut, such as r = 0 under r > 0, is the limit from inside it.
     extras = [
         Cut(extra.test.closed) if isinstance(extra, Cut) and set(extra.names) <= fixed else extra
-        for extra in (*prior.extras, *stated.extras)
+        for extra in (*old_extras, *new_extras)
     ]
     return Prior(tuple(densities), tuple(dict.fromkeys(extras)))
+
+
+def _is_replaced(extra: Factor, stated: Prior) -> bool:
+    # At a fixed value the factor is a constant, which the normalisation takes out.
+    varied = [density for density in stated.densities if not density.has_point]
+    return not extra.inequality and any(set(extra.inputs) <= set(density.names) for density in varied)
 
 
 def read(spec: Spec, scope: Scope, old: Prior | None = None) -> Prior:

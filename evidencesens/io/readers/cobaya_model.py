@@ -325,6 +325,8 @@ def from_cobaya_columns(
         _external_prior(name, model, columns, names) for name in dict.fromkeys([*stored, *model.external])
     ]
     extras = tuple(factor for factor in external if factor)
+    # The audit holds the prior to a stored ln prior. With none, what is left out may change any parameter's.
+    is_unknown = len(extras) < len(external) and log_prior is None
     if len(extras) < len(external):
         warnings.append("an external prior is left out: its column, or a parameter that it needs, is missing")
     # An external prior's column is kept only where the prior is known by nothing else.
@@ -332,7 +334,7 @@ def from_cobaya_columns(
     columns = {name: x for name, x in columns.items() if not name.startswith(EXTERNAL) or name in needed}
     densities = []
     for name in names:
-        if family := model.priors.get(name):
+        if not is_unknown and (family := model.priors.get(name)):
             densities.append(Univariate(name, family))
     # Cobaya normalises each parameter's own prior, and never an external one.
     normalised = log_prior is not None and not (external or model.narrowed) and _has_only_own_priors(table)
@@ -394,11 +396,11 @@ def _external_prior(
 
 
 def _definitions(model: CobayaModel, scope: Scope) -> dict[str, Expr]:
-    """The derived columns that are a lambda of one sampled parameter, where the values bear that out."""
+    """The derived columns that are a lambda of sampled parameters, where the values bear that out."""
     definitions = {}
     for name, source in model.functions.items():
         body = model.resolved(source)[1] if name in scope.columns else None
-        if body is None or len(body.names) != 1 or body.names[0] not in scope.sampled:
+        if body is None or not body.names or not set(body.names) <= set(scope.sampled):
             continue
         with np.errstate(all="ignore"):
             if scope.matches(name, body):

@@ -15,11 +15,10 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
-from evidencesens.errors import InputError
+from evidencesens.errors import InputError, ReadError
 from evidencesens.io.columns import default_names, log_of_weights, named
 from evidencesens.io.files import existing, matching, plain_name, read_text
 from evidencesens.io.notes import noted, with_notes
-from evidencesens.io.original_prior import with_prior
 from evidencesens.io.read_options import VALUE_FIELDS, ReadOptions, with_column_options, with_common_options
 from evidencesens.io.readers.cobaya_model import (
     CobayaModel,
@@ -27,9 +26,8 @@ from evidencesens.io.readers.cobaya_model import (
     is_cobaya_chain,
     read_side_files,
 )
-from evidencesens.io.readers.cosmomc import InputParams, from_cosmomc
+from evidencesens.io.readers.cosmomc import InputParams, from_cosmomc, read_input_params
 from evidencesens.io.readers.getdist_files import (
-    ASSUMED_FLAT,
     NOT_FLAT,
     ParamNames,
     Ranges,
@@ -44,6 +42,7 @@ from evidencesens.io.row_order import row_order
 from evidencesens.io.text import read_table, to_number
 from evidencesens.messages import option
 from evidencesens.priors.prior import Prior
+from evidencesens.priors.spec import apply
 from evidencesens.samples import Kind, Samples, Source
 
 # Two stored logarithms agree if they differ by less than this, which allows for the digits that the files keep.
@@ -96,17 +95,15 @@ def _chain_files(root: Path) -> list[Path]:
 
 def read(root: Path, options: ReadOptions) -> Samples:
     table = read_table(*_chain_files(root))
-    side = {
-        end: existing(root, f".{end}") for end in ("paramnames", "ranges", "inputparams", "properties.ini")
-    }
+    side = {end: existing(root, f".{end}") for end in ("paramnames", "ranges", "properties.ini")}
     names = read_paramnames(side["paramnames"])
     if options.names:
         names = ParamNames(list(options.names))
     elif not names.names:
         header = table.head.header() or []
         names = ParamNames(header[2:] or default_names(len(table.columns) - 2))
-    cobaya = read_side_files(root)
-    files = tuple(str(file) for file in (*table.files, *side.values(), *cobaya.files) if file)
+    cobaya, cosmomc = read_side_files(root), read_input_params(root, names.names)
+    files = tuple(str(file) for file in (*table.files, *side.values(), cosmomc.where, *cobaya.files) if file)
     columns = named(names.names, table.columns[2:], f"{table.head.path}, after its weight and second column")
     run = _GetDistChain(
         root=root,
@@ -118,7 +115,7 @@ def read(root: Path, options: ReadOptions) -> Samples:
         ranges=read_ranges(side["ranges"]),
         properties=read_settings(side["properties.ini"]),
         source=Source("getdist", str(root), files, table.notes, details=cobaya.details),
-        cosmomc_settings=InputParams(read_settings(side["inputparams"]), str(side["inputparams"])),
+        cosmomc_settings=cosmomc,
         cobaya_model=cobaya.model,
     )
     return _samples(run, options)
@@ -150,7 +147,6 @@ def convert(source: Any, options: ReadOptions) -> Samples:
     properties = {key: str(value) for key, value in getattr(source.properties, "params", {}).items()}
     # The object does not keep the sampler's settings, but it knows the files that it was loaded from.
     root = Path(source.root) if source.root else None
-    input_params = existing(root, ".inputparams") if root else None
     run = _GetDistChain(
         root=root,
         weights=np.ones(n_rows) if source.weights is None else np.array(source.weights, dtype=np.float64),
@@ -161,7 +157,7 @@ def convert(source: Any, options: ReadOptions) -> Samples:
         ranges=Ranges(limits, tuple(getattr(source.ranges, "periodic", ()))),
         properties={"sampler": str(source.sampler), **properties},
         source=Source("getdist"),
-        cosmomc_settings=InputParams(read_settings(input_params), str(input_params)),
+        cosmomc_settings=read_input_params(root, names.names),
         cobaya_model=read_side_files(root).model if root else CobayaModel(),
     )
     return _samples(run, options)
@@ -182,15 +178,18 @@ def _interpreted(run: _GetDistChain, options: ReadOptions) -> Samples:
     log_weights = log_of_weights(run.weights, run.source.path or run.source.format)
     kind, run = _with_kind(run, log_weights)
     if run.second is not None and _is_from_cobaya(run):
-        samples = _from_cobaya(run, run.second, kind)
+        samples = _with_named_columns(_from_cobaya(run, run.second, kind), run, options)
     else:
-        prior = flat_prior(run.ranges.limits, run.names.sampled)
+        flat = flat_prior(run.ranges.limits, run.names.sampled)
         samples = Samples(
-            run.columns, run.names.sampled, log_weights, kind, run.source, run.chain, prior=prior
+            run.columns, run.names.sampled, log_weights, kind, run.source, run.chain, assumed_prior=flat
         )
         is_from_cosmomc = bool(run.cosmomc_settings.values) or "chi2_prior" in run.columns
         if run.second is not None and is_from_cosmomc and kind != "nested":
-            samples = from_cosmomc(samples, run.second, run.cosmomc_settings, run.ranges.limits, options)
+            cooling = to_number(run.properties.get("cooled", "")) or 1.0
+            limits = run.ranges.limits
+            samples = from_cosmomc(samples, run.second, run.cosmomc_settings, limits, options, cooling)
+            samples = _with_named_columns(samples, run, options)
         else:
             samples = _from_unknown_program(samples, run, options)
     labels = {**run.names.labels, **samples.labels}
@@ -234,6 +233,8 @@ def _from_cobaya(run: _GetDistChain, minus_log_posterior: Floats, kind: Kind) ->
     if not sampled:
         sampled = list(run.names.sampled) if run.names.derived else None
     samples = from_cobaya_columns(table, model, sampled, kind, run.chain, run.source)
+    if not model.priors:
+        samples = replace(samples, assumed_prior=flat_prior(run.ranges.limits, samples.sampled))
     if samples.log_prior is None:
         return samples
 
@@ -272,12 +273,28 @@ def _from_unknown_program(samples: Samples, run: _GetDistChain, options: ReadOpt
         )
     samples = replace(
         samples,
-        source=noted(run.source, warning=ASSUMED_FLAT if samples.prior.densities else ""),
         log_posterior=None if run.second is None or nested else -run.second,
         roles_known=bool(run.names.derived) or _has_whole_prior(samples),
         no_likelihood_because=reason,
     )
+    samples = _with_named_columns(samples, run, options)
 
+    # GetDist records a temperature, but applies it only when asked.
+    if temperature := to_number(run.properties.get("temperature", "")):
+        samples = with_common_options(samples, replace(options, temperature=temperature))
+    return samples
+
+
+def _with_named_columns(samples: Samples, run: _GetDistChain, options: ReadOptions) -> Samples:
+    """The samples with the columns that the user names as ln L and the like, where the files leave that open."""
+    given = [field for field in VALUE_FIELDS if getattr(options, field) is not None]
+    if given and samples.log_likelihood is not None:
+        program = "CosmoMC" if samples.source.format == "cosmomc" else "Cobaya"
+        raise ReadError(
+            option(given[0])
+            + f" does not apply, since {program} wrote this chain and says what its columns are; "
+            "leave it out, or read one file with " + option("format", "table")
+        )
     # The user counts columns as the file has them, from the weight onwards.
     in_file = (run.weights, run.second, *run.columns.values())
     by_number = {f"col{i}": values for i, values in enumerate(in_file, 1) if values is not None}
@@ -286,17 +303,12 @@ def _from_unknown_program(samples: Samples, run: _GetDistChain, options: ReadOpt
         choice = str(getattr(options, field))
         if choice.isdecimal():
             renumbered[field] = f"col{choice}"
-    samples = with_column_options(samples, replace(options, **renumbered), by_number)
-
-    # GetDist records a temperature, but applies it only when asked.
-    if temperature := to_number(run.properties.get("temperature", "")):
-        samples = with_common_options(samples, replace(options, temperature=temperature))
-    return samples
+    return with_column_options(samples, replace(options, **renumbered), by_number)
 
 
 def _has_whole_prior(samples: Samples) -> bool:
-    """If every column that is taken as sampled has a prior, none of them is derived."""
-    return set(samples.prior.parameters) == set(samples.sampled)
+    """If every column that is taken as sampled has a prior or a range, none of them is derived."""
+    return {*samples.prior.parameters, *samples.assumed_prior.parameters} == set(samples.sampled)
 
 
 def _with_exported_prior(samples: Samples, run: _GetDistChain) -> Samples:
@@ -307,9 +319,12 @@ def _with_exported_prior(samples: Samples, run: _GetDistChain) -> Samples:
     file = existing(run.root, ".priors") if run.root else None
     if file and any(line.partition("#")[0].strip() for line in read_text(file).splitlines()):
         try:
-            samples = with_prior(samples, read_prior_file(file, samples))
+            stated = read_prior_file(file, samples)
+            prior = Prior(apply(samples.prior, stated.densities, samples.scope).densities, stated.extras)
         except InputError as error:
-            return with_notes(samples, warning="the exported prior was not used: " + error.message)
+            # What could not be read may be a factor on any parameter.
+            warning = "the exported prior was not used: " + error.message
+            return with_notes(samples, warning=warning, prior=Prior(), assumed_prior=samples.prior)
         source = replace(samples.source, files=(*samples.source.files, str(file)))
-        samples = replace(samples, source=noted(source, f"the prior was read from {file.name}"))
+        samples = replace(samples, prior=prior, source=noted(source, f"the prior was read from {file.name}"))
     return replace(samples, roles_known=samples.roles_known or _has_whole_prior(samples))

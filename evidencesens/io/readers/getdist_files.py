@@ -1,6 +1,6 @@
 """The .paramnames, .ranges and .ini files of GetDist's layout, which several samplers write.
 
-A .ranges file holds limits and never shapes. The prior is then either assumed flat, or fitted to a stored ln prior.
+A .ranges file holds limits and never shapes. The prior is fitted to a stored ln prior, or else asked for.
 """
 
 from __future__ import annotations
@@ -16,17 +16,12 @@ from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import ReadError
 from evidencesens.io.files import read_text
 from evidencesens.io.text import to_number
-from evidencesens.messages import option
 from evidencesens.priors.factors import Univariate
 from evidencesens.priors.families import Family, Normal, Uniform
 from evidencesens.priors.prior import Prior
 
 ParameterLimits = Mapping[str, tuple[float, float]]
 
-ASSUMED_FLAT = (
-    "the prior is assumed flat within the limits in .ranges, which cannot show a Gaussian or any other shape; "
-    "give any such with " + option("prior")
-)
 # In the .properties.ini of our own exports, this key lists the parameters whose limits are not a flat prior.
 NOT_FLAT = "priors_not_flat"
 
@@ -145,7 +140,7 @@ def fitted_prior(
         if curvature < -MIN_CURVATURE:
             mean = centre[i] - spread[i] * slope / (2 * curvature)
             sd = spread[i] / math.sqrt(-2 * curvature)
-            densities.append(Univariate(name, _gaussian_as_typed(mean, sd, lo, hi)))
+            densities.append(Univariate(name, gaussian_as_typed(mean, sd, lo, hi)))
         elif name in limits:
             densities.append(Univariate(name, Uniform(lo, hi)))
     prior = Prior(tuple(densities))
@@ -155,7 +150,7 @@ def fitted_prior(
         return prior if np.ptp(misfit) < 0.01 + 2e-3 * np.ptp(log_density) else None
 
 
-def _gaussian_as_typed(mean: float, sd: float, lo: float, hi: float) -> Family:
+def gaussian_as_typed(mean: float, sd: float, lo: float = -math.inf, hi: float = math.inf) -> Family:
     """The Gaussian with its width rounded to four digits, and without limits that Cobaya only made up."""
     decimals = 3 - math.floor(math.log10(sd))
     mean, sd = round(float(mean), decimals + 1), round(float(sd), decimals)

@@ -15,7 +15,6 @@ from evidencesens.io.columns import default_names, log_of_weights, named
 from evidencesens.io.files import existing
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers.getdist_files import (
-    ASSUMED_FLAT,
     ParamNames,
     flat_prior,
     read_paramnames,
@@ -125,9 +124,6 @@ def nested_samples(
     sampled = tuple(names.names[:n_sampled]) if n_sampled else names.sampled
 
     ranges = read_ranges(ranges_file)
-    prior = flat_prior(ranges.limits, sampled)
-    if prior.densities:
-        warnings = [*warnings, ASSUMED_FLAT]
     files = tuple(str(file) for file in (*points.files, names_file, ranges_file) if file)
     return Samples(
         columns=columns,
@@ -136,7 +132,7 @@ def nested_samples(
         kind=points.kind,
         source=Source(format, str(root), files, tuple(notes), tuple(warnings), {"sampler": format}),
         log_likelihood=points.log_likelihood,
-        prior=prior,
+        assumed_prior=flat_prior(ranges.limits, sampled),
         log_birth=points.log_birth,
         sampler_evidence=evidence,
         labels=names.labels,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
 
 from evidencesens.errors import InputError, ReadError, SpecError
 from evidencesens.io.files import plain_name, read_text
+from evidencesens.io.original_prior import with_flat_prior, without_flat
 from evidencesens.io.readers.bilby_priors import read_prior_text
 from evidencesens.io.readers.cobaya_model import external_factor, read_model
 from evidencesens.io.readers.getdist_files import flat_prior, read_ranges
@@ -18,19 +21,25 @@ from evidencesens.priors.prior import Prior
 from evidencesens.samples import Samples
 
 
-def read_prior_file(path: str | PathLike[str], samples: Samples) -> Prior:
-    """What the file states about this chain. Priors of names that the chain did not sample are skipped."""
+def read_prior_file(path: str | PathLike[str], samples: Samples, chains: Sequence[Samples] = ()) -> Prior:
+    """What the file states about this chain.
+
+    A sampler's own file may list names that the chain did not sample. Any other may do so only for the other
+    `chains` that it is given for.
+    """
     file = Path(path).expanduser()
     suffix = Path(plain_name(file)).suffix.lower()
     if suffix in (".yaml", ".yml"):
         prior = _from_cobaya_yaml(file, samples)
     elif suffix == ".ranges":
-        limits = {_sampled_name(name, samples): ends for name, ends in read_ranges(file).limits.items()}
+        limits = read_ranges(file).limits
+        _refuse_near_misses(file, limits, samples)
+        limits = {_sampled_name(name, samples): ends for name, ends in limits.items()}
         prior = flat_prior(limits, samples.sampled)
     elif suffix == ".prior":
         prior = _from_bilby_file(file, samples)
     else:
-        prior = _from_specs(file, samples)
+        prior = _from_specs(file, samples, chains)
     if not prior.factors:
         raise ReadError(
             f"{file}: states no prior for any of the chain's parameters ({', '.join(samples.sampled[:8])})"
@@ -47,8 +56,18 @@ def _sampled_name(word: str, samples: Samples) -> str:
     return name if name in samples.sampled else ""
 
 
+def _refuse_near_misses(file: Path, words: Collection[str], samples: Samples) -> None:
+    """No sampler would spell the name of its own parameter in another case."""
+    unmatched = set(samples.sampled) - {_sampled_name(word, samples) for word in words}
+    by_lower_case = {name.lower(): name for name in unmatched}
+    for word in words:
+        if word not in samples.columns and (name := by_lower_case.get(word.lower())):
+            raise ReadError(f"{file}: the chain has no parameter {word!r}; did you mean {name!r}?")
+
+
 def _from_cobaya_yaml(file: Path, samples: Samples) -> Prior:
     model = read_model(read_yaml(file))
+    _refuse_near_misses(file, model.priors, samples)
     densities = []
     for word, family in model.priors.items():
         if name := _sampled_name(word, samples):
@@ -73,30 +92,40 @@ def _from_cobaya_yaml(file: Path, samples: Samples) -> Prior:
 
 def _from_bilby_file(file: Path, samples: Samples) -> Prior:
     text = read_text(file)
+    _refuse_near_misses(file, re.findall(r"(?m)^\s*(\w+)\s*=", text), samples)
     try:
         return read_prior_text(text, samples.sampled)
     except InputError as error:
         raise ReadError(f"{file}: " + error.message) from None
 
 
-def _from_specs(file: Path, samples: Samples) -> Prior:
+def _from_specs(file: Path, samples: Samples, chains: Sequence[Samples]) -> Prior:
     statements: list[Statement] = []
-    for number, line in enumerate(read_text(file).split("\n"), 1):
-        if line.partition("#")[0].strip():
+    text, is_flat = without_flat(read_text(file))
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.partition("#")[0].strip("; \t\r"):
             try:
                 parsed = parse(line, samples.scope.names)
             except SpecError as error:
                 raise SpecError(f"{file}, line {number}: " + error.message) from None
-            statements += [part for part in parsed if not _is_about_another_chain(part, samples)]
+            for part in parsed:
+                if _is_about(part, samples) or not any(_is_about(part, other) for other in chains):
+                    statements.append(part)
     try:
-        return spec.read(statements, samples.scope, samples.prior)
+        prior = spec.read(statements, samples.scope, samples.prior)
+        unstated = set(samples.sampled) - {*prior.parameters, *samples.prior.parameters}
+        flat = with_flat_prior(samples).prior.on(unstated).densities if is_flat and unstated else ()
     except SpecError as error:
-        raise SpecError(f"{file}: " + error.message) from None
+        # This is no SpecError, which would only mean that the file is for another of several chains.
+        raise (ReadError if chains else SpecError)(f"{file}: " + error.message) from None
+    return Prior((*prior.densities, *flat), prior.extras)
 
 
-def _is_about_another_chain(statement: Statement, samples: Samples) -> bool:
-    """Whether the statement gives a density or a value to one name, which the chain neither sampled nor defines."""
-    if statement.relation not in ("~", "=") or [target.op for target in statement.targets] != ["name"]:
+def _is_about(statement: Statement, samples: Samples) -> bool:
+    """Whether the chain has all that the statement needs: sampled parameters for a density, or else any columns."""
+    exprs = [statement.right] if statement.relation == "cut" else statement.targets
+    try:
+        names = {name for expr in exprs if expr.text != "_" for name in samples.scope.resolve(expr).names}
+    except SpecError:
         return False
-    word = statement.targets[0].leaf
-    return not _sampled_name(word, samples) and word not in samples.definitions
+    return statement.relation not in ("~", "=") or names <= set(samples.sampled)
