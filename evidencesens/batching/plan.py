@@ -17,6 +17,7 @@ from evidencesens.batching.questions import ChainQuestions, files_of, root_of
 from evidencesens.errors import InputError, SpecError, suggestion
 from evidencesens.io import ReadOptions, names_a_run
 from evidencesens.io.files import read_text
+from evidencesens.io.original_prior import without_flat
 from evidencesens.io.yaml_data import as_mapping, as_number, read_yaml
 from evidencesens.messages import option
 from evidencesens.priors.grammar import parse
@@ -168,6 +169,8 @@ class _Paths:
                 raise SpecError(f"{text!r} fixes no value")
             return self.spec(text)
 
+        if keyword == "prior" and without_flat(text)[1]:
+            return self.spec(text)
         try:
             return spec_or_path(
                 keyword,

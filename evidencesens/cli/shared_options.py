@@ -35,7 +35,8 @@ reading = together(
         "--prior",
         multiple=True,
         metavar="SPEC|FILE",
-        help="The prior that the chain was sampled under, where its files do not say. Repeatable.",
+        help="The prior that the chain was sampled under, where its files do not say. "
+        '"flat" means flat within the recorded ranges. Repeatable.',
     ),
     click.option(
         "--define", multiple=True, metavar="NAME=EXPR", help='Name a function: "mnu = 3*m_ncdm". Repeatable.'

@@ -163,6 +163,7 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
         roles_known=first.roles_known,
         burn_in_removed=True,
         no_likelihood_because=why_none,
+        assumed_prior=first.assumed_prior,
     )
     notes = tuple(
         f"pooled {part.name} ({part.own.text or 'the same prior'}) with {size:.0%} of the weight, "
