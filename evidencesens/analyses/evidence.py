@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -109,16 +109,17 @@ def evidence_cautions(original: Answer) -> list[Reason]:
         return cautions
     cautions += [_unstated_cut(run, cut) for cut in unstated_cuts(run)]
     if unnormalised := " and ".join(extra.text for extra in original.model.prior.unintegrable):
-        text = f"{unnormalised} cannot be normalised from the files, so it counts as part of the likelihood"
+        text = f"{unnormalised} is not renormalised, as in the sampler: what it excludes counts as zero likelihood"
         cautions.append(
             Reason(Code.COUNTS_AS_DATA, text, "compare this ln Z only with one that has the same factor")
         )
     return cautions + _disagreement("the sampler's", log_z, _sampler_log_z(run))
 
 
-def summarised_quantities(run: Run, models: Iterable[Model] = ()) -> tuple[str, ...]:
+def summarised_quantities(run: Run, models: Collection[Model] = ()) -> tuple[str, ...]:
     """What gets a summary: the sampled parameters, and those defined names and changed columns that are finite."""
     touched = [name for model in models for name in Change(run.prior, model.product).touched]
+    touched += [name for model in models for factor in model.as_stated.values() for name in factor.names]
     others = [*run.samples.definitions, *touched]
     finite = [name for name in others if np.isfinite(run.posterior.values(name)).all()]
     return tuple(dict.fromkeys([*run.samples.sampled, *finite]))
