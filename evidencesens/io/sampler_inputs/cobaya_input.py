@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.io.readers.cobaya_model import CobayaModel, read_model
+from evidencesens.io.readers.cobaya_model import EXTERNAL, CobayaModel, external_factor, read_model
 from evidencesens.io.sampler_inputs import python_source
 from evidencesens.io.sampler_inputs.python_source import Reparametrisation, UnstatableError
 from evidencesens.io.sampler_inputs.request import RerunRequest, start_and_width, to_digits
@@ -75,6 +75,7 @@ class _InputEditor:
     def apply_changes(self) -> None:
         request, new = self.request, self.request.new_factors
         points = request.start_points()
+        self._remove_replaced_priors()
         for density in new.densities:
             try:
                 self._set_density(density, points)
@@ -92,6 +93,23 @@ class _InputEditor:
             )
         self._set_start_points(points)
         self._update_samplers(points)
+
+    def _remove_replaced_priors(self) -> None:
+        """A new density also replaces the external priors that read nothing but its parameters, cuts aside."""
+        old, new = self.request.samples.prior.extras, self.request.prior.extras
+        replaced = [set(extra.inputs) for extra in old if extra not in new and not extra.inequality]
+        stored_cuts = {name for extra in old if extra.inequality for name in extra.names}
+        for label, source in self.model.external.items():
+            inputs, body = self.model.resolved(source)
+            is_cut = EXTERNAL + label in stored_cuts or (
+                body is not None and external_factor(body).inequality
+            )
+            if not is_cut and set(inputs or ()) in replaced:
+                del self.info["prior"][label]
+            elif inputs is None and replaced:
+                self.remarks.append(
+                    f"Remove the external prior {label} if it reads only a changed parameter."
+                )
 
     def _block(self, key: str) -> dict[str, Any]:
         """A block of the input, which is made if it is absent or empty."""
