@@ -83,6 +83,7 @@ _KERNEL_PHASE = "sep ~ uniform(40, 200); angle ~ uniform(0, 360); contrast ~ uni
 CORPUS_OPTIONS = {
     "bao-polychord-narrow": f'--prior "{_BAO}"',
     "kernelphase-multinest": f'--names sep,angle,contrast --prior "{_KERNEL_PHASE}"',
+    "r-spa-bk18-getdist": "--prior flat",
 }
 
 

@@ -207,7 +207,7 @@ def test_priors_as_people_state_them(three, spec, truth):
     assert_within(row.log_bf, row.log_bf_err, truth, most=0.02)
 
 
-def test_a_factor_on_a_derived_column_says_what_the_ratio_means():
+def test_a_factor_on_a_derived_column_is_normalised():
     x = np.random.default_rng(0).normal(size=8000)
     run = es.read(
         x,
@@ -217,9 +217,9 @@ def test_a_factor_on_a_derived_column_says_what_the_ratio_means():
         prior="x ~ uniform(-9, 9)",
     )
     row = es.compare(run, ["H0 *= normal(73, 1)"])[0]
-    assert_within(row.log_bf, row.log_bf_err, stats.norm.logpdf(3, scale=np.sqrt(5)))
+    assert_within(row.log_bf, row.log_bf_err, stats.norm.logpdf(3, scale=np.sqrt(5)) + np.log(36))
     assert_within(row.summaries["H0"].mean, row.summaries["H0"].mean_err, 72.4)
-    assert "cannot be normalised" in row.reason
+    assert row.changes == ("H0 *= normal(73, 1)",)
 
 
 def test_a_stated_cut_renormalises_and_an_unstated_one_is_pointed_out():

@@ -68,7 +68,7 @@ def test_both_neutrino_floors_are_answered(corpus):
 
 
 def test_missing_columns_lose_ln_z_and_keep_bayes_factors(corpus):
-    result = es.compare(corpus / "r-spa-bk18-getdist", ["r ~ loguniform(1e-5, 1)", "r = 0"])
+    result = es.compare(corpus / "r-spa-bk18-getdist", ["r ~ loguniform(1e-5, 1)", "r = 0"], prior="flat")
     assert (result.original.log_z, result[0].log_z) == (None, None)
     assert [row.log_bf for row in result] == pytest.approx([4.03, 4.23], abs=0.15)
 

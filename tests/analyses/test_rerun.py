@@ -120,14 +120,32 @@ def test_added_data_become_a_likelihood(cobaya_run, tmp_path):
     assert result.loglikes[1] == pytest.approx(stats.norm.logpdf(11, 12, 0.5))
 
 
+def computed(run):
+    """With a column `total` that is no simple function of the sampled ones."""
+    return run.with_column("total", run.samples.columns["total"] + np.sin(run.samples.columns["x"]))
+
+
+def test_a_new_density_takes_the_place_of_an_external_one(run, tmp_path):
+    external = {
+        "gauss_x": "lambda x: -x**2",
+        "cut_x": "lambda x: np.log(x < 9)",
+        "both": "lambda x, y: -x*y*y",
+    }
+    text = INPUT + "prior:\n" + "".join(f"  {name}: '{source}'\n" for name, source in external.items())
+    chain = es.read(
+        made_by(run, "cobaya", input_yaml=text), prior="x *= exp(-x**2); x < 9; x, y *= exp(-x*y*y)"
+    )
+    written = Path(*es.write_rerun(chain, "x ~ uniform(0, 5)", tmp_path)).read_text()
+    assert [name for name in external if name in written] == ["cut_x", "both"]
+
+
 def test_a_factor_on_what_a_code_computes_asks_for_it(run, tmp_path):
     text = (
         "likelihood: {code: {external: \"lambda x, y: (0.0, {'total': x + y})\", output_params: [total]}}\n"
         "params: {x: [0, 10], y: [-10, 10], total: null}\n"
     )
-    model = model_of(
-        *es.write_rerun(made_by(run, "cobaya", input_yaml=text), "total *= normal(2, 1)", tmp_path)
-    )
+    chain = made_by(computed(run), "cobaya", input_yaml=text)
+    model = model_of(*es.write_rerun(chain, "total *= normal(2, 1)", tmp_path))
     assert model.logposterior({"x": 1.0, "y": 2.0}).loglike == pytest.approx(stats.norm.logpdf(1))
 
 
@@ -182,7 +200,7 @@ def test_what_cannot_be_written_stops_the_rerun(run, cobaya_run, tmp_path):
     with pytest.raises(Exception, match="WRITE THIS IN"):
         model_of(file)
     with pytest.raises(NotImplementedError, match="total"):
-        runpy.run_path(*es.write_rerun(made_by(run, "emcee"), "total *= normal(0, 1)", tmp_path))
+        runpy.run_path(*es.write_rerun(made_by(computed(run), "emcee"), "total *= normal(0, 1)", tmp_path))
 
 
 @pytest.mark.parametrize("spec", SPECS)

@@ -181,7 +181,7 @@ def test_cuts_that_make_an_improper_prior_proper_and_points_on_their_edge():
 def test_bounded_weights_from_a_narrow_factor_are_no_heavy_tail():
     x = np.random.default_rng(0).normal(size=100_000)
     row = es.compare(
-        x, ["D *= normal(0, 0.003)"], names=["x"], derived={"D": np.tanh(x)}, prior="x ~ uniform(-9, 9)"
+        x, add="D ~ normal(0, 0.003)", names=["x"], derived={"D": np.tanh(x)}, prior="x ~ uniform(-9, 9)"
     )[0]
     assert_within(row.log_bf, row.log_bf_err, NORMAL.logpdf(0))
 

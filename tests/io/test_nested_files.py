@@ -50,8 +50,8 @@ def test_names_and_ranges_beside_a_nested_run(tmp_path):
     (folder / "toy.paramnames").write_text("x\ny\nz\nd*\n")
     (folder / "toy.ranges").write_text("x 0 1\n")
     samples = read(folder)
-    assert (samples.source.format, samples.prior.text) == ("multinest", "x ~ uniform(0, 1)")
-    assert "assumed flat" in said(samples)
+    assert (samples.source.format, samples.assumed_prior.text) == ("multinest", "x ~ uniform(0, 1)")
+    assert not samples.prior.factors
     assert "2 names" in refusal(folder, names=("a", "b"))
 
 
