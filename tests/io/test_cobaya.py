@@ -102,7 +102,7 @@ def test_definitions_are_checked_against_their_columns(tmp_path):
         + "  r: {value: 'lambda x: 10**x'}\n  s: {derived: 'lambda x: 2*x'}\n  t: {derived: 'lambda x, y: x*y'}\n"
     )
     samples = write_run(tmp_path, yaml, r=lambda x, y: 10**x, s=lambda x, y: 3 * x, t=lambda x, y: x * y)
-    assert {name: expr.text for name, expr in samples.definitions.items()} == {"r": "10**x"}
+    assert {name: expr.text for name, expr in samples.definitions.items()} == {"r": "10**x", "t": "x * y"}
 
 
 def test_nothing_in_the_yaml_runs(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from evidencesens.arrays import normalised_weights
 from tests.fixtures.generate import posterior
 from tests.io.object_checks import FOLDER, assert_text_parses_back, read, refusal
-from tests.io.text_checks import assert_same, edit, said, unpacked
+from tests.io.text_checks import assert_same, edit, unpacked
 
 COSMOMC = FOLDER / "cosmomc"
 
@@ -29,10 +29,10 @@ def test_the_second_column_alone_is_no_likelihood(tmp_path):
         tmp_path, ["x  x_1", "y*"], [np.ones(300), x**2 / 2, x, y], "x -9 N periodic\ny 0 N\nz 1 1"
     )
     samples = read(root)
-    assert (samples.log_likelihood, samples.prior.text) == (None, "x ~ uniform(-9, inf)")
+    assert (samples.log_likelihood, samples.assumed_prior.text) == (None, "x ~ uniform(-9, inf)")
     assert (samples.labels, samples.periodic) == ({"x": "x_1"}, ("x",))
     np.testing.assert_allclose(samples.log_posterior, -(x**2) / 2, atol=1e-6)
-    assert "assumed flat" in samples.source.warnings[0]
+    assert not samples.prior.factors
     assert 'log_likelihood="-col2"' in samples.no_likelihood_because
     np.testing.assert_allclose(read(root, log_likelihood="-col2").log_likelihood, -(x**2) / 2, atol=1e-6)
     np.testing.assert_allclose(read(root, log_likelihood=4).log_likelihood, y, atol=1e-6)
@@ -61,7 +61,7 @@ def test_gaussians_are_recovered_from_chi2_prior(tmp_path):
 
 def cosmomc_run(folder, temperature=1, stated=True):
     theta, a, b = draws(3)
-    h0 = 70 + theta + a * b
+    h0 = 70 + theta + np.sin(a * b)
     chi2, chi2_prior = theta**2 + 10, ((a + 1.6 * b - 1) / 3) ** 2 + ((h0 - 73) / 2) ** 2
     second = (chi2 + chi2_prior) / 2 / temperature
     inputs = "".join(f"param[{name}] = 0 -9 9 1 1\n" for name in ("theta", "a", "b")) + (
@@ -84,10 +84,12 @@ def test_every_kind_of_cosmomc_prior_is_taken_out_of_the_likelihood(tmp_path, te
     np.testing.assert_allclose(normalised_weights(samples.log_weights), expected, rtol=1e-4)
 
 
-def test_gaussians_that_cannot_be_recovered_stay_as_a_column(tmp_path):
+def test_gaussians_on_sums_and_on_derived_columns_are_recovered(tmp_path):
     samples, chi2, _ = cosmomc_run(tmp_path, stated=False)
-    assert [extra.text for extra in samples.prior.extras] == ["_ *= exp(-0.5 * chi2_prior)"]
-    assert "not normalised" in said(samples)
+    assert [extra.text for extra in samples.prior.extras] == [
+        "a + 1.6 * b *= normal(1, 3)",
+        "H0 *= normal(73, 2)",
+    ]
     np.testing.assert_allclose(samples.log_likelihood, -chi2 / 2, atol=1e-4)
 
 
@@ -104,4 +106,4 @@ def test_live_mcsamples(tmp_path):
     x = posterior.draw(200, np.random.default_rng(0))
     bare = read(getdist.MCSamples(samples=x, names=["a", "b", "c*"], ranges={"a": (0, 1), "b": (0, None)}))
     assert (bare.sampled, bare.log_posterior) == (("a", "b"), None)
-    assert bare.prior.text == "a ~ uniform(0, 1); b ~ uniform(0, inf)"
+    assert bare.assumed_prior.text == "a ~ uniform(0, 1); b ~ uniform(0, inf)"

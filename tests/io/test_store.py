@@ -96,8 +96,14 @@ def refusal(path):
     return str(caught.value)
 
 
-def test_the_example_sets_every_field():
+def test_the_example_sets_every_field(tmp_path):
     samples = full_samples()
+    # Format 1 has no place for these two. That the user said "flat" is for one command, and is not stored.
+    assumed, cuts = (spec.read(text, samples.scope) for text in ("r ~ uniform(0, 1)", "H0 < 80"))
+    samples = dataclasses.replace(samples, assumed_prior=assumed, user_cuts=cuts.extras)
+    store.write(tmp_path / "run.h5", samples)
+    assert exactly(store.read(tmp_path / "run.h5")[0]) == exactly(samples)
+    samples = dataclasses.replace(samples, flat_stated=True)
     bare = Samples({"x": np.zeros(1)}, ("x",), np.zeros(1), "mcmc", Source("other"))
     assert all(ours != default for ours, default in zip(exactly(samples), exactly(bare), strict=True))
 
