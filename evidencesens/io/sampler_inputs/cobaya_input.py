@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.io.readers.cobaya_model import CobayaModel, read_model
+from evidencesens.io.readers.cobaya_model import EXTERNAL, CobayaModel, read_model
 from evidencesens.io.sampler_inputs import python_source
 from evidencesens.io.sampler_inputs.python_source import Reparametrisation, UnstatableError
 from evidencesens.io.sampler_inputs.request import RerunRequest, start_and_width, to_digits
@@ -26,6 +26,8 @@ _SAMPLING_KEYS = ("prior", "ref", "proposal", "periodic", "value", "derived", "m
 # The proposal matrix is rounded to this many digits, and its diagonal is raised by this fraction so that it
 # stays positive definite.
 COVMAT_DIGITS, COVMAT_RIDGE = 9, 1e-6
+# The rounding of the files explains a misfit of this fraction of the range of an external prior's logarithm.
+MAX_EXTERNAL_MISFIT = 1e-3
 
 
 def files(request: RerunRequest) -> dict[str, str]:
@@ -118,12 +120,19 @@ class _InputEditor:
         self._block(block)[f"added_{number}"] = entry
 
     def _drop(self, factor: Factor) -> None:
-        """Remove the external prior whose stored column has the values of `factor`."""
+        """Remove the external prior that has the values of `factor` on the rows, up to a constant."""
         columns, externals = self.request.samples.columns, self.info.get("prior") or {}
         values = factor.log_density(columns)
+        finite = np.isfinite(values)
         for label in externals:
-            stored = columns.get(f"minuslogprior__{label}")
-            if stored is not None and np.allclose(-stored, values, rtol=1e-3, atol=1e-2):
+            _, body = self.model.resolved(self.model.external.get(str(label), ""))
+            if f"{EXTERNAL}{label}" in columns:
+                own = -columns[f"{EXTERNAL}{label}"]
+            elif body and body.names and set(body.names) <= set(columns):
+                own = body(columns)
+            else:
+                continue
+            if np.ptp(own[finite] - values[finite]) < MAX_EXTERNAL_MISFIT * np.ptp(values[finite]):
                 del externals[label]
                 if not externals:
                     del self.info["prior"]
