@@ -114,7 +114,7 @@ class Samples:
     flat_stated
         Whether the user has said that the prior is flat within the recorded ranges.
     user_cuts
-        The cuts on derived columns in `prior` that the user stated, and the sampler's files do not.
+        The cuts on derived columns in `prior` that it is renormalised for: the user's, and bilby's constraints.
     """
 
     columns: Columns

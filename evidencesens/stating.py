@@ -15,6 +15,7 @@ from evidencesens.audit import audit
 from evidencesens.errors import InputError, SpecError, suggestion
 from evidencesens.io.density_files import with_files
 from evidencesens.io.original_prior import FLAT, with_flat_prior, with_prior, without_flat
+from evidencesens.io.recorded_normalisation import with_recorded_normalisation
 from evidencesens.messages import option
 from evidencesens.pooling import pooled
 from evidencesens.priors.grammar import parse, split_label
@@ -47,7 +48,7 @@ def audited(
     for spec in _listed(prior):
         samples = _with_prior(samples, spec)
     by_the_user = [factor for factor in samples.prior.factors if factor not in from_files.factors]
-    samples = _with_extras_understood(samples, from_files)
+    samples = with_recorded_normalisation(_with_extras_understood(samples, from_files))
     if replaced := _replaced(from_files, samples):
         warning = option("prior") + (
             f" overrides what the chain itself says ({'; '.join(replaced)}), and every number rests on that"
@@ -227,6 +228,8 @@ def _with_extras_understood(samples: Samples, from_files: Prior) -> Samples:
     """The files' factors on derived columns can be normalised once the densities and definitions are in."""
     prior = samples.prior
     extras = [understood(e, prior, samples.scope) if e in from_files.extras else e for e in prior.extras]
+    # A cut that should be renormalised can be, once its columns are defined.
+    extras = [(e in samples.user_cuts and e.substituted(samples.definitions)) or e for e in extras]
     # The user may have given the formula of a factor that the files hold as a column.
     return replace(samples, prior=Prior(prior.densities, tuple(dict.fromkeys(extras))))
 

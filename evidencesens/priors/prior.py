@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -43,6 +43,8 @@ class Prior:
 
     densities: tuple[Density, ...] = ()
     extras: tuple[Factor, ...] = ()
+    # The sampler's own value of `log_normalisation`. A prior that is made from this one does not inherit it.
+    recorded: Estimate | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, factors: Sequence[Factor]) -> Prior:
@@ -155,6 +157,8 @@ class Prior:
 
     @cached_property
     def _normalisation(self) -> tuple[Estimate, tuple[Factor, ...]]:
+        if self.recorded is not None:
+            return self.recorded, ()
         total, left = Estimate(0.0), list[Factor]()
         for block in self.blocks() if self.extras else ():
             known = tuple(extra for extra in block.extras if set(extra.names) <= set(block.parameters))
