@@ -120,7 +120,7 @@ def test_constraints_are_cuts_and_a_users_class_is_not_guessed(result, saved):
     result["priors"]["r"]["__module__"] = "my_priors"
     samples = read(saved(result))
     assert (samples.prior.parameters, samples.log_prior_normalised) == (("omegam", "tau"), False)
-    assert [cut.text for cut in samples.prior.extras] == ["0 < amp and amp < inf"]
+    assert [cut.text for cut in samples.prior.extras] == ["0 < amp and amp < inf", "meets_constraints > 0"]
     assert_text_parses_back(samples.prior, samples.scope)
     assert "my_priors.Uniform" in samples.source.warnings[0]
     assert "constraint on hidden" in " ".join(samples.source.notes)

@@ -222,6 +222,7 @@ def write_masses(folder, log_kept, **fields):
         (None, {"dictionary": "BBHPriorDict"}, 0.5),
         (0, {"version": "bilby=0.5.5"}, None),
         (None, {}, None),
+        (0, {"dictionary": "BBHPriorDict"}, None),
     ],
 )
 def test_a_constraint_counts_only_if_bilby_applied_it(tmp_path, log_kept, fields, kept):
@@ -231,6 +232,31 @@ def test_a_constraint_counts_only_if_bilby_applied_it(tmp_path, log_kept, fields
     else:
         assert samples.prior.parameters == ("mass_1", "mass_2")
         assert samples.prior.log_normalisation.value == pytest.approx(np.log(kept), abs=0.003)
+
+
+@pytest.mark.parametrize("case", ["simple", "intricate", "no column", "no constant"])
+def test_a_constraint_on_a_derived_quantity_is_normalised(tmp_path, case):
+    """On (-10, 10) for each, `d > 0` keeps half of the prior and all of the posterior."""
+    z = np.random.default_rng(0).normal(size=(2, ROWS))
+    x, y = 5 + 0.5 * z[0], 0.5 * z[1]
+    posterior = {"x": x, "y": y, "log_likelihood": -(z**2).sum(axis=0) / 2}
+    if case != "no constant":
+        posterior["log_prior"] = -np.log(200)
+    if case != "no column":
+        posterior["d"] = x + y if case == "simple" else x + np.sin(3 * y)
+    priors = {"x": between(-10, 10), "y": between(-10, 10), "d": between(0, 99, "Constraint")}
+    run, truth = es.read(write_bilby(tmp_path, posterior, priors)), np.log(2 * np.pi * 0.25 / 200)
+    if case == "no constant":
+        assert es.evidence(run).log_z is None
+        run = es.read(run, define="d = x + sin(3*y)")
+    es.import_(run, tmp_path / "run.h5")
+    result = es.compare(tmp_path / "run.h5", "x ~ uniform(2, 10); y ~ uniform(-2, 2)")
+    assert result.original.log_z == pytest.approx(truth, abs=0.005)
+    assert result.original.convention == "zero prior"
+    if case in ("intricate", "no column"):
+        assert (result.original.log_z_err >= 0.01, result[0].log_z) == (True, None)
+    else:
+        assert result[0].log_z == pytest.approx(truth + np.log(200 / 32), abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -20,15 +20,19 @@ from evidencesens.io import hdf5
 from evidencesens.io.columns import MAX_COLUMNS, floats, matrix_columns
 from evidencesens.io.files import first_bytes, max_unpacked_size, opened, plain_name
 from evidencesens.io.read_options import ReadOptions, with_column_options
-from evidencesens.io.readers.bilby_constraints import applied_constraints, stored_log_kept
+from evidencesens.io.readers.bilby_constraints import LOG_KEPT_ERROR, applied_constraints, stored_log_kept
 from evidencesens.io.readers.bilby_priors import BilbyPrior, as_bilby_prior, as_drawn_from_cube, prior_of
+from evidencesens.io.recorded_normalisation import recording
 from evidencesens.io.reweighted_ranges import within_sampled_ranges
 from evidencesens.io.row_order import with_row_order
 from evidencesens.messages import option
 from evidencesens.priors.compound import Tabulated
-from evidencesens.priors.factors import Density, Univariate
+from evidencesens.priors.constants import reads_derived
+from evidencesens.priors.factors import Cut, Density, Univariate
 from evidencesens.priors.families import Uniform
+from evidencesens.priors.grammar import parse_expression
 from evidencesens.priors.prior import Prior
+from evidencesens.priors.scope import Scope
 from evidencesens.samples import Convention, SamplerEvidence, Samples, Source
 
 # JSON is parsed whole, in memory. Results shrink about 4 times when gzipped, so 50 times leaves ample room.
@@ -64,6 +68,8 @@ _UNIT_CUBE_SAMPLERS = (
 )
 # The prior dictionaries whose own conversion function makes the masses and tides of a compact binary.
 _CONVERTING_DICTIONARIES = ("BBHPriorDict", "BNSPriorDict")
+# A constraint with no column of its own is stated as a cut on this one, which is 1 on every row.
+_UNSEEN_CONSTRAINTS = "meets_constraints"
 _WEIGHT_COLUMN = r"(log_|ln_)?weights?"
 _CONSTRAINTS = ("Constraint", "EOSCheck")
 _LOG_DENSITY_COLUMNS = ("log_likelihood", "log_prior")
@@ -202,9 +208,14 @@ class _BilbyResult:
             log_prior = None
         bilby_priors = self._bilby_priors()
         prior = self._prior(bilby_priors, sampled, columns, log_prior)
-        prior = self._with_applied_constraints(prior, sampled, columns, log_prior)
+        prior, log_kept = self._with_applied_constraints(prior, bilby_priors, sampled, columns, log_prior)
         if self.sampler in _UNIT_CUBE_SAMPLERS:
             prior, log_prior = _with_staircases(prior, bilby_priors, columns, log_prior)
+        recorded = recording(prior, log_kept, LOG_KEPT_ERROR) if log_kept else {}
+        # Where the constraints remove nothing, it makes no difference whether the prior is renormalised for them.
+        renormalised = (
+            () if log_kept == 0 else tuple(cut for cut in prior.extras if reads_derived(cut, sampled))
+        )
         log_likelihood, no_likelihood_because = self._log_likelihood(
             stored.get("log_likelihood"), len(sampled)
         )
@@ -217,12 +228,13 @@ class _BilbyResult:
             sampled=tuple(sampled),
             log_weights=np.zeros(n_rows),
             kind="ensemble" if walkers else "independent",
-            source=self._source(),
+            source=self._source(recorded),
             chain=np.repeat(np.arange(walkers), n_rows // walkers) if walkers else None,
             log_likelihood=log_likelihood,
             log_prior=log_prior,
             log_prior_normalised=log_prior is not None and _bilby_normalises(bilby_priors, prior),
             prior=prior,
+            user_cuts=renormalised,
             sampler_evidence=self._evidence(),
             noise_log_z=None if math.isnan(noise_log_z) else noise_log_z,
             labels={name: text.strip("$") for name, text in labels.items() if text != name},
@@ -247,8 +259,8 @@ class _BilbyResult:
                     + option("derived", name)
                 )
 
-    def _source(self) -> Source:
-        details = {"sampler": f"bilby {self.sampler}".strip()}
+    def _source(self, recorded: dict[str, str]) -> Source:
+        details = {"sampler": f"bilby {self.sampler}".strip(), **recorded}
         likelihood_name = str(self.likelihood_settings.get("name", ""))
         if likelihood_name:
             details["likelihoods"] = likelihood_name
@@ -360,11 +372,17 @@ class _BilbyResult:
         return prior
 
     def _with_applied_constraints(
-        self, prior: Prior, sampled: list[str], columns: dict[str, Floats], log_prior: Floats | None
-    ) -> Prior:
-        """`prior` with only those constraints that bilby applied."""
-        if not any(bilby_prior.kind in _CONSTRAINTS for bilby_prior in self._bilby_priors().values()):
-            return prior
+        self,
+        prior: Prior,
+        bilby_priors: Mapping[str, BilbyPrior],
+        sampled: list[str],
+        columns: dict[str, Floats],
+        log_prior: Floats | None,
+    ) -> tuple[Prior, float | None]:
+        """`prior` with only those constraints that bilby applied, and their `log_kept`. This may add a column."""
+        n_constraints = sum(bilby_prior.kind in _CONSTRAINTS for bilby_prior in bilby_priors.values())
+        if not n_constraints:
+            return prior, None
         log_kept = None
         if log_prior is not None and len(prior.parameters) == len(sampled):
             log_kept = stored_log_kept(prior, columns, log_prior)
@@ -374,7 +392,22 @@ class _BilbyResult:
             log_kept = None
         priors = self.result.get("priors")
         dictionary = _mapping(priors).get("__name__", type(priors).__name__)
-        applied = applied_constraints(prior, columns, log_kept, dictionary in _CONVERTING_DICTIONARIES)
+        has_unseen = n_constraints > len(prior.extras)
+        applied = applied_constraints(
+            prior,
+            Scope(columns, tuple(sampled)),
+            log_kept,
+            converts=dictionary in _CONVERTING_DICTIONARIES,
+            has_unseen=has_unseen,
+        )
+        cuts = applied.cuts
+        if has_unseen and applied.log_kept != 0:
+            columns[_UNSEEN_CONSTRAINTS] = np.ones_like(columns[sampled[0]])
+            cuts += (Cut(parse_expression(f"{_UNSEEN_CONSTRAINTS} > 0")),)
+        if applied.log_kept:
+            self.notes.append(
+                f"the constraints keep {math.exp(applied.log_kept):.3g} of the prior, as the stored log_prior shows"
+            )
         if applied.ignored:
             self.notes.append(f"bilby did not apply {'; '.join(cut.text for cut in applied.ignored)}")
         in_doubt = {name for cut in applied.undecided for name in cut.names}
@@ -385,7 +418,7 @@ class _BilbyResult:
                 f"State the prior of {', '.join(sorted(in_doubt))}, with those cuts if it did, with "
                 + option("prior")
             )
-        return Prior(densities, applied.cuts)
+        return Prior(densities, cuts), applied.log_kept
 
     def _log_likelihood(self, stored: Floats | None, n_sampled: int) -> tuple[Floats | None, str]:
         """The `log_likelihood` of the samples, with the noise term in it, and their `no_likelihood_because`."""

@@ -18,6 +18,11 @@ from evidencesens.priors.expressions import Expr, column, number
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.grammar import parse_expression
 from evidencesens.priors.prior import Prior
+from evidencesens.priors.relations import in_sampled_terms
+from evidencesens.priors.scope import Scope
+
+# bilby finds the fraction that its constraints keep by Monte Carlo, and rounds it by up to 1.5%.
+LOG_KEPT_ERROR = 0.01
 
 # Each of bilby's conversions for a compact binary, in terms of others. Where there are several, bilby takes the first
 # whose inputs it has.
@@ -79,21 +84,34 @@ class AppliedConstraints(NamedTuple):
 
 
 def applied_constraints(
-    prior: Prior, columns: Columns, log_kept: float | None, converts: bool
+    prior: Prior, scope: Scope, log_kept: float | None, *, converts: bool, has_unseen: bool
 ) -> AppliedConstraints:
-    """`log_kept` is the `stored_log_kept`. The dictionary `converts` if it is one of those for compact binaries."""
-    broken = tuple(cut for cut in prior.extras if not np.isfinite(cut.log_density(columns)).all())
-    cuts = tuple(cut for cut in prior.extras if cut not in broken)
-    whole = Prior(prior.densities, cuts)
+    """Sort the extras of `prior`, given the `stored_log_kept`.
+
+    A prior dictionary `converts` if it is one of those for compact binaries. It `has_unseen` constraints if some
+    have no column.
+    """
+    broken = tuple(cut for cut in prior.extras if not np.isfinite(cut.log_density(scope.columns)).all())
+    as_stated = tuple(cut for cut in prior.extras if cut not in broken)
+    cuts = tuple(in_sampled_terms(cut, prior, scope) for cut in as_stated)
     binding = tuple(cut for cut in cuts if _log_kept(prior, cut) < -limits.MAX_LOG_PRIOR_MISMATCH)
     others = tuple(cut for cut in cuts if cut not in binding)
+    undecided = AppliedConstraints(others, broken, binding)
     if log_kept is None:
-        return AppliedConstraints(cuts, broken) if converts else AppliedConstraints(others, broken, binding)
+        return AppliedConstraints(cuts, broken) if converts else undecided
     if binding and abs(log_kept) < limits.MAX_LOG_PRIOR_MISMATCH / 2:
-        return AppliedConstraints(others if converts else (), broken + (binding if converts else cuts))
-    if abs(whole.log_normalisation.value - log_kept) < limits_formats.MAX_CONSTRAINT_MISFIT:
+        # Such a dictionary applies them unless it was given another conversion function.
+        return undecided if converts else AppliedConstraints(others, broken + binding)
+    whole = Prior(prior.densities, cuts)
+    agrees = abs(whole.log_normalisation.value - log_kept) < limits_formats.MAX_CONSTRAINT_MISFIT
+    if agrees and not whole.unintegrable and not has_unseen:
         return AppliedConstraints(cuts, broken)
-    return AppliedConstraints(cuts, broken, log_kept=log_kept)
+    if agrees and abs(log_kept) < limits.MAX_LOG_PRIOR_MISMATCH / 2:
+        return AppliedConstraints(cuts, broken, log_kept=0.0)
+    if whole.unintegrable or has_unseen or cuts != as_stated or broken:
+        # A formula that was learned from the rows is used only where bilby's constant confirms it.
+        return AppliedConstraints(as_stated, broken, log_kept=log_kept)
+    return undecided
 
 
 def _log_kept(prior: Prior, cut: Factor) -> float:
@@ -109,4 +127,5 @@ def stored_log_kept(prior: Prior, columns: Columns, log_prior: Floats) -> float 
             return None
     # bilby does not renormalise a Sine or a Cosine on part of its range.
     widths = [np.ptp(density.families[0].support) for density in prior.transformed]
-    return float(np.median(offsets)) + sum(math.log(width / 2) for width in widths)
+    log_kept = float(np.median(offsets)) + sum(math.log(width / 2) for width in widths)
+    return log_kept if log_kept < limits.MAX_LOG_PRIOR_MISMATCH else None
