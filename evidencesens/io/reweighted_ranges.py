@@ -82,7 +82,8 @@ def _narrowed(samples: Samples, prior: Prior) -> Samples:
 def _edges(x: Floats, weights: Floats, lo: float, hi: float) -> tuple[float, float]:
     """The range from `lo` to `hi`, less any end that the rows stop short of while they are still dense."""
     values, inverse = np.unique(x, return_inverse=True)
-    weights = np.bincount(inverse, weights)  # A repeated row counts once among the effective rows.
+    # A repeated row counts once among the effective rows.
+    weights = np.asarray(np.bincount(inverse, weights), dtype=np.float64)
     window = EDGE_WINDOW * math.sqrt(weights @ (values - weights @ values) ** 2)
 
     def edge(last: float, limit: float) -> float:
