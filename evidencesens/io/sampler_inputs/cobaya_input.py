@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.io.readers.cobaya_model import CobayaModel, read_model
+from evidencesens.io.readers.cobaya_model import EXTERNAL, CobayaModel, read_model
 from evidencesens.io.sampler_inputs import python_source
 from evidencesens.io.sampler_inputs.python_source import Reparametrisation, UnstatableError
 from evidencesens.io.sampler_inputs.request import RerunRequest, start_and_width, to_digits
@@ -26,6 +26,8 @@ _SAMPLING_KEYS = ("prior", "ref", "proposal", "periodic", "value", "derived", "m
 # The proposal matrix is rounded to this many digits, and its diagonal is raised by this fraction so that it
 # stays positive definite.
 COVMAT_DIGITS, COVMAT_RIDGE = 9, 1e-6
+# The rounding of the files explains a misfit of this fraction of the range of an external prior's logarithm.
+MAX_EXTERNAL_MISFIT = 1e-3
 
 
 def files(request: RerunRequest) -> dict[str, str]:
@@ -75,6 +77,8 @@ class _InputEditor:
     def apply_changes(self) -> None:
         request, new = self.request, self.request.new_factors
         points = request.start_points()
+        for factor in request.dropped:
+            self._drop(factor)
         for density in new.densities:
             try:
                 self._set_density(density, points)
@@ -114,6 +118,27 @@ class _InputEditor:
         while f"added_{number}" in taken:
             number += 1
         self._block(block)[f"added_{number}"] = entry
+
+    def _drop(self, factor: Factor) -> None:
+        """Remove the external prior that has the values of `factor` on the rows, up to a constant."""
+        columns, externals = self.request.samples.columns, self.info.get("prior") or {}
+        values = factor.log_density(columns)
+        finite = np.isfinite(values)
+        for label in externals:
+            _, body = self.model.resolved(self.model.external.get(str(label), ""))
+            if f"{EXTERNAL}{label}" in columns:
+                own = -columns[f"{EXTERNAL}{label}"]
+            elif body and body.names and set(body.names) <= set(columns):
+                own = body(columns)
+            else:
+                continue
+            if np.ptp(own[finite] - values[finite]) < MAX_EXTERNAL_MISFIT * np.ptp(values[finite]):
+                del externals[label]
+                if not externals:
+                    del self.info["prior"]
+                return
+        self._add_entry("prior", "TAKE THIS OUT: see the top of the file")
+        self.remarks.append(self.request.removal(factor))
 
     def _leave_to_user(self, factor: Factor) -> None:
         """Add an entry that Cobaya refuses, so that no run goes ahead under another prior."""
