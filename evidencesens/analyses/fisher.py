@@ -15,10 +15,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from evidencesens import limits_multi
 from evidencesens.analyses.grid import Grid, GridSpec, Point, SpecTemplate, point_text
 from evidencesens.analyses.scan import Evaluation, Scan
 from evidencesens.answering import Model
-from evidencesens.arrays import Floats, log
+from evidencesens.arrays import Columns, Floats, log
 from evidencesens.cache import cached
 from evidencesens.errors import InputError, SpecError
 from evidencesens.messages import option
@@ -27,7 +28,7 @@ from evidencesens.priors.expressions import name_text
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.spec import Spec
 from evidencesens.reading import Chain, read
-from evidencesens.reasons import Reason, explained
+from evidencesens.reasons import Code, Reason, explained
 from evidencesens.results import Result
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
@@ -48,6 +49,8 @@ STRAIGHTNESS_LINES, STRAIGHTNESS_FRACTIONS = 3, (0.13, 0.38, 0.61, 0.89)
 SCORE_TOLERANCE, ROUNDING_TOLERANCE = 1e-5, 1e-6
 # A finite difference steps by this fraction of the posterior's width, and by at least this fraction of the value.
 DIFFERENCE_STEP, MIN_RELATIVE_STEP = 1e-4, 1e-10
+# The peak of a score is sought on this many points, and then again on as many around the highest.
+PEAK_POINTS, PEAK_ZOOMS = 512, 2
 
 _EQUAL_SUPPORTS = "the Fisher divergence needs equal supports"
 
@@ -187,14 +190,7 @@ def _evaluation(
 
     squares = {name: score**2 for name, score in _scores(posterior, change, standardise).items()}
     parts = {name: float(posterior.weights @ square) for name, square in squares.items()}
-    total = sum(squares.values(), np.zeros(len(posterior.rows)))
-    divergence, k_hat = Value(posterior.batches.mean(posterior.weights, total)), None
-    if total.any():
-        # A mean of squares needs the same checks as a mean of weights, because beside a pole it may not exist.
-        checked = reweight_by(posterior, log(total))
-        k_hat = checked.diagnostics.k_hat
-        if not checked.log_mean.known:
-            divergence = Value.absent(*map(_as_possible_pole, checked.log_mean.reasons))
+    divergence, k_hat = _checked(posterior, change, squares, standardise)
     cell = Divergence(
         hyper=hyper,
         changes=changes,
@@ -205,6 +201,78 @@ def _evaluation(
         reasons=divergence.reasons,
     )
     return Evaluation({"on_rows": Value(Estimate(sum(parts.values())))}, cell)
+
+
+def _checked(
+    posterior: Posterior, change: Change, squares: Mapping[str, Floats], standardise: bool
+) -> tuple[Value, float | None]:
+    """The mean of the summed `squares` if the rows can be trusted to give it, and their tail index if they vary."""
+    mean = _mean(posterior, squares, standardise)
+    total = sum(squares.values(), np.zeros(len(posterior.rows)))
+    # A shifted Gaussian has the same gradient everywhere, and a Pareto fit would see only its rounding.
+    if np.ptp(total) <= SCORE_TOLERANCE * total.max():
+        return Value(mean), None
+    # A mean of squares needs the same checks as a mean of weights, because beside a pole it may not exist.
+    checked = reweight_by(posterior, log(total))
+    k_hat, peaks = (
+        checked.diagnostics.k_hat,
+        [_peak(posterior, change, name, standardise) for name in squares],
+    )
+    # The rows can miss a region that holds about one of them.
+    unseen = sum(
+        max(peak - float(square.max()), 0.0) / posterior.effective_rows
+        for peak, square in zip(peaks, squares.values(), strict=True)
+        if peak is not None
+    )
+    # Terms with a known bound have a mean and a variance, whatever the shape of their tail.
+    is_bounded = None not in peaks and max(unseen, mean.error) <= limits_multi.MAX_FISHER_UNSEEN * mean.value
+    if not (is_bounded or checked.log_mean.known):
+        return Value.absent(*map(_as_possible_pole, checked.log_mean.reasons)), k_hat
+    if unseen > limits_multi.MAX_FISHER_UNSEEN * mean.value:
+        text = "the gradient has a sharp peak where the chain has too few rows"
+        return Value.absent(
+            Reason(Code.UNCOVERED, text, "run a longer chain, or take a smoother prior")
+        ), k_hat
+    return Value(mean.widened(unseen)), k_hat
+
+
+def _mean(posterior: Posterior, squares: Mapping[str, Floats], standardise: bool) -> Estimate:
+    """The divergence. If it is standardised, the posterior variances are measured too, and have their own noise."""
+    batches, weights, total = posterior.batches, posterior.weights, Estimate(0.0)
+    for name, square in squares.items():
+        part = batches.mean(weights, square)
+        if standardise and part.value:
+            x = posterior.columns[name]
+            variance = batches.mean(weights, (x - weights @ x) ** 2)
+            part += Estimate(0.0, variance.shifts * (part.value / variance.value))
+        total += part
+    return total
+
+
+def _peak(posterior: Posterior, change: Change, name: str, standardise: bool) -> float | None:
+    """The largest squared score of one parameter, among its rows and for a standard deviation beyond them.
+
+    It is None if the score depends on other parameters too, or rises to a pole at an end of the prior.
+    """
+    added, removed = ([f for f in side if name in f.names] for side in (change.added, change.removed))
+    if any(len(factor.names) > 1 for factor in (*added, *removed)):
+        return None
+    # A nested run has rows all over the prior, but those of no weight to speak of are not in the posterior.
+    x = posterior.columns[name][posterior.weights > 1e-3 * posterior.weights.max()]
+    sd, (lo, hi) = _sd(posterior, name), posterior.prior.bounds(name)
+    start, stop, peaks = max(x.min() - sd, lo), min(x.max() + sd, hi), []
+    for _ in range(PEAK_ZOOMS):
+        edges = np.linspace(start, stop, PEAK_POINTS + 1)
+        points = {name: (edges[1:] + edges[:-1]) / 2}
+        score = np.zeros(PEAK_POINTS)
+        for sign, factors in ((1, added), (-1, removed)):
+            score += sign * sum(_score(posterior, factor, name, points) for factor in factors)
+        top = int(np.abs(score).argmax())
+        start, stop = edges[max(top - 1, 0)], edges[min(top + 2, PEAK_POINTS)]
+        peaks.append(float(score[top] * (sd if standardise else 1.0)) ** 2)
+    if (start == lo or stop == hi) and peaks[-1] > 2 * peaks[0]:
+        return None
+    return max(peaks)
 
 
 def _as_possible_pole(failure: Reason) -> Reason:
@@ -276,7 +344,7 @@ def _scores(posterior: Posterior, change: Change, standardise: bool) -> Scores:
             scores[name] -= _original_score(posterior, factor, name)
     for factor in change.added:
         for name in factor.names:
-            scores[name] += _score(posterior, factor, name)
+            scores[name] += _score(posterior, factor, name, posterior.columns)
     if standardise:
         for name in scores:
             scores[name] *= _sd(posterior, name)
@@ -291,15 +359,15 @@ def _sd(posterior: Posterior, name: str) -> float:
 
 @cached()
 def _original_score(posterior: Posterior, factor: Factor, name: str) -> Floats:
-    return _score(posterior, factor, name)
+    return _score(posterior, factor, name, posterior.columns)
 
 
-def _score(posterior: Posterior, factor: Factor, name: str) -> Floats:
-    """d ln(factor) / d name on each row, by a central difference that is one-sided on an edge.
+def _score(posterior: Posterior, factor: Factor, name: str, points: Columns) -> Floats:
+    """d ln(factor) / d name at the `points`, by a central difference that is one-sided on an edge.
 
     The step shrinks near an edge, where there may be a pole.
     """
-    columns = {other: posterior.columns[other] for other in factor.names}
+    columns = {other: points[other] for other in factor.names}
     x, sd = columns[name], _sd(posterior, name)
     lo, hi = posterior.prior.bounds(name)
     to_edge = np.minimum(x - lo, hi - x)

@@ -21,22 +21,25 @@ class Contraction:
     """What the data did to one quantity's prior.
 
     `contraction` is 1 - posterior variance / prior variance. `overlap` is the integral of the smaller of the two
-    densities. `shift` is the distance between the means, in prior standard deviations.
+    densities. `shift` is the distance between the means, in prior standard deviations. `narrowing` is the
+    larger of `contraction` and the same for the widths exp(entropy). Those do not count the empty space between
+    two modes, or between the two ends of an angle's range.
     """
 
     contraction: float
     overlap: float
     shift: float
+    narrowing: float
 
     @property
     def grade(self) -> Grade:
-        is_weak = self.contraction < MODERATE_CONTRACTION
+        is_weak = self.narrowing < MODERATE_CONTRACTION
         # A narrow posterior may lie anywhere in the bulk of the prior, so it must move further to count.
         if self.shift > (1 if is_weak else 2):
             return "relocated"
-        if self.contraction >= STRONG_CONTRACTION:
+        if self.narrowing >= STRONG_CONTRACTION:
             return "strong"
-        return "moderate" if self.contraction >= MODERATE_CONTRACTION else "weak"
+        return "moderate" if self.narrowing >= MODERATE_CONTRACTION else "weak"
 
 
 def contraction_of(prior: SortedSample, posterior: SortedSample, effective_rows: float) -> Contraction | None:
@@ -49,16 +52,28 @@ def contraction_of(prior: SortedSample, posterior: SortedSample, effective_rows:
     centre, width = measure(posterior)
     if not 0 < prior_width < math.inf:
         return None
+    n_bins = int(np.clip(2 * effective_rows ** (1 / 3), 6, 60))  # The Rice rule.
+    by_entropy = _occupied_width(posterior, n_bins) / (_occupied_width(prior, n_bins) or math.nan)
     return Contraction(
         contraction=1 - (width / prior_width) ** 2,
-        overlap=_overlap(prior, posterior, effective_rows),
+        overlap=_overlap(prior, posterior, effective_rows, n_bins),
         shift=abs(centre - prior_centre) / prior_width,
+        narrowing=1 - float(np.fmin(width / prior_width, by_entropy)) ** 2,
     )
 
 
-def _overlap(prior: SortedSample, posterior: SortedSample, effective_rows: float) -> float:
-    # The number of bins follows the Rice rule. They crowd the posterior's tails, where the two densities cross.
-    n_bins = int(np.clip(2 * effective_rows ** (1 / 3), 6, 60))
+def _occupied_width(sample: SortedSample, n_bins: int) -> float:
+    """The geometric mean width of bins of equal weight, which is in proportion to exp(entropy)."""
+    # The copies of a rounded value are merged, or else a bin could have no width.
+    values, first = np.unique(sample.x, return_index=True)
+    merged = SortedSample(values, np.add.reduceat(sample.weights, first))
+    widths = np.diff(np.interp((np.arange(n_bins) + 0.5) / n_bins, merged.ranks, merged.x))
+    widths = widths[widths > 0]
+    return float(np.exp(np.log(widths).mean())) if len(widths) else 0.0
+
+
+def _overlap(prior: SortedSample, posterior: SortedSample, effective_rows: float, n_bins: int) -> float:
+    # The bins crowd the posterior's tails, where the two densities cross.
     inner = (1 - np.cos(np.pi * np.arange(1, n_bins) / n_bins)) / 2
     outermost = [0.5 / effective_rows, 1 - 0.5 / effective_rows]
     edges = np.sort(np.interp(np.append(inner, outermost), posterior.ranks, posterior.x))

@@ -113,3 +113,29 @@ def test_the_command(capsys):
     r = es.read(BKP).posterior
     truth = r.weights @ r.columns["r"] ** 2 / 0.05**4
     assert json.loads(capsys.readouterr().out)["supremum"]["divergence"] == pytest.approx(truth, rel=1e-6)
+
+
+def test_errors_match_the_scatter_although_the_standard_deviation_is_measured():
+    """The prior's shift adds 1 to the gradient of a unit Gaussian, so all the noise is that of its variance."""
+    pulls = []
+    for seed in range(40):
+        x = np.random.default_rng(seed).normal(size=1000)
+        top = es.fisher({"x": x}, "x ~ normal(9, 3)", prior="x ~ normal(0, 3)", kind="independent").supremum
+        pulls.append((top.divergence - 1) / top.divergence_err)
+    assert 0.7 < np.sqrt(np.mean(np.square(pulls))) < 1.35
+
+
+@pytest.mark.parametrize(("centre", "width"), [(0.054, 0.007), (1.0, 0.0025), (1.0411, 0.0003), (70.0, 2.0)])
+def test_a_shifted_gaussian_is_not_taken_for_a_pole(centre, width):
+    x = np.random.default_rng(0).normal(centre, width / 2, 4000)
+    run = es.read({"x": x}, prior=f"x ~ normal({centre}, {width})", kind="independent")
+    for cell in es.fisher(run, f"x ~ normal({centre} + s*{width}, {width})", "s=0.01,0.3,2").cells:
+        assert abs(cell.divergence - cell.hyper["s"] ** 2 / 4) < 4 * cell.divergence_err
+
+
+def test_a_bounded_gradient_in_the_tail_is_answered_and_a_spike_between_the_rows_is_not(run):
+    for cell in es.fisher(run, "x ~ cauchy(c, 0.3)", "c=-2:4:13", standardise=False).cells:
+        c = cell.hyper["c"]
+        truth = stats.norm(MEAN, SD).expect(lambda x, c=c: (x / 4 - 2 * (x - c) / (0.09 + (x - c) ** 2)) ** 2)
+        assert abs(cell.divergence - truth) < 4 * cell.divergence_err
+    assert es.fisher(run, "x ~ cauchy(3.1, 0.0003)").supremum.divergence is None

@@ -431,13 +431,18 @@ def test_the_result_survives_pickling(run):
 
 
 def test_the_command_gives_a_status_a_table_and_strict_json(capsys):
-    assert main(["power", BKP, "--quantity", "BBdust", "--fail-on", "any", "--strict", "--alpha", "2"]) == 0
-    assert "data-driven" in capsys.readouterr().out
+    assert (
+        main(
+            ["power", BKP, "--quantity", "BBdust", "--fail-on", "prior-dominated", "--strict", "--alpha", "2"]
+        )
+        == 0
+    )
+    assert "cut by the prior" in capsys.readouterr().out
     assert main(["power", BKP, "--fail-on", "conflict"]) == 0
     capsys.readouterr()
     assert main(["power", BKP, "--fail-on", "cut", "--json"]) == 1
     rows = json.loads(capsys.readouterr().out)["rows"]
-    assert [row["reading"] for row in rows] == ["cut by the prior", "data-driven", "prior-dominated"]
+    assert [row["reading"] for row in rows] == ["cut by the prior", "cut by the prior", "prior-dominated"]
 
 
 def test_records_are_flat_and_no_torch_is_imported():
@@ -447,3 +452,39 @@ def test_records_are_flat_and_no_torch_is_imported():
         "assert all(isinstance(v, str | float | None) for record in records for v in record.values())"
     )
     subprocess.run([sys.executable, "-c", script, BKP], check=True)
+
+
+def test_an_edge_response_has_the_error_of_its_scatter():
+    old = stats.truncnorm(-1.5, 50)
+    step = 0.25 * old.std()
+    truth, pulls = (stats.truncnorm(-1.5 + step, 50).mean() - old.mean()) / step, []
+    for seed in range(40):
+        x = old.rvs(2000, random_state=seed)
+        (edge,) = es.power({"x": x}, prior="x ~ uniform(-1.5, 50)", kind="independent")["x"].edges
+        pulls.append((edge.response - truth) / edge.response_err)
+    assert 0.7 < np.sqrt(np.mean(np.square(pulls))) < 1.35
+
+
+def test_an_angle_across_its_seam_and_two_narrow_modes_are_measured():
+    rng = np.random.default_rng(2)
+    angle, free = rng.normal(2, 5, 3000) % 360, rng.uniform(0, 360, 3000)
+    u = rng.choice([-1, 1], 3000) * rng.normal(0.8, 0.03, 3000)
+    log_l = -0.5 * (((angle + 178) % 360 - 180) / 5) ** 2 - 0.5 * ((abs(u) - 0.8) / 0.03) ** 2
+    prior = "angle ~ uniform(0, 360); u ~ uniform(-1, 1); free ~ uniform(0, 360)"
+    result = es.power(
+        {"angle": angle, "u": u, "free": free}, log_likelihood=log_l, prior=prior, kind="independent"
+    )
+    assert [row.reading for row in result] == ["data-driven", "data-driven", "prior-dominated"]
+
+
+@pytest.mark.parametrize("prior_sd", [200, 20, 1, 0.2, 0.04])
+@pytest.mark.parametrize("sigmas", [-5, 1, 5])
+def test_a_conflict_is_found_however_sharp_or_broad_the_data(prior_sd, sigmas):
+    result = es.power(conjugate(prior_sd, sigmas * math.hypot(1, prior_sd)))
+    assert (result["x"].reading == "prior-data conflict") == (abs(sigmas) == 5)
+
+
+@pytest.mark.parametrize("prior", ["halfnormal(500)", "loguniform(1e-9, 20)", "uniform(0, 900)"])
+def test_data_near_the_end_of_a_prior_that_has_no_tail_there_are_no_conflict(prior):
+    law = stats.norm(5 if prior[0] != "l" else 15, 0.1)
+    assert es.power(one_parameter(law, f"x ~ {prior}", law.logpdf, n=3000))["x"].reading == "data-driven"

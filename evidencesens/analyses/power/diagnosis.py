@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from evidencesens import limits
+from evidencesens.analyses.power.conflict import CONFLICT_SIGMA
 from evidencesens.analyses.power.sensitivity import Reading, Sensitivity
 from evidencesens.arrays import normalised_weights
 from evidencesens.messages import MAX_LISTED_NAMES, listed
-from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import Expr
-from evidencesens.priors.factors import Factor
-from evidencesens.priors.families import Family
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.lattice import lattice
 from evidencesens.stats.weighted import SortedSample, kish
 
-# A prior and the data are in conflict if they lie this far apart. One sound prior in twenty does so by chance.
-CONFLICT_SIGMA = 2.0
-# A smaller contraction is mostly noise, and dividing by it would make a conflict of any shift.
-MIN_CONTRACTION = 0.1
 # The prior of a function of one parameter is given by its quantiles. That of several takes more points, on a lattice.
 PRIOR_QUANTILES, PRIOR_DRAWS = 4096, 32768
 
@@ -37,6 +29,9 @@ class Circumstances(NamedTuple):
     likelihood_noise: float
     main_block: str | None  # The block of the prior that moves the quantity most.
     distance: float | None  # How far that block lies from the data, in sigma.
+    own_distance: (
+        float  # The same for the priors of the quantity's own parameters, whether or not they move it.
+    )
     unmeasured: Sequence[str]  # The parameters whose priors may move the quantity, and could not be tested.
 
 
@@ -47,7 +42,9 @@ def reading_of(row: Sensitivity, given: Circumstances) -> tuple[Reading | None, 
     follows_prior = prior_cjs >= max(threshold, given.prior_noise)
     # Without ln L, neither of these two is known to hold.
     follows_data = likelihood_cjs is not None and likelihood_cjs >= max(threshold, given.likelihood_noise)
-    ignores_data = likelihood_cjs is not None and likelihood_cjs < threshold
+    # A power hardly changes the distribution function of two narrow modes, although the data have set both.
+    narrowed = row.grade in ("moderate", "strong")
+    ignores_data = likelihood_cjs is not None and likelihood_cjs < threshold and not narrowed
     distance = given.distance if follows_prior and follows_data else None
     cuts = [edge.edge for edge in row.edges if edge.cuts]
     prior = f"the prior on {given.main_block}" if follows_prior else "its prior"
@@ -59,6 +56,13 @@ def reading_of(row: Sensitivity, given: Circumstances) -> tuple[Reading | None, 
         )
     # Data that press a quantity against one edge are not weak, however little they narrow it.
     weak_data = row.grade == "weak" and not (follows_data and _against_one_edge(row))
+    # A run without ln L reads as "prior-sensitive" below, which does not clear it of a conflict either.
+    left_open = follows_prior and likelihood_cjs is None and not weak_data
+    if given.own_distance >= CONFLICT_SIGMA and not left_open:
+        return "prior-data conflict", (
+            f"The prior of {name} lies about {given.own_distance:.1f} sigma from the data: "
+            "check that prior, and quote the result under a wider one too."
+        )
     if weak_data or (ignores_data and (follows_prior or cuts)):
         cause = f"the prior's limits ({listed(cuts)})" if cuts and not follows_prior else prior
         return (
@@ -130,40 +134,6 @@ def conclusion(rows: Sequence[Sensitivity]) -> str:
         clauses.append(f"{others} {'is' if len(cleared) == 1 else 'are'} set by the data")
     text = "; ".join(clauses)
     return f"{text[0].upper()}{text[1:]}."
-
-
-# Power scaling alone reads an informative prior and a conflicting one alike, so the distance is measured too.
-
-
-def distance_from_data(posterior: Posterior, factors: Sequence[Factor]) -> float | None:
-    """The largest distance, in sigma, from one of `factors` to the rest of the model.
-
-    Only proper one-dimensional densities can be measured. If there are other factors, and no conflict is found
-    without them, the distance is not known.
-    """
-    measurable = [
-        factor
-        for factor in factors
-        if factor.univariate and all(family.proper for _, family in factor.univariate)
-    ]
-    distances = [
-        _distance(posterior, expr, family) for factor in measurable for expr, family in factor.univariate
-    ]
-    if not distances:
-        return None
-    return max(distances) if len(measurable) == len(factors) or max(distances) >= CONFLICT_SIGMA else None
-
-
-def _distance(posterior: Posterior, expr: Expr, family: Family) -> float:
-    """shift / sqrt(contraction), in the coordinate where the prior is a unit Gaussian.
-
-    Over data drawn from the prior, the mean square shift equals the mean contraction. For Gaussians this is the
-    familiar |difference of the two means| / sqrt(sum of the two variances).
-    """
-    z = scipy.special.ndtri(np.clip(family.cdf(expr(posterior.columns)), 1e-15, 1 - 1e-15))
-    shift = float(posterior.weights @ z)
-    contraction = 1 - float(posterior.weights @ (z - shift) ** 2)
-    return abs(shift) / math.sqrt(max(contraction, MIN_CONTRACTION))
 
 
 def prior_sample(prior: Prior, expr: Expr) -> SortedSample | None:

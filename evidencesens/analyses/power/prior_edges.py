@@ -13,7 +13,7 @@ from evidencesens.arrays import Bools, Floats, log
 from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Factor
-from evidencesens.priors.families import Family
+from evidencesens.priors.families import Family, Uniform
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
 
@@ -26,6 +26,8 @@ EDGE_ERRORS = 4
 # rule, published chains have quantities read as data-driven that are correlated with a cut one.
 CORROBORATED_EDGE_ERRORS = 3
 DECISIVE_IMPLIED_RESPONSE = 3
+# The weights beside the two ends of an angle's range differ by less than this factor, if the rows pass through.
+MAX_SEAM_RATIO = 10
 
 
 class _Boundary(NamedTuple):
@@ -96,10 +98,23 @@ def behind_hidden_edges(run: Run) -> list[str]:
 def _boundaries(run: Run, factor: Factor) -> Iterator[_Boundary]:
     if factor.inequality:
         yield from _sides_of_cut(run.posterior, factor.inequality)
-    if factor.column_family and factor.names[0] in run.samples.periodic:
+    if factor.column_family and _wraps_round(run, factor.names[0], factor.column_family):
         return
     for expr, family in factor.univariate:
         yield from _ends_of_range(run, expr, family)
+
+
+def _wraps_round(run: Run, name: str, family: Family) -> bool:
+    """Whether the files say that it is periodic, or its prior is flat over one whole turn in radians or degrees."""
+    lo, hi = family.support
+    is_turn = any(math.isclose(hi - lo, turn, rel_tol=1e-3) for turn in (2 * math.pi, 360))
+    if name in run.samples.periodic or not (is_turn and isinstance(family, Uniform)):
+        return name in run.samples.periodic
+    # Rows that meet only one end have been cut there.
+    x, weights = run.posterior.columns[name], run.posterior.weights
+    step = EDGE_STEP * math.sqrt(weights @ np.minimum(x - lo, hi - x) ** 2)
+    below, above = weights @ (x < lo + step), weights @ (x > hi - step)
+    return bool(min(below, above) > max(below, above) / MAX_SEAM_RATIO)
 
 
 def _ends_of_range(run: Run, expr: Expr, family: Family) -> Iterator[_Boundary]:

@@ -12,10 +12,10 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.analyses.evidence import summarised_quantities
+from evidencesens.analyses.power.conflict import distance_from_data, own_distance
 from evidencesens.analyses.power.diagnosis import (
     Circumstances,
     conclusion,
-    distance_from_data,
     prior_sample,
     reading_of,
 )
@@ -171,6 +171,7 @@ def _no_readings(run: Run, names: list[str], threshold: float, faults: tuple[Rea
 class _Shifts(NamedTuple):
     """How far one quantity's mean moves, in its standard deviations."""
 
+    original: Estimate  # The mean itself, which is zero, with its replicates.
     at_power: dict[RaisedTerm, Estimate]  # Only for the powers that pass the gate.
     with_edge: dict[MovedEdge, Estimate]
     # The derivative of the mean with respect to alpha, at 1, is the quantity's covariance with the log density.
@@ -206,10 +207,14 @@ class _Scaling:
         alphas = dict.fromkeys((LOW_POWER, HIGH_POWER, *powers))
         self.raised = {(term, alpha): term.raised(alpha) for term in self.terms for alpha in alphas}
         self.passed = [raised for raised in self.raised.values() if raised.passed_gate]
-        self.edges = moved_edges(run, scaled_factors(run))
+        self.factors = scaled_factors(run)
+        self.edges = moved_edges(run, self.factors)
+        self._log_l = self.likelihood.centred if self.likelihood else None
 
         weights = run.posterior.weights
-        new_weights = [raised.term.weights(raised.reweighting.log_ratios) for raised in self.passed]
+        new_weights = [weights] + [
+            raised.term.weights(raised.reweighting.log_ratios) for raised in self.passed
+        ]
         new_weights += [weights * edge.kept for edge in self.edges]
         log_densities = [term.centred for term in self.terms] + [block.centred for block in self.blocks]
         self._means = run.posterior.batches.weighted_means(weights, new_weights, log_densities)
@@ -266,7 +271,9 @@ class _Scaling:
             edges=self._edge_responses(expr, z, shifts),
         )
         reading, sentence = reading_of(row, self._circumstances(expr, z, shifts, prior))
-        means = {raised: shift.times(sd) + mean for raised, shift in shifts.at_power.items()}
+        means = {
+            raised: (shifts.original + shift).times(sd) + mean for raised, shift in shifts.at_power.items()
+        }
         return replace(row, reading=reading, sentence=sentence), means
 
     def log_z_elasticity(self, term: LogTerm | None) -> Value:
@@ -301,9 +308,12 @@ class _Scaling:
         return self.raised[term, LOW_POWER], self.raised[term, HIGH_POWER]
 
     def _shifts(self, z: Floats) -> _Shifts:
-        means, covariances = self._means.of(z)
+        (original, *moved), covariances = self._means.of(z)
+        # Most of a mean's noise is in the original mean too, and cancels replicate by replicate.
+        means = [mean - original for mean in moved]
         powers, terms = len(self.passed), len(self.terms)
         return _Shifts(
+            original=original,
             at_power=dict(zip(self.passed, means[:powers], strict=True)),
             with_edge=dict(zip(self.edges, means[powers:], strict=True)),
             term_derivative=dict(zip(self.terms, covariances[:terms], strict=True)),
@@ -355,7 +365,8 @@ class _Scaling:
             prior_noise=self._cjs_noise(self.prior),
             likelihood_noise=self._cjs_noise(self.likelihood),
             main_block=block.name if block else None,
-            distance=distance_from_data(self.run.posterior, block.factors) if block else None,
+            distance=distance_from_data(self.run.posterior, self._log_l, block.factors) if block else None,
+            own_distance=own_distance(self.run.posterior, self._log_l, self.factors, expr),
             unmeasured=self._unmeasured_behind(expr, z),
         )
 

@@ -162,9 +162,12 @@ class PowerScaling(Result):
             raise InputError(f"there is no fault {fault!r}; {suggestion(fault, FAULTS)}")
         names = []
         for row in self.rows:
-            # A quantity with a graver reading may rest on an edge as well.
+            # A quantity with a graver reading may rest on an edge, or on its prior, as well.
             also_cut = fault == "cut" and any(edge.cuts for edge in row.edges)
-            if row.reading in FAULTS[fault] or also_cut:
+            also_weak = (
+                fault == "prior-dominated" and row.reading == "prior-data conflict" and row.grade == "weak"
+            )
+            if row.reading in FAULTS[fault] or also_cut or also_weak:
                 names.append(row.name)
         return tuple(names)
 
