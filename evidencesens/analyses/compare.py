@@ -29,6 +29,7 @@ def compare(
     alternatives: Alternatives = (),
     *,
     null: NullSource = None,
+    offset_is_real: bool = False,
     add: AddedData = None,
     write_rerun: Folder | None = None,
     overwrite: bool = False,
@@ -45,6 +46,8 @@ def compare(
         The other priors: {name: spec}, or one or more specs with an optional "label:" in front.
     null
         The simpler model that each prior is tested against: a spec such as "r = 0", or a chain of its own.
+    offset_is_real
+        Give a Bayes factor against a null chain even where its ln L seems to be normalised in another way.
     add
         Further data, a list of them, or {name: data}. Each is a spec, an array or expression of ln L, a function of
         the columns, or another chain, and is joined with the original prior and with every alternative.
@@ -74,7 +77,7 @@ def compare(
     run, data = data_sets(read(source, **options), add)
     models = {name: Model.stated(run, spec) for name, spec in named(alternatives).items()}
     models = _with_data(run, models, data)
-    simpler = None if null is None else null_for(run, null)
+    simpler = None if null is None else null_for(run, null, offset_is_real=offset_is_real)
     if not models and simpler is None:
         wanted = option("alternatives", flag="--alt") + "), data (" + option("add") + ") or a null model ("
         raise InputError(

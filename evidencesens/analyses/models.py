@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from numbers import Real
@@ -23,12 +23,17 @@ from evidencesens.analyses.run_set import (
     run_cautions,
     splits_under_each,
 )
-from evidencesens.answering.comparable import across_conventions, mismatches, unshared_factors
+from evidencesens.answering.comparable import (
+    across_conventions,
+    differing_priors,
+    obstacles,
+    overruled,
+    unshared_factors,
+)
 from evidencesens.answering.model import Alternatives
 from evidencesens.arrays import normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.messages import option
-from evidencesens.pooling import contradictions
 from evidencesens.progress import Progress
 from evidencesens.reasons import Code, Reason
 from evidencesens.results import Result, by_name
@@ -94,7 +99,11 @@ class Models(Result):
 
     @property
     def withheld(self) -> bool:
-        return any(row.log_bf is None for ranking in self.rankings for row in ranking.models)
+        return any(
+            row.log_bf is None or row.kl_divergence is None
+            for ranking in self.rankings
+            for row in ranking.models
+        )
 
     def _flat_rows(self) -> list[dict[str, Any]]:
         return [
@@ -108,6 +117,7 @@ def models(
     *,
     reference: str | None = None,
     odds: Mapping[str, float] | None = None,
+    offset_is_real: bool = False,
     progress: Progress = iter,
     **options: Any,
 ) -> Models:
@@ -123,6 +133,8 @@ def models(
         The model that Bayes factors are against. The default is the first that has a ln Z.
     odds
         The models' prior odds. A model that is not named has 1.
+    offset_is_real
+        Give Bayes factors even between runs whose ln L seem to be normalised in different ways.
     progress
         A function such as `tqdm` that wraps the list of steps.
     **options
@@ -160,18 +172,18 @@ def models(
     contest = _Contest(
         reference=reference,
         prior_probabilities=prior_probabilities,
-        barred=across_conventions(with_log_z),
-        contradicted=[
-            name for name in names if name != reference and contradictions(runs[reference], runs[name])
-        ],
+        other_convention=across_conventions(with_log_z),
+        obstacles={(a, b): obstacles(runs[a], runs[b]) for a, b in combinations(names, 2)},
+        offset_is_real=offset_is_real,
     )
     rankings = [contest.ranking(label, by_model) for label, by_model in splits.items()]
 
     cautions = run_cautions(original)
-    for first, second in combinations(names, 2):
-        found = mismatches(runs[first], runs[second]) + unshared_factors(
-            runs[first].prior, runs[second].prior
-        )
+    for (first, second), found in contest.obstacles.items():
+        ours, theirs = original[first].answer, original[second].answer
+        unnormalised, conventions = unshared_factors(ours, theirs) if ours and theirs else ([], [])
+        found = overruled([*found, *unnormalised]) if offset_is_real else [*found, *unnormalised]
+        found += conventions + differing_priors(runs[first], runs[second])
         cautions += [caution.within(f"{first} and {second}") for caution in found]
     return Models(
         reference=reference,
@@ -196,21 +208,46 @@ class _Contest:
 
     reference: str
     prior_probabilities: Mapping[str, float]
-    barred: Mapping[str, Reason]  # The models whose ln Z is on another convention.
-    contradicted: Collection[str]  # The models whose runs contradict the reference's.
+    other_convention: Mapping[str, Reason]  # The models whose ln Z is on another convention.
+    obstacles: Mapping[tuple[str, str], Sequence[Reason]]  # For each pair of runs.
+    offset_is_real: bool
 
     def ranking(self, label: str, splits: Mapping[str, OccamSplit]) -> Ranking:
-        comparable = {}
+        comparable, barred = {}, self._barred(splits)
         for name, split in splits.items():
-            if split.log_z.estimate and name not in self.barred:
+            if split.log_z.estimate and name not in barred:
                 comparable[name] = split.log_z.estimate.detached()
         probabilities = self._probabilities(comparable)
         note = None
         if left_out := ", ".join(name for name in splits if name not in comparable):
             among = f"the probabilities are among {', '.join(comparable)} alone"
             note = f"{among if probabilities else 'no probabilities'}: there is no comparable ln Z for {left_out}"
-        rows = [self._row(name, label, splits, comparable, Value(probabilities.get(name))) for name in splits]
+        rows = [
+            self._row(
+                name, label, splits, self._log_bf(name, comparable, barred), Value(probabilities.get(name))
+            )
+            for name in splits
+        ]
         return Ranking(name=label, models=tuple(rows), probability_note=note)
+
+    def _barred(self, splits: Mapping[str, OccamSplit]) -> dict[str, list[Reason]]:
+        """The models to leave out. Of two at odds both go, unless one is the reference or is out already."""
+        barred = {name: [reason] for name, reason in self.other_convention.items()}
+        at_odds = {}
+        for pair, found in () if self.offset_is_real else self.obstacles.items():
+            first, second = (splits[name].answer for name in pair)
+            if first and second and first.log_z.known and second.log_z.known:
+                at_odds[pair] = [*found, *unshared_factors(first, second)[0]]
+        for with_reference in (True, False):
+            out = set(barred)
+            for pair, found in at_odds.items():
+                if found and (self.reference in pair) == with_reference and out.isdisjoint(pair):
+                    for name, other in (pair, pair[::-1]):
+                        if name != self.reference:
+                            barred.setdefault(name, []).extend(
+                                each.within(f"against {other}") for each in found
+                            )
+        return barred
 
     def _probabilities(self, log_z: Mapping[str, Estimate]) -> dict[str, Estimate]:
         """The posterior probabilities. Their errors follow from dp_i / d ln Z_j = p_i (delta_ij - p_j)."""
@@ -231,17 +268,22 @@ class _Contest:
         name: str,
         label: str,
         splits: Mapping[str, OccamSplit],
-        comparable: Mapping[str, Estimate],
+        log_bf: Value,
         probability: Value,
     ) -> ModelRow:
         split, reference = splits[name], splits[self.reference]
-        log_bf = self._log_bf(name, comparable)
         grade = sellke = delta_chi2 = wilks = None
         if name != self.reference:
             if log_bf.estimate:
                 grade = self._grade(name, log_bf.estimate)
                 sellke = _sellke_sigma_of_larger(split, reference, log_bf.estimate.value)
-            if split.best_chi2 is not None and reference.best_chi2 is not None:
+            # A constant in ln L that withholds ln B is in chi-squared too.
+            at_odds = self.obstacles.get((name, self.reference)) or self.obstacles.get((self.reference, name))
+            if (
+                (self.offset_is_real or not at_odds)
+                and split.best_chi2 is not None
+                and reference.best_chi2 is not None
+            ):
                 delta_chi2 = split.best_chi2 - reference.best_chi2
                 wilks = _wilks_sigma(split, reference, delta_chi2)
         return split.noting(*log_bf.reasons).row(
@@ -259,9 +301,11 @@ class _Contest:
             sellke_sigma=sellke,
         )
 
-    def _log_bf(self, name: str, comparable: Mapping[str, Estimate]) -> Value:
-        if name in self.barred:
-            return Value.absent(self.barred[name])
+    def _log_bf(
+        self, name: str, comparable: Mapping[str, Estimate], barred: Mapping[str, Sequence[Reason]]
+    ) -> Value:
+        if name in barred:
+            return Value.absent(*barred[name])
         if name not in comparable:
             return Value()  # The run's own reasons say why it has no ln Z.
         if name == self.reference:
@@ -282,8 +326,6 @@ class _Contest:
             winner, loser = (name, self.reference) if log_bf.value > 0 else (self.reference, name)
             strengths = " to ".join(dict.fromkeys([strength(least), strength(most)]))
             text = f"{strengths} evidence for {winner} over {loser}"
-        if name in self.contradicted:
-            text += ", unless one run missed a region (see the warning)"
         return text
 
 

@@ -184,7 +184,8 @@ class Robustness(Result):
     def withheld(self) -> bool:
         rows: tuple[Evidence | Trial, ...] = (self.original, *self.alternatives)
         missing = any(row.withheld or (self.null is not None and row.log_bf_vs_null is None) for row in rows)
-        return missing or any(sweep.withheld for sweep in self.sweeps)
+        unread = self.power is not None and any(row.reading is None for row in self.power)
+        return missing or unread or any(sweep.withheld for sweep in self.sweeps)
 
     def _flat_rows(self) -> list[dict[str, Any]]:
         """One flat row for each alternative, in order of rank."""
@@ -196,6 +197,7 @@ def robustness(
     alternatives: Alternatives = (),
     *,
     null: NullSource = None,
+    offset_is_real: bool = False,
     sweeps: Sequence[tuple[Spec, GridSpec]] = (),
     quantities: Sequence[str] | str = (),
     defaults: bool = True,
@@ -211,15 +213,22 @@ def robustness(
     asked = tuple(dict.fromkeys([quantities] if isinstance(quantities, str) else quantities))
     for quantity in asked:
         run.scope.quantity(quantity)  # A misspelt name is refused before any work.
-    simpler = None if null is None else null_for(run, null, Effort.NO_RETRAINING)
+    simpler = (
+        None if null is None else null_for(run, null, Effort.NO_RETRAINING, offset_is_real=offset_is_real)
+    )
     if isinstance(simpler, ChainNull):
         null = simpler.run  # The analyses below then share one reading of that chain, and one flow.
     own_specs = named(alternatives)
     own_priors = {name: Model.stated(run, spec).prior for name, spec in own_specs.items()}
-    swept = [sweep(run, spec, grid, null=null, quantities=asked, log_z=False) for spec, grid in sweeps]
+    swept = [
+        sweep(run, spec, grid, null=null, offset_is_real=offset_is_real, quantities=asked, log_z=False)
+        for spec, grid in sweeps
+    ]
 
     base = answer(run, effort=Effort.NO_RETRAINING)
-    compared = compare(run, own_specs, null=null) if own_specs or simpler else None
+    compared = (
+        compare(run, own_specs, null=null, offset_is_real=offset_is_real) if own_specs or simpler else None
+    )
     original = compared.original if compared else evidence_row(base, quantities=summarised_quantities(run))
     faults = run.faults()
     original = replace(original, quantities=() if faults else asked or original.quantities)
@@ -240,7 +249,7 @@ def robustness(
             row = alternative_row(Alternative, name, found, base, quick if use_quick else simpler)
             trials.append(_trial(run, original, row, suggestion.prior, suggestion))
         if not sweeps:
-            swept = _suggested_sweeps(run, original, null, null_parameters)
+            swept = _suggested_sweeps(run, original, null, null_parameters, offset_is_real)
 
     scaling = power(run, original.quantities) if original.quantities and not run.mixes_priors else None
     constraints = [
@@ -282,7 +291,7 @@ def _quick_null_serves(quick: Null, found: Answer, null_parameters: tuple[str, .
 
 
 def _suggested_sweeps(
-    run: Run, original: Evidence, null: NullSource, null_parameters: tuple[str, ...]
+    run: Run, original: Evidence, null: NullSource, null_parameters: tuple[str, ...], offset_is_real: bool
 ) -> list[Sweep]:
     """The sweep of the top of an amplitude's range, if there is such an amplitude."""
     assert original.posterior is not None
@@ -293,7 +302,16 @@ def _suggested_sweeps(
     # The range of a parameter that the null shares all but cancels against it.
     if null_parameters and name not in null_parameters:
         null = None
-    found = sweep(run, suggested.spec, suggested.grid, null=null, quantities=name, log_z=False, refine=False)
+    found = sweep(
+        run,
+        suggested.spec,
+        suggested.grid,
+        null=null,
+        offset_is_real=offset_is_real,
+        quantities=name,
+        log_z=False,
+        refine=False,
+    )
     if name in found.labels:
         found = replace(found, labels={**found.labels, suggested.top: rf"\max\,{found.labels[name]}"})
     return [found]

@@ -106,6 +106,7 @@ def sweep(
     grid: GridSpec,
     *,
     null: NullSource = None,
+    offset_is_real: bool = False,
     quantities: Sequence[str] | str = (),
     log_z: bool = True,
     refine: bool = True,
@@ -125,6 +126,8 @@ def sweep(
         The values of each name: {name: values}, or one or more texts such as "hi=0.05:0.5:46".
     null
         The simpler model that each prior is tested against, as for `compare`.
+    offset_is_real
+        As for `compare`.
     quantities
         The columns or expressions to summarise in each cell.
     log_z
@@ -151,7 +154,9 @@ def sweep(
     box = Grid.of(grid)
     run = read(source, **options)
     names = tuple(dict.fromkeys([quantities] if isinstance(quantities, str) else quantities))
-    simpler = None if null is None else null_for(run, null, Effort.NO_RETRAINING)
+    simpler = (
+        None if null is None else null_for(run, null, Effort.NO_RETRAINING, offset_is_real=offset_is_real)
+    )
     template = SpecTemplate.of(spec, box, run.scope)
     _check_before_work(run, box, template, names)
 
@@ -192,7 +197,7 @@ def sweep(
         grades=grades(values),
         crossings=scan.crossings(measure, reference),
         n_refused=int(np.isnan(values).sum()),
-        withheld=bool(lacks_log_z or np.isnan(values).any() or np.isnan(log_bf).any()),
+        withheld=lacks_log_z or any(np.isnan(scan.arrays(key)[0]).any() for key in maker.keys),
         advice=_advice(scan),
         warnings=tuple(warnings),
         evaluations=scan.evaluations,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,9 +22,11 @@ from evidencesens.analyses.run_set import (
     same_name_error,
     splits_under_each,
 )
+from evidencesens.answering.comparable import overruled
 from evidencesens.answering.model import Alternatives
 from evidencesens.errors import InputError
 from evidencesens.messages import option
+from evidencesens.pooling.likelihoods import differs, remainder_of_sum
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
 from evidencesens.progress import Progress
@@ -34,6 +36,11 @@ from evidencesens.results import Result, by_name
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
+
+_CHECK_THE_SUM = (
+    "check that ln L of the joint run is the sum of the others', constants included, and if it is, give "
+    + option("offset_is_real", True)
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +100,7 @@ def tension(
     joint: Chain,
     alternatives: Alternatives = (),
     *,
+    offset_is_real: bool = False,
     progress: Progress = iter,
     **options: Any,
 ) -> Tension:
@@ -106,6 +114,8 @@ def tension(
         The run on all of them together.
     alternatives
         Other priors, as for `models`.
+    offset_is_real
+        Give the statistics even where the joint run's ln L seems not to be the sum of the others'.
     progress
         A function such as `tqdm` that wraps the list of steps.
     **options
@@ -138,8 +148,9 @@ def tension(
         raise same_name_error(joint_name)
     runs = read_runs({**sources, joint_name: joint_chain}, **options)
     splits = splits_under_each(runs, alternatives, progress)
-    rows = [_DataSets(by_run, joint_name).row(name) for name, by_run in splits.items()]
-    cautions = run_cautions(splits[ORIGINAL]) + _likelihood_cautions(runs, joint_name)
+    found = _unlike_names(runs, joint_name) or _not_the_sum(runs, joint_name)
+    rows = [_DataSets(by_run, joint_name, offset_is_real).row(name, found) for name, by_run in splits.items()]
+    cautions = run_cautions(splits[ORIGINAL]) + (overruled(found) if offset_is_real else found)
     return Tension(
         separate=tuple(sources),
         joint=joint_name,
@@ -149,7 +160,7 @@ def tension(
     )
 
 
-def _likelihood_cautions(runs: Mapping[str, Run], joint: str) -> list[Reason]:
+def _unlike_names(runs: Mapping[str, Run], joint: str) -> list[Reason]:
     """Where the files name their likelihoods, the joint run must have each of the others' once."""
     likelihoods = {name: run.samples.source.details.get("likelihoods", "") for name, run in runs.items()}
     if not all(likelihoods.values()):
@@ -162,7 +173,16 @@ def _likelihood_cautions(runs: Mapping[str, Run], joint: str) -> list[Reason]:
         f"({' and '.join(likelihoods.values())}): data that are shared or left out, or constants that do not cancel, "
         "would make every statistic wrong"
     )
-    return [Reason(Code.NOT_COMPARABLE, text)]
+    return [Reason(Code.NOT_COMPARABLE, text, _CHECK_THE_SUM)]
+
+
+def _not_the_sum(runs: Mapping[str, Run], joint: str) -> list[Reason]:
+    """The stored values show a wrong constant or other data too, where the likelihoods are close to Gaussian."""
+    remainder = remainder_of_sum(runs[joint], [run for name, run in runs.items() if name != joint])
+    if remainder is None or not differs(remainder, limits.MAX_POOLED_LOG_DIFFERENCE):
+        return []
+    text = f"ln L of {joint} differs from the sum of the other runs' by about {remainder.value:.3g}"
+    return [Reason(Code.NOT_COMPARABLE, text, _CHECK_THE_SUM)]
 
 
 @dataclass(frozen=True)
@@ -171,12 +191,17 @@ class _DataSets:
 
     splits: Mapping[str, OccamSplit]
     joint: str
+    offset_is_real: bool
 
-    def row(self, label: str) -> TensionRow:
+    def row(self, label: str, obstacles: Sequence[Reason]) -> TensionRow:
         runs = tuple(split.row(RunFit, name, label) for name, split in self.splits.items())
         all_take_the_prior = all(split.answer for split in self.splits.values())
         if all_take_the_prior and (fault := self._parameter_fault() or self._prior_fault()):
             return TensionRow(name=label, reasons=(fault,), runs=runs)
+
+        impossible = self._impossible_fit()
+        if not self.offset_is_real and (obstacles or impossible):
+            return TensionRow(name=label, reasons=(*obstacles, *impossible), runs=runs)
 
         log_r = self._excess(lambda split: split.log_z)
         information = self._excess(lambda split: -split.kl_divergence)
@@ -184,8 +209,8 @@ class _DataSets:
         p_value = sigma = Value()
         reasons = [reason.within(name) for name, split in self.splits.items() for reason in split.reasons]
         if log_s.estimate and dimensionality.estimate:
-            if fault := self._p_value_fault(dimensionality.estimate):
-                reasons.append(fault)
+            if faults := self._nothing_shared(dimensionality.estimate) or impossible:
+                reasons += faults
             else:
                 p_value = self._significance(math.exp, log_s.estimate, dimensionality.estimate)
                 sigma = self._significance(sigma_of, log_s.estimate, dimensionality.estimate)
@@ -225,16 +250,19 @@ class _DataSets:
         """
         return self._excess(lambda split: split.mean_log_l.times(a) - split.dimensionality.times(b))
 
-    def _p_value_fault(self, dimensionality: Estimate) -> Reason | None:
-        if dimensionality.value < limits.MIN_SHARED_DIMENSIONALITY_ERRORS * dimensionality.error:
-            text = "the runs do not show that the data sets constrain any parameter in common, so no p-value"
-            return Reason(Code.LARGE_ERROR, text, "run longer chains, if they do")
+    def _nothing_shared(self, dimensionality: Estimate) -> list[Reason]:
+        if dimensionality.value >= limits.MIN_SHARED_DIMENSIONALITY_ERRORS * dimensionality.error:
+            return []
+        text = "the runs do not show that the data sets constrain any parameter in common, so no p-value"
+        return [Reason(Code.LARGE_ERROR, text, "run longer chains, if they do")]
+
+    def _impossible_fit(self) -> list[Reason]:
+        """The joint run cannot fit all the data better than the others fit their parts."""
         chi2 = self._combination(-2, 1).estimate
-        if chi2 and chi2.value < limits.MIN_TENSION_CHI2 - limits.DISAGREEMENT_ERRORS * chi2.error:
-            text = f"d - 2 ln S is {chi2.value:.3g}, and cannot be negative for Gaussian posteriors, so no p-value"
-            remedy = "check that ln L of the joint run is the sum of the others', constants included"
-            return Reason(Code.NOT_COMPARABLE, text, remedy)
-        return None
+        if not chi2 or chi2.value >= limits.MIN_TENSION_CHI2 - limits.DISAGREEMENT_ERRORS * chi2.error:
+            return []
+        text = f"d - 2 ln S is {chi2.value:.3g}, and cannot be negative for Gaussian posteriors"
+        return [Reason(Code.NOT_COMPARABLE, text, _CHECK_THE_SUM)]
 
     def _significance(
         self, from_log_p: Callable[[float], float], log_s: Estimate, dimensionality: Estimate

@@ -2,45 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from evidencesens.answering.answers import Answer
 from evidencesens.answering.model import Model
 from evidencesens.estimator import EmptyHalfSpace
 from evidencesens.flows import coordinates
 from evidencesens.messages import option
-from evidencesens.pooling import contradictions
+from evidencesens.pooling import one_likelihood
 from evidencesens.priors.prior import Prior
 from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
 
+_REAL = option("offset_is_real", True)
 
-def mismatches(first: Run, second: Run) -> list[Reason]:
-    """What two runs differ in, beyond the parameters that only one of them has."""
-    found = []
-    ours, theirs = (run.samples.source.details.get("likelihoods") for run in (first, second))
-    if ours and theirs and ours != theirs:
-        text = f"the runs' likelihoods differ ({ours} against {theirs}), so their constants need not cancel"
-        found.append(Reason(Code.NOT_COMPARABLE, text))
-    owners = {name: (first.prior.owner(name), second.prior.owner(name)) for name in first.samples.sampled}
-    if differing := [name for name, (a, b) in owners.items() if a and b and a != b]:
-        text = f"the runs have different priors on {', '.join(differing)}, and the Bayes factor includes that"
-        found.append(Reason(Code.ASSUMPTION, text))
-    if faults := contradictions(first, second):
+
+def obstacles(first: Run, second: Run) -> list[Reason]:
+    """Why the difference of two runs' ln Z is no Bayes factor, unless the user says that their offset is real."""
+    shared = one_likelihood(first, second)
+    if shared and shared.offset:
         text = (
-            f"if the two runs share one likelihood, they contradict each other: {'; '.join(faults)}. "
-            "One of them then missed a region, and the Bayes factor between them is wrong"
+            f"the two runs' ln L are one function, apart from a constant of {abs(shared.offset.value):.3g}, "
+            "and their Bayes factor would hold that constant"
         )
-        found.append(Reason(Code.RUNS_CONTRADICT, text))
-    return found
+        return [
+            Reason(
+                Code.NOT_COMPARABLE, text, "normalise both likelihoods alike, or if they are, give " + _REAL
+            )
+        ]
+    if shared and shared.faults:
+        text = (
+            "the two runs' ln L are one function where both have rows, and yet they contradict each other: "
+            f"{'; '.join(shared.faults)}. One of them missed a region"
+        )
+        remedy = "run them for longer, or if one model's likelihood does exclude that region, give " + _REAL
+        return [Reason(Code.RUNS_CONTRADICT, text, remedy)]
+    ours, theirs = (run.samples.source.details.get("likelihoods") for run in (first, second))
+    if ours and theirs and ours != theirs and not (shared and shared.is_precise):
+        text = f"the runs' likelihoods differ ({ours} against {theirs}), so their constants need not cancel"
+        return [
+            Reason(
+                Code.NOT_COMPARABLE, text, "if they are of the same data and normalised alike, give " + _REAL
+            )
+        ]
+    return []
 
 
-def unshared_factors(first: Prior, second: Prior) -> list[Reason]:
-    """A factor that cannot be normalised counts as data, so it matters if only one of two models has it."""
-    differing = sorted(extra.text for extra in set(first.unintegrable) ^ set(second.unintegrable))
-    text = f"only one model has {' and '.join(differing)}, which counts as part of its likelihood"
-    return [Reason(Code.COUNTS_AS_DATA, text)] if differing else []
+def differing_priors(first: Run, second: Run) -> list[Reason]:
+    """The shared parameters on which two runs have different priors, which is then part of what is compared."""
+    owners = {name: (first.prior.owner(name), second.prior.owner(name)) for name in first.samples.sampled}
+    differing = [name for name, (a, b) in owners.items() if a and b and a != b]
+    text = f"the runs have different priors on {', '.join(differing)}, and the Bayes factor includes that"
+    return [Reason(Code.ASSUMPTION, text)] if differing else []
+
+
+def unshared_factors(first: Answer, second: Answer) -> tuple[list[Reason], list[Reason]]:
+    """The obstacle and the convention that follow if only one of two models has factors that cannot be normalised.
+
+    A cut has no constant, so it counts as zero likelihood. Any other factor would put its own into ln B.
+    """
+    cuts, others = list[str](), list[str]()
+    for ours, theirs in ((first, second), (second, first)):
+        columns = ours.run.posterior.columns
+        for extra in set(ours.model.prior.unintegrable) - set(theirs.model.prior.unintegrable):
+            is_cut = extra.inequality or np.isin(extra.log_density(columns), (0, -np.inf)).all()
+            (cuts if is_cut else others).append(extra.text)
+    text = f"only one model has {' and '.join(sorted(others))}, whose normalisation is not known"
+    obstacle = Reason(
+        Code.CANNOT_NORMALISE, text, "to count it as a part of that model's likelihood, give " + _REAL
+    )
+    text = (
+        f"only one model has {' and '.join(sorted(cuts))}, and what that excludes counts as zero likelihood"
+    )
+    return [obstacle] if others else [], [Reason(Code.COUNTS_AS_DATA, text)] if cuts else []
+
+
+def overruled(found: Iterable[Reason]) -> list[Reason]:
+    """Obstacles as warnings, once the user has said that the offset is real."""
+    return [Reason(Code.ASSUMPTION, reason.text + " (overruled by " + _REAL + ")") for reason in found]
 
 
 def unstated_cuts(run: Run) -> list[EmptyHalfSpace]:

@@ -5,10 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from evidencesens.answering.answers import Answer, Effort
-from evidencesens.answering.comparable import across_conventions, mismatches, unshared_factors
+from evidencesens.answering.comparable import (
+    across_conventions,
+    differing_priors,
+    obstacles,
+    overruled,
+    unshared_factors,
+)
 from evidencesens.answering.model import Model
 from evidencesens.answering.other_sources import resolved
 from evidencesens.answering.router import answer
@@ -106,6 +113,7 @@ class ChainNull(Null):
     """A run of the simpler model. The Bayes factor is the difference of the two runs' ln Z."""
 
     extended: Run
+    offset_is_real: bool = False
 
     @property
     def name(self) -> str:
@@ -115,8 +123,13 @@ class ChainNull(Null):
     def cautions(self) -> Sequence[Reason]:
         return [
             *(caution.within("null chain") for caution in self.run.cautions),
-            *mismatches(self.extended, self.run),
+            *differing_priors(self.extended, self.run),
+            *(overruled(self._obstacles) if self.offset_is_real else self._obstacles),
         ]
+
+    @cached_property
+    def _obstacles(self) -> list[Reason]:
+        return obstacles(self.extended, self.run)
 
     def model(self, extension: Model) -> Model:
         samples, changes = self.run.samples, []
@@ -144,11 +157,17 @@ class ChainNull(Null):
             return extension.log_z
         barred = across_conventions({"the extension": extension.run, "the null": null.run})
         log_bf = extension.log_z.detached() - null.log_z.detached()
-        log_bf = log_bf.noting(*unshared_factors(extension.model.prior, null.model.prior))
+        unnormalised, conventions = unshared_factors(extension, null)
+        if self.offset_is_real:
+            log_bf = log_bf.noting(*conventions, *overruled(unnormalised))
+        else:
+            log_bf = log_bf.noting(*conventions).unless([*self._obstacles, *unnormalised])
         return log_bf.unless(reason.within(name) for name, reason in barred.items())
 
 
-def null_for(run: Run, null: NullSource, effort: Effort = Effort.FULL) -> Null:
+def null_for(
+    run: Run, null: NullSource, effort: Effort = Effort.FULL, *, offset_is_real: bool = False
+) -> Null:
     """The null of `run` that the user gave. A chain takes those priors stated for `run` that its own files lack."""
 
     def as_spec() -> Null:
@@ -157,7 +176,9 @@ def null_for(run: Run, null: NullSource, effort: Effort = Effort.FULL) -> Null:
 
     def as_chain() -> Null:
         other = {"null": read(null, seed=run.seed, device=run.device)}
-        return ChainNull(shared_among(other, run.stated.factors, all_used=False)["null"], effort, run)
+        return ChainNull(
+            shared_among(other, run.stated.factors, all_used=False)["null"], effort, run, offset_is_real
+        )
 
     if isinstance(null, Prior | Factor) or type(null) is dict or (isinstance(null, Mapping) and not null):
         return as_spec()

@@ -29,7 +29,7 @@ _READING = (
     *("prior", "define", "burn_in", "seed", "device"),
     *(item.name for item in fields(ReadOptions) if item.name != "allow_pickle"),
 )
-_SETTINGS = ("alternatives", "null", "sweeps", "quantities", *_READING)
+_SETTINGS = ("alternatives", "null", "offset_is_real", "sweeps", "quantities", *_READING)
 
 
 def plan(
@@ -130,6 +130,7 @@ class _Planner:
             options=options,
             alternatives=alternatives,
             null=null,
+            offset_is_real=_truth(settings.get("offset_is_real", False), "offset_is_real"),
             sweeps=sweeps,
             quantities=tuple(_texts(settings.get("quantities", []), "quantities")),
             inputs=tuple(dict.fromkeys(paths.found)),
@@ -291,6 +292,12 @@ def _reading_option(key: str, value: Any) -> Any:
     if key == "seed" and not whole:
         raise InputError(f"seed takes a whole number, not {text[:40]!r}")
     return int(text) if whole and key not in ("format", "device") else text
+
+
+def _truth(value: Any, key: str) -> bool:
+    if (word := str(value).lower()) not in ("true", "false"):
+        raise InputError(f"{key} takes true or false, not {word[:40]!r}")
+    return word == "true"
 
 
 def _alternatives(value: Any) -> dict[str, str]:

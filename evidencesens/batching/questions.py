@@ -54,6 +54,7 @@ class ChainQuestions:
     options: Mapping[str, Any] = field(default_factory=dict)  # The keywords of `read`.
     alternatives: Mapping[str, str] = field(default_factory=dict)
     null: str | None = None
+    offset_is_real: bool = False
     sweeps: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     quantities: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()  # The other files and chains that the questions name.
@@ -128,16 +129,17 @@ class _RowWriter:
         """Each question is put on its own, so that one which fails costs only its own row."""
         run = self.run
         self._read_null()
-        original = evidence(run) if self.null is None else compare(run, null=self.null).original
+        against: dict[str, Any] = {"null": self.null, "offset_is_real": self.questions.offset_is_real}
+        original = evidence(run) if self.null is None else compare(run, **against).original
         rows = [self._row("original", "original", original)]
         for name, spec in self.questions.alternatives.items():
             try:
-                rows.append(self._row(name, "alternative", compare(run, {name: spec}, null=self.null)[0]))
+                rows.append(self._row(name, "alternative", compare(run, {name: spec}, **against)[0]))
             except Exception as error:
                 rows.append(self._failed_row(error, name, "alternative"))
         for name, asked in self.questions.sweeps.items():
             try:
-                cells = sweep(run, asked["spec"], asked["grid"], null=self.null, refine=False).cells
+                cells = sweep(run, asked["spec"], asked["grid"], **against, refine=False).cells
                 rows += [self._row(name, "sweep", cell, cell.hyper) for cell in cells]
             except Exception as error:
                 rows.append(self._failed_row(error, name, "sweep"))

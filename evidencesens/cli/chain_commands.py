@@ -103,6 +103,7 @@ def _odds(context: click.Context, parameter: click.Parameter, given: tuple[str, 
 @click.option(
     "--joint", metavar="CHAIN", help="The run on all the CHAINs' data together: give their tension."
 )
+@options.offset_is_real
 @options.together(options.as_json, options.strict, options.fitting, options.reading)
 def models(
     sources: tuple[str, ...],

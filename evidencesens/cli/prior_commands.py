@@ -104,6 +104,7 @@ def _null_model(text: str) -> str | float:
     metavar="SPEC|CHAIN|LN_Z",
     help='The simpler model, such as "delta = 0". Repeat it for the runs of several.',
 )
+@options.offset_is_real
 @click.option("--anchor", multiple=True, metavar="NAME=VALUE", help="Default: the posterior median.")
 @click.option(
     "--anchor-log-bf",

@@ -69,8 +69,16 @@ fitting = together(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
 strict = click.option("--strict", is_flag=True, help="Exit with 1 if any number is withheld.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
-null = click.option(
-    "--null", metavar="SPEC|CHAIN", help='The simpler model, such as "r = 0", to test each prior against.'
+offset_is_real = click.option(
+    "--offset-is-real",
+    is_flag=True,
+    help="Compare runs even where the constants in their ln L seem to differ.",
+)
+null = together(
+    click.option(
+        "--null", metavar="SPEC|CHAIN", help='The simpler model, such as "r = 0", to test each prior against.'
+    ),
+    offset_is_real,
 )
 alternatives = click.option(
     "--alt",

@@ -37,9 +37,7 @@ class Member:
 
     @property
     def log_likelihood(self) -> Floats | None:
-        values = self.run.samples.log_likelihood
-        usable = values is not None and not self.run.faults(log_likelihood=True, constants=True)
-        return values[self.posterior.rows] if values is not None and usable else None
+        return usable_log_likelihood(self.run)
 
     @cached_property
     def log_integral(self) -> Estimate | None:
@@ -47,6 +45,14 @@ class Member:
         if self.log_likelihood is None or self.run.posterior.log_posterior is None:
             return None
         return self.run.fit.log_z.detached().estimate
+
+
+def usable_log_likelihood(run: Run) -> Floats | None:
+    """ln L on the rows of the run's posterior, if it can be trusted, its constant included."""
+    values = run.samples.log_likelihood
+    if values is None or run.faults(log_likelihood=True, constants=True):
+        return None
+    return values[run.posterior.rows]
 
 
 def members(runs: Sequence[Run]) -> tuple[list[Member], dict[str, Expr]]:

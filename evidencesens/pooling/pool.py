@@ -13,6 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, log, log_sum, normalised_weights
 from evidencesens.audit import Audit, Finding
 from evidencesens.errors import InputError
@@ -31,6 +32,8 @@ from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
 
 MAX_POOLED_RUNS = 32
+# A jump in ln L at a seam enters the error from this many of its own errors.
+SEAM_ERRORS = 2
 
 
 def pooled(runs: Sequence[Run]) -> Run:
@@ -41,8 +44,10 @@ def pooled(runs: Sequence[Run]) -> Run:
     parts, definitions = members(runs)
     _refuse_copies(parts)
     findings = [finding.within(part.name) for part in parts for finding in part.run.audit.findings]
+    seam_errors = np.zeros(len(parts))
     if not any(run.faults() for run in runs):
-        findings += _checked(parts)
+        found, seam_errors = _checked(parts)
+        findings += found
 
     first = runs[0]
     source = replace(
@@ -58,7 +63,7 @@ def pooled(runs: Sequence[Run]) -> Run:
     if faults := [finding for finding in findings if finding.spoils == "everything"]:
         audit, fit = replace(first.audit, samples=samples, notes=()), Fit(Value.absent(*faults))
     else:
-        audit, fit = _joined(parts, samples, first.seed)
+        audit, fit = _joined(parts, samples, seam_errors, first.seed)
     differing = frozenset(name for part in parts for factor in part.own.factors for name in factor.names)
     pool = Pool(runs, fit, differing, tuple(part.its_names for part in parts))
     return replace(first, audit=replace(audit, findings=tuple(findings)), stored_fit={}, pool=pool)
@@ -75,10 +80,13 @@ def _refuse_copies(parts: Sequence[Member]) -> None:
             raise InputError(f"{a.name} and {b.name} hold the same rows, so they are not separate runs")
 
 
-def _checked(parts: Sequence[Member]) -> list[Finding]:
-    """The runs must agree where they overlap, and each must be tied to the rest by common rows or by its ln Z."""
-    bridges = []
-    for a, b in combinations(parts, 2):
+def _checked(parts: Sequence[Member]) -> tuple[list[Finding], Floats]:
+    """The runs must agree where they overlap, and each must be tied to the rest by common rows or by its ln Z.
+
+    A jump in ln L at a seam that is too slight to refuse them is returned, as an error of the later run's ln Z.
+    """
+    bridges, seams, errors = [], [], np.zeros(len(parts))
+    for (_, a), (k, b) in combinations(enumerate(parts), 2):
         found = agreement(a, b)
         faults = list(found.faults)
         ours, theirs = (member.run.samples.source for member in (a, b))
@@ -89,8 +97,13 @@ def _checked(parts: Sequence[Member]) -> list[Finding]:
             text = f"{a.name} and {b.name} contradict each other, so they are not pooled: {'; '.join(faults)}"
             text += ". Either their likelihoods differ, or one missed a region"
             remedy = "look at each alone, and run them for longer"
-            return [Finding(Code.RUNS_CONTRADICT, text, remedy, spoils="everything")]
+            return [Finding(Code.RUNS_CONTRADICT, text, remedy, spoils="everything")], errors
         bridges += [(a.name, b.name)] if found.bridged else []
+        if jump := found.jump:
+            if abs(jump.value) > SEAM_ERRORS * jump.error:
+                errors[k] = max(errors[k], abs(jump.value))
+            if SEAM_ERRORS * jump.error < limits.MAX_POOLED_LOG_DIFFERENCE:
+                seams.append((a.name, b.name))
     alone = [(part.name,) for part in parts]
     with_flows = tuple(part.name for part in parts if part.log_integral)
     if _groups([*alone, *bridges, with_flows]) > 1:
@@ -101,14 +114,14 @@ def _checked(parts: Sequence[Member]) -> list[Finding]:
             Finding(
                 Code.RUNS_DO_NOT_OVERLAP, text, "add a run whose prior overlaps theirs", spoils="everything"
             )
-        ]
-    if _groups([*alone, *bridges]) > 1:
+        ], errors
+    if _groups([*alone, *bridges, *seams]) > 1:
         text = (
             "the runs have too few rows in common to show that they share one likelihood: "
             "pooling assumes that they do, its constants included"
         )
-        return [Finding(Code.RUNS_DO_NOT_OVERLAP, text)]
-    return []
+        return [Finding(Code.RUNS_DO_NOT_OVERLAP, text)], errors
+    return [], errors
 
 
 def _groups(links: list[tuple[str, ...]]) -> int:
@@ -116,7 +129,7 @@ def _groups(links: list[tuple[str, ...]]) -> int:
     return len(connected(links, links))
 
 
-def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, Fit]:
+def _joined(parts: Sequence[Member], first: Samples, seam_errors: Floats, seed: int) -> tuple[Audit, Fit]:
     """All the rows as one sample, each run weighted by its effective rows, and the evidence of their blended prior."""
     posteriors = [part.posterior for part in parts]
     columns = _columns(posteriors)
@@ -126,7 +139,9 @@ def _joined(parts: Sequence[Member], first: Samples, seed: int) -> tuple[Audit, 
     batches, drift = _batches(posteriors, origin, weights, sizes)
     kept = batches.index != np.arange(batches.count)[:, None]
     log_priors = np.array([part.own.log_density(columns) for part in parts])
-    log_z = log_integrals(parts, log_priors, origin, np.vstack([weights, weights * drift * kept]), seed)
+    log_z = log_integrals(
+        parts, log_priors, origin, np.vstack([weights, weights * drift * kept]), seam_errors, seed
+    )
 
     # The blend is fixed, so an error in a run's Z is an error in the share of the weight that its rows should have.
     moves = np.exp(log_z[1:] - log_z[0])

@@ -12,12 +12,18 @@ from evidencesens.stats.newton import minimise
 
 
 def log_integrals(
-    members: Sequence[Member], log_priors: Floats, origin: Ints, weights: Floats, seed: int
+    members: Sequence[Member],
+    log_priors: Floats,
+    origin: Ints,
+    weights: Floats,
+    seam_errors: Floats,
+    seed: int,
 ) -> Floats:
     """ln Z of each run (columns) for each row of `weights`: the whole sample first, then its replicates.
 
     `log_priors` is each run's prior (rows) on the pooled rows, and `origin` each row's run. A flow gives Z
     where there is one. The rest follow from the rows alone, and where no run has a flow, up to a constant.
+    `seam_errors` are added to those of the flows.
     """
     count = len(weights) - 1
     log_z, known = np.zeros((count + 1, len(members))), np.zeros(len(members), bool)
@@ -28,9 +34,9 @@ def log_integrals(
     for k, member in enumerate(members):
         if estimate := member.log_integral:
             known[k] = True
-            log_z[:, k] = estimate.value + np.append(0, noise[:, k]) * estimate.error * np.sqrt(
-                count / (count - 1)
-            )
+            log_z[:, k] = estimate.value + np.append(0, noise[:, k]) * estimate.widened(
+                seam_errors[k]
+            ).error * np.sqrt(count / (count - 1))
     known[0] |= not known.any()
     if not known.all():
         sizes = np.bincount(origin, weights[0]).astype(np.float64)

@@ -70,8 +70,9 @@ def report(
     wording
         By default, what is written names options as Python keywords. `messages.for_command_line` names flags.
     **options
-        `null`, as for `compare`; `sweeps`, pairs of a spec and a grid as for `sweep`; `quantities`, the columns or
-        expressions to follow; `defaults=False` to try only `alternatives`; `progress`; and those of `read`.
+        `null` and `offset_is_real`, as for `compare`; `sweeps`, pairs of a spec and a grid as for `sweep`;
+        `quantities`, the columns or expressions to follow; `defaults=False` to try only `alternatives`;
+        `progress`; and those of `read`.
 
     Returns
     -------

@@ -148,12 +148,17 @@ def test_a_stated_prior_never_replaces_one_that_a_run_has():
     assert any("different priors on x0" in warning for warning in result.warnings)
 
 
-def test_runs_that_contradict_each_other_get_no_plain_grade():
+def test_a_run_with_a_constant_in_its_ln_l_is_left_out_unless_the_offset_is_real():
     runs = {"a": gaussian(), "same": gaussian(seed=1), "shifted": gaussian(seed=2, offset=3.0)}
     result = es.models(runs)
-    assert "unless one run missed a region" in result.original["shifted"].grade
-    assert any("contradict each other" in warning for warning in result.warnings)
+    row = result.original["shifted"]
+    assert (row.log_bf, row.probability, row.grade, row.delta_chi2) == (None, None, None, None)
+    assert "constant of 3" in row.reason
+    assert result.withheld
     assert result.original["same"].grade == "inconclusive between same and a"
+    real = es.models(runs, offset_is_real=True)
+    assert_within(real.original["shifted"].log_bf, real.original["shifted"].log_bf_err, 3, most=0.01)
+    assert not real.withheld
 
 
 def test_names():

@@ -38,7 +38,7 @@ def test_neighbours_answer_what_neither_does_alone(left, right):
     x = row.summaries["x"]
     assert close(x.mean, x.mean_err, 0, 0.03)
     assert result.original.prior == left.prior.statements
-    assert "assumes that they do" in " ".join(result.original.warnings)
+    assert not result.original.warnings
 
 
 def test_neighbours_with_another_constant_in_their_likelihood_are_refused(left):
@@ -102,7 +102,8 @@ def test_runs_of_other_likelihoods_give_no_numbers(left, change, sign):
     result = es.compare([left, other], BOTH)
     assert sign in result.original.reason
     assert (result.original.log_z, result[0].log_bf, result[0].log_bf_lower) == (None, None, None)
-    assert sign in " ".join(es.compare(left, null=other).original.warnings)
+    # As two models they may have different posteriors, but not one likelihood with two constants.
+    assert (es.compare(left, null=other).original.log_bf_vs_null is None) == ("offset" in change)
 
 
 def test_runs_of_one_likelihood_do_not_contradict_each_other(left):

@@ -26,7 +26,7 @@ from evidencesens.analyses.hyper.model_average import (
 )
 from evidencesens.analyses.jeffreys import grades
 from evidencesens.analyses.scan import Evaluation, Scan, ScanResult
-from evidencesens.answering.comparable import mismatches
+from evidencesens.answering.comparable import differing_priors, obstacles, overruled
 from evidencesens.answering.nulls import NullSource
 from evidencesens.errors import InputError, SpecError
 from evidencesens.io import names_a_run
@@ -98,7 +98,8 @@ class DensityRatios(ScanResult[HyperCell]):
 
     @property
     def withheld(self) -> bool:
-        return bool(self.n_refused or self.reasons)
+        """Whether a number is missing, or rests on a density that the gate warns of, its own or the anchor's."""
+        return bool(self.n_refused or self.reasons or any(cell.verdict == "warned" for cell in self.cells))
 
     @property
     def keys(self) -> list[str]:
@@ -118,6 +119,7 @@ def hyper(
     grid: GridSpec,
     *,
     null: NullSource = None,
+    offset_is_real: bool = False,
     anchor: Mapping[str, float] | Sequence[str] | str | None = None,
     anchor_log_bf: float | Sequence[float] | None = None,
     anchor_error: float = 0.0,
@@ -141,6 +143,8 @@ def hyper(
     null
         The simpler model: a spec such as "delta = 0", a run, or the ln Z of a model that has no parameters. A list
         of runs and numbers holds the models without the effect.
+    offset_is_real
+        As for `models`.
     anchor
         The values that `log_bf` is relative to. The default is the posterior median.
     anchor_log_bf, anchor_error
@@ -187,6 +191,7 @@ def hyper(
     anchor_values = _anchor_values(anchor, box, runs)
     faults = next(filter(None, (extended.faults for extended in runs)), ())
     cautions = _cautions(runs)
+    poor_anchor: tuple[Reason, ...] = ()
 
     if include is not None or prior_inclusion is not None:
         if len(models) > 1 or null_spec is not None or _listed(anchor_log_bf) or _listed(model_priors):
@@ -204,9 +209,13 @@ def hyper(
             sides = models[:n_with_effect], models[n_with_effect:]
             priors = _model_priors(model_priors, len(models))
             hypotheses = tied_to_anchor(*sides, null_spec, anchor_values, given, priors)
-            cautions += _poor_anchor(
+            poor_anchor = _poor_anchor(
                 runs, anchor_values, DENSITY_RATIO_WARNING, "and every cell inherits its error"
             )
+            # Anchor values that the user gives already say how the runs' evidences compare.
+            at_odds = [] if given else _obstacles(runs)
+            cautions += [*poor_anchor, *(overruled(at_odds) if offset_is_real else ())]
+            faults = () if offset_is_real else tuple(at_odds)
     measure = "log_bf_vs_null" if hypotheses.without_effect else "log_bf"
     if faults:
         hypotheses = replace(hypotheses, with_effect=(), reasons=faults)
@@ -215,7 +224,7 @@ def hyper(
     at_anchor = (
         average_at(hypotheses.with_effect, anchor_values, name_runs) if hypotheses.with_effect else None
     )
-    evaluate = partial(_evaluation, box, hypotheses, anchor_values, at_anchor, name_runs)
+    evaluate = partial(_evaluation, box, hypotheses, anchor_values, at_anchor, poor_anchor, name_runs)
     scan = Scan(box, evaluate, progress=progress)
     reference = box.nearest(anchor_values)
     values, _ = scan.arrays(measure)
@@ -245,6 +254,7 @@ def _evaluation(
     hypotheses: Hypotheses,
     anchor: Mapping[str, float],
     at_anchor: ModelAverage | None,
+    poor_anchor: Sequence[Reason],
     name_runs: bool,
     point: Point,
 ) -> Evaluation[HyperCell]:
@@ -259,11 +269,11 @@ def _evaluation(
     theirs = average_at(hypotheses.without_effect, hyper, name_runs) if hypotheses.without_effect else None
     sides = [ours, theirs] if theirs else [ours]
     refusals = [side.refusal for side in sides if side.refusal]
-    warnings = [side.warning for side in sides if side.warning]
+    warnings = [side.warning for side in sides if side.warning] + list(poor_anchor)
     verdict: Literal["passed", "warned", "refused"]
     if refusals:
         refusal = refusals[0]
-        if refusal.code is not Code.NO_SUCH_PRIOR:
+        if refusal.code is not Code.NO_SUCH_PRIOR and not refusal.remedy:
             refusal = replace(refusal, remedy=_WIDER_HYPER_PRIOR)
         verdict, reasons = "refused", [refusal]
         log_bf = vs_null = Value.absent(refusal)
@@ -295,8 +305,17 @@ def _cautions(runs: Sequence[ExtendedRun]) -> list[Reason]:
         own = extended.cautions
         cautions += own if len(runs) == 1 else [caution.within(extended.name) for caution in own]
     for extended in runs[1:]:
-        cautions += mismatches(runs[0].run, extended.run)
+        cautions += differing_priors(runs[0].run, extended.run)
     return cautions
+
+
+def _obstacles(runs: Sequence[ExtendedRun]) -> list[Reason]:
+    """Why the other runs' evidences cannot be set against the first's."""
+    return [
+        reason.within(f"{runs[0].name} and {extended.name}")
+        for extended in runs[1:]
+        for reason in obstacles(runs[0].run, extended.run)
+    ]
 
 
 def _hyper_priors(runs: Sequence[ExtendedRun]) -> tuple[str, ...]:

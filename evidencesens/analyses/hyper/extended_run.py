@@ -33,8 +33,6 @@ from evidencesens.weights.change import Change
 from evidencesens.weights.coverage import Gap, gaps
 from evidencesens.weights.gate import DENSITY_RATIO_GATE, Diagnostics, Gate
 
-# The rows reach a limit of the sampler if this share of them lies within this many standard deviations of it.
-AT_LIMIT_SHARE, AT_LIMIT_SDS = 1e-3, 0.1
 # The error from regions without rows is capped, far above what the gate accepts, so that it stays finite.
 MAX_GAP_ERROR = 100.0
 
@@ -119,7 +117,7 @@ class ExtendedRun:
 
     @property
     def cautions(self) -> list[Reason]:
-        """The run's own, and any limit that its files put on a parameter whose conditional prior goes further."""
+        """The run's own, as far as they bear on the conditional prior."""
         run, parameters = self.run, self.conditional.parameters
         # A fault in other parameters' priors, such as a model indicator's being discrete, does not matter here.
         used = parameters | set(self.hyper_columns)
@@ -128,16 +126,7 @@ class ExtendedRun:
             for finding in run.audit.findings
             if finding.spoils == "parameters" and finding.parameters and used.isdisjoint(finding.parameters)
         ]
-        cautions = [caution for caution in run.cautions if caution not in harmless]
-        for name in sorted(parameters & set(run.samples.sampled)):
-            limit = _limit_reached(run, name)
-            if limit is not None:
-                text = (
-                    f"the rows reach the sampler's limit at {name} = {limit:g}: any conditional prior past it "
-                    "counts as having zero likelihood"
-                )
-                cautions.append(Reason(Code.ASSUMPTION, text))
-        return cautions
+        return [caution for caution in run.cautions if caution not in harmless]
 
     # The evidence at any point, over that of the whole extended model.
 
@@ -203,17 +192,27 @@ class ExtendedRun:
                 (name,) = marginal.sampled
                 family = clause_rows.clause.density(self.conditional.hyper_names, point).marginal(name)
                 found += gaps(marginal, Change(marginal.prior, Prior((Univariate(name, family),))))
+        if self.method == "kde":
+            # A kernel estimate reads only the sampled hyper-parameters, so it misses only what is past a limit.
+            return [gap for gap in found if gap.past_old_prior and self._is_limited(gap.name)]
         return found
+
+    def _is_limited(self, name: str) -> bool:
+        return bool(np.isfinite(self.run.sampled_under.without_extras.bounds(name)).any())
 
     @cached_property
     def _marginal_posteriors(self) -> list[tuple[ClauseRows, Posterior]]:
-        """Each parameter on its own, as if it had been sampled under its prior averaged over the hyper-prior."""
-        if self.method == "kde":
-            return []  # A kernel estimate reads only the sampled hyper-parameters, so it misses nothing in this way.
+        """Each parameter on its own, as if it had been sampled under its prior averaged over the hyper-prior.
+
+        That prior stops at the sampler's limits, so what a conditional prior has past them is a region without rows.
+        """
         whole, found = self.run.posterior, []
         for each in self.conditional.on_rows:
             for name, x in each.columns.items():
-                averaged = _averaged_prior(each, name, self.conditional.hyper_names, self._iwmde.coarse_nodes)
+                ends = self.run.sampled_under.without_extras.bounds(name)
+                averaged = _averaged_prior(
+                    each, name, self.conditional.hyper_names, self._iwmde.coarse_nodes, ends
+                )
                 marginal = Posterior(
                     columns=LazyColumns.of({name: x}),
                     sampled=(name,),
@@ -303,25 +302,19 @@ def gate_failure(gate: Gate, log_ratio: Value, diagnostics: Diagnostics) -> Reas
         return log_ratio.reasons[0]
     failure = next(iter(gate.failures(diagnostics)), None)
     if failure and failure.code is Code.LARGE_ERROR and diagnostics.gaps:
-        region = max(diagnostics.gaps, key=lambda gap: gap.most).region
-        return Reason(
-            Code.UNCOVERED, f"part of this prior lies at {region}, where the chain has too few rows"
-        )
+        worst = max(diagnostics.gaps, key=lambda gap: gap.most)
+        text = f"part of this prior lies at {worst.region}, where the chain has too few rows"
+        remedy = "run again with wider limits, or state the conditional prior with its own if it was truncated there"
+        return Reason(Code.UNCOVERED, text, remedy if worst.past_old_prior else None)
     return failure
 
 
-def _limit_reached(run: Run, name: str) -> float | None:
-    """A limit in the run's files that the rows reach. A limit of zero is taken to be the conditional prior's own."""
-    x, weights = run.posterior.columns[name], run.posterior.weights
-    near = AT_LIMIT_SDS * math.sqrt(np.cov(x, aweights=weights, ddof=0))
-    for limit in run.prior.without_extras.bounds(name):
-        if limit != 0 and weights @ (abs(x - limit) < near) > AT_LIMIT_SHARE:
-            return limit
-    return None
-
-
 def _averaged_prior(
-    clause_rows: ClauseRows, name: str, hyper_names: tuple[str, ...], nodes: Sequence[QuadratureNode]
+    clause_rows: ClauseRows,
+    name: str,
+    hyper_names: tuple[str, ...],
+    nodes: Sequence[QuadratureNode],
+    ends: tuple[float, float],
 ) -> Family:
     """One parameter's conditional prior, averaged over the hyper-prior and tabulated around its rows."""
     families = []
@@ -329,7 +322,7 @@ def _averaged_prior(
         with suppress(SpecError):  # A part of the hyper-prior may make no prior.
             families.append((node.weight, clause_rows.clause.density(hyper_names, node.point).marginal(name)))
     x, supports = clause_rows.columns[name], [family.support for _, family in families]
-    lo, hi = min(np.min(supports), x.min()), max(np.max(supports), x.max())
+    lo, hi = min(max(np.min(supports), ends[0]), x.min()), max(min(np.max(supports), ends[1]), x.max())
     beyond = np.ptp(x) * _TABLE_BEYOND
     edges = np.unique(np.r_[x.min() - beyond, np.quantile(x, _TABLE_RANKS), x.max() + beyond].clip(lo, hi))
     # The table takes each bin's mass and not the density at points, since a node's prior may be narrower than a bin.
