@@ -52,28 +52,35 @@ def contraction_of(prior: SortedSample, posterior: SortedSample, effective_rows:
     centre, width = measure(posterior)
     if not 0 < prior_width < math.inf:
         return None
-    n_bins = int(np.clip(2 * effective_rows ** (1 / 3), 6, 60))  # The Rice rule.
-    by_entropy = _occupied_width(posterior, n_bins) / (_occupied_width(prior, n_bins) or math.nan)
+    by_entropy = occupied_width(posterior, effective_rows) / (
+        occupied_width(prior, effective_rows) or math.nan
+    )
     return Contraction(
         contraction=1 - (width / prior_width) ** 2,
-        overlap=_overlap(prior, posterior, effective_rows, n_bins),
+        overlap=_overlap(prior, posterior, effective_rows),
         shift=abs(centre - prior_centre) / prior_width,
         narrowing=1 - float(np.fmin(width / prior_width, by_entropy)) ** 2,
     )
 
 
-def _occupied_width(sample: SortedSample, n_bins: int) -> float:
-    """The geometric mean width of bins of equal weight, which is in proportion to exp(entropy)."""
+def _bin_count(effective_rows: float) -> int:
+    return int(np.clip(2 * effective_rows ** (1 / 3), 6, 60))  # The Rice rule.
+
+
+def occupied_width(sample: SortedSample, effective_rows: float) -> float:
+    """About exp(entropy), from bins of equal weight. It is 4 standard deviations of a Gaussian."""
+    n_bins = _bin_count(effective_rows)
     # The copies of a rounded value are merged, or else a bin could have no width.
     values, first = np.unique(sample.x, return_index=True)
     merged = SortedSample(values, np.add.reduceat(sample.weights, first))
     widths = np.diff(np.interp((np.arange(n_bins) + 0.5) / n_bins, merged.ranks, merged.x))
     widths = widths[widths > 0]
-    return float(np.exp(np.log(widths).mean())) if len(widths) else 0.0
+    return n_bins * float(np.exp(np.log(widths).mean())) if len(widths) else 0.0
 
 
-def _overlap(prior: SortedSample, posterior: SortedSample, effective_rows: float, n_bins: int) -> float:
+def _overlap(prior: SortedSample, posterior: SortedSample, effective_rows: float) -> float:
     # The bins crowd the posterior's tails, where the two densities cross.
+    n_bins = _bin_count(effective_rows)
     inner = (1 - np.cos(np.pi * np.arange(1, n_bins) / n_bins)) / 2
     outermost = [0.5 / effective_rows, 1 - 0.5 / effective_rows]
     edges = np.sort(np.interp(np.append(inner, outermost), posterior.ranks, posterior.x))

@@ -47,7 +47,7 @@ def difference(points: Pair, values: Pair, tau: float = 1.0) -> Difference | Non
         return None
     fit = _SharedFit(points, values)
     if fit.misfit < EXACT_MISFIT:
-        return Difference(Estimate(fit.step, systematic=fit.misfit), Estimate(0.0), mingle=False)
+        return Difference(Estimate(fit.step, systematic=EXACT_MISFIT), Estimate(0.0), mingle=False)
     if not _meet(*points):
         return None
     if fit.mingle:
@@ -57,7 +57,7 @@ def difference(points: Pair, values: Pair, tau: float = 1.0) -> Difference | Non
     while min(map(len, fits[-1].z)) >= ZOOM * fit.pairs_wanted:
         fits.append(fits[-1].nearer())
     offset = min((each.offset(tau) for each in fits), key=lambda estimate: estimate.error)
-    return Difference(offset, fit.disagreement(), mingle=False)
+    return Difference(offset.widened(EXACT_MISFIT), fit.disagreement(), mingle=False)
 
 
 class _SharedFit:

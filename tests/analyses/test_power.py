@@ -488,3 +488,10 @@ def test_a_conflict_is_found_however_sharp_or_broad_the_data(prior_sd, sigmas):
 def test_data_near_the_end_of_a_prior_that_has_no_tail_there_are_no_conflict(prior):
     law = stats.norm(5 if prior[0] != "l" else 15, 0.1)
     assert es.power(one_parameter(law, f"x ~ {prior}", law.logpdf, n=3000))["x"].reading == "data-driven"
+
+
+def test_a_parameter_that_only_follows_anothers_prior_is_prior_dominated_however_narrow():
+    b, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    given = {"log_likelihood": -0.5 * noise**2, "prior": "a ~ uniform(-50, 50); b ~ normal(0, 1)"}
+    row = es.power({"a": b + 0.01 * noise, "b": b}, kind="independent", **given)["a"]
+    assert (row.grade, row.reading) == ("strong", "prior-dominated")

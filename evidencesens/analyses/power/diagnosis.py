@@ -32,6 +32,7 @@ class Circumstances(NamedTuple):
     own_distance: (
         float  # The same for the priors of the quantity's own parameters, whether or not they move it.
     )
+    narrow_modes: bool  # Whether the quantity's spread is mostly the empty space between its modes.
     unmeasured: Sequence[str]  # The parameters whose priors may move the quantity, and could not be tested.
 
 
@@ -43,7 +44,7 @@ def reading_of(row: Sensitivity, given: Circumstances) -> tuple[Reading | None, 
     # Without ln L, neither of these two is known to hold.
     follows_data = likelihood_cjs is not None and likelihood_cjs >= max(threshold, given.likelihood_noise)
     # A power hardly changes the distribution function of two narrow modes, although the data have set both.
-    narrowed = row.grade in ("moderate", "strong")
+    narrowed = given.narrow_modes and row.grade != "weak"
     ignores_data = likelihood_cjs is not None and likelihood_cjs < threshold and not narrowed
     distance = given.distance if follows_prior and follows_data else None
     cuts = [edge.edge for edge in row.edges if edge.cuts]

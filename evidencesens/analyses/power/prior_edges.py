@@ -15,7 +15,9 @@ from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.families import Family, Uniform
 from evidencesens.run import Run
+from evidencesens.stats.contraction import occupied_width
 from evidencesens.stats.estimate import Estimate
+from evidencesens.stats.weighted import SortedSample
 
 # An edge moves by this many posterior standard deviations: enough to pass many rows, and few enough to give a slope.
 EDGE_STEP = 0.25
@@ -40,13 +42,14 @@ class _Boundary(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MovedEdge:
-    """An edge that has moved in by `EDGE_STEP`. `kept` marks the rows that are still inside it.
+    """An edge that has moved in by `step` standard deviations. `kept` marks the rows that are still inside it.
 
     `distance` is each row's distance from the edge, standardised. `own_response` is the response of that distance.
     """
 
     text: str
     names: tuple[str, ...]
+    step: float
     kept: Bools
     distance: Floats
     own_response: float
@@ -76,12 +79,16 @@ def moved_edges(run: Run, factors: Sequence[Factor]) -> list[MovedEdge]:
             continue
         centred = distance - weights @ distance
         sd = math.sqrt(weights @ centred**2)
-        kept = distance > EDGE_STEP * sd
+        # Two narrow modes have a large standard deviation, and a step of that size would leap from afar onto one.
+        order = np.argsort(distance)
+        width = occupied_width(SortedSample(distance[order], weights[order]), run.posterior.effective_rows)
+        step = EDGE_STEP * width / sd if 0 < width < sd else EDGE_STEP
+        kept = distance > step * sd
         # A nested run has rows beside every edge, but most of them have no weight to speak of.
         if weights[kept].any() and weights[~kept].sum() > 1e-9:
             z = centred / (sd or 1.0)
-            own_response = float(np.average(z[kept], weights=weights[kept])) / EDGE_STEP
-            moved[text] = MovedEdge(text, names, kept, z, own_response)
+            own_response = float(np.average(z[kept], weights=weights[kept])) / step
+            moved[text] = MovedEdge(text, names, step, kept, z, own_response)
     return list(moved.values())
 
 

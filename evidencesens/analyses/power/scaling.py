@@ -30,7 +30,7 @@ from evidencesens.analyses.power.log_terms import (
     scaled_factors,
     unscaled_parameters,
 )
-from evidencesens.analyses.power.prior_edges import EDGE_STEP, MovedEdge, behind_hidden_edges, moved_edges
+from evidencesens.analyses.power.prior_edges import MovedEdge, behind_hidden_edges, moved_edges
 from evidencesens.analyses.power.sensitivity import (
     BlockShare,
     EdgeResponse,
@@ -46,7 +46,7 @@ from evidencesens.reading import Chain, read
 from evidencesens.reasons import Code, Reason, explained
 from evidencesens.run import Run
 from evidencesens.stats.cjs import cjs_distances
-from evidencesens.stats.contraction import Contraction, contraction_of
+from evidencesens.stats.contraction import Contraction, contraction_of, occupied_width
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.weighted import SortedSample
 from evidencesens.value import Value
@@ -58,6 +58,8 @@ CJS_POWERS = (0.99, 1.01)
 LOW_POWER, HIGH_POWER = 0.8, 1.25
 # Each power that is asked for holds a weight for every row.
 MAX_POWERS = 100
+# Modes are narrow if they occupy less than this many standard deviations, which is half of what a Gaussian does.
+NARROW_MODES = 2
 
 
 def power(
@@ -95,7 +97,7 @@ def power(
     --------
     >>> result = es.power(es.example_chain())
     >>> [row.reading for row in result]
-    ['cut by the prior', 'data-driven', 'prior-dominated']
+    ['cut by the prior', 'cut by the prior', 'prior-dominated']
     """
     if not (isinstance(threshold, Real) and 0 < threshold < math.inf):
         raise InputError(f"the threshold must be a positive number, not {threshold!r}")
@@ -270,7 +272,7 @@ class _Scaling:
             blocks=_block_shares(shifts),
             edges=self._edge_responses(expr, z, shifts),
         )
-        reading, sentence = reading_of(row, self._circumstances(expr, z, shifts, prior))
+        reading, sentence = reading_of(row, self._circumstances(expr, z, ranked, shifts, prior))
         means = {
             raised: (shifts.original + shift).times(sd) + mean for raised, shift in shifts.at_power.items()
         }
@@ -351,14 +353,16 @@ class _Scaling:
     def _edge_responses(self, expr: Expr, z: Floats, shifts: _Shifts) -> tuple[EdgeResponse, ...]:
         responses = []
         for edge, shift in shifts.with_edge.items():
-            response = shift.times(1 / EDGE_STEP)
+            response = shift.times(1 / edge.step)
             cuts = edge.cuts(self.run.posterior, expr, z, response, self.threshold)
             responses.append(
                 EdgeResponse(edge=edge.text, response=response.value, response_err=response.error, cuts=cuts)
             )
         return tuple(sorted(responses, key=lambda edge: (not edge.cuts, -abs(edge.response))))
 
-    def _circumstances(self, expr: Expr, z: Floats, shifts: _Shifts, prior: _Response) -> Circumstances:
+    def _circumstances(
+        self, expr: Expr, z: Floats, ranked: SortedSample, shifts: _Shifts, prior: _Response
+    ) -> Circumstances:
         block = self._main_block(z, shifts) if (prior.cjs or 0.0) >= self.threshold else None
         return Circumstances(
             threshold=self.threshold,
@@ -367,6 +371,8 @@ class _Scaling:
             main_block=block.name if block else None,
             distance=distance_from_data(self.run.posterior, self._log_l, block.factors) if block else None,
             own_distance=own_distance(self.run.posterior, self._log_l, self.factors, expr),
+            narrow_modes=occupied_width(ranked, self.run.posterior.effective_rows)
+            < NARROW_MODES * ranked.moments()[1],
             unmeasured=self._unmeasured_behind(expr, z),
         )
 
