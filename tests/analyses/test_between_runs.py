@@ -149,7 +149,7 @@ def test_a_hyper_cell_that_is_only_warned_does_not_pass_as_whole():
     kept = rng.random(g.size) < np.exp(-0.5 * ((delta - 0.5) / 0.2) ** 2)
     run = es.read({"delta": delta[kept], "g": g[kept]}, prior="g ~ uniform(0.01, 2)")
     sound, thin = (
-        es.hyper(run, "delta ~ normal(0, g)", grid, anchor="g=1") for grid in ("g=0.5,1", "g=0.1,1")
+        es.hyper(run, "delta ~ normal(0, g)", grid, anchor="g=1") for grid in ("g=0.5,1", "g=0.07,1")
     )
     assert [cell.verdict for cell in thin.cells] == ["warned", "passed"]
     assert (sound.withheld, thin.withheld) == (False, True)
