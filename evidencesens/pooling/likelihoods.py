@@ -13,7 +13,7 @@ from evidencesens.pooling.members import usable_log_likelihood
 from evidencesens.posterior import Posterior
 from evidencesens.run import Run
 from evidencesens.stats.estimate import Estimate
-from evidencesens.stats.matching import Difference, difference
+from evidencesens.stats.matching import Difference, difference, on_shared_points
 from evidencesens.stats.polynomials import LeastSquares, affordable_degree, monomials, whitening
 from evidencesens.stats.weighted import even_draws
 
@@ -44,11 +44,13 @@ def log_l_difference(
     """The second's ln L less the first's, for posteriors of the same parameters. None if it cannot be measured."""
     if ours is None or theirs is None or not (np.isfinite(ours).all() and np.isfinite(theirs).all()):
         return None
+    x, y = first.matrix(first.sampled), second.matrix(first.sampled)
+    if exact := on_shared_points((x, y), (ours, theirs)):
+        return exact
     a, b = _typical_rows(first), _typical_rows(second)
-    points = first.matrix(first.sampled)[a], second.matrix(first.sampled)[b]
     # Paired rows lie too close for their order in the chain to matter much, so only a part of tau is counted.
     tau = math.sqrt(max(len(a) / first.effective_rows, len(b) / second.effective_rows, 1.0))
-    return difference(points, (ours[a], theirs[b]), tau)
+    return difference((x[a], y[b]), (ours[a], theirs[b]), tau)
 
 
 def remainder_of_sum(joint: Run, parts: Sequence[Run]) -> Estimate | None:

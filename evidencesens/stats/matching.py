@@ -60,6 +60,16 @@ def difference(points: Pair, values: Pair, tau: float = 1.0) -> Difference | Non
     return Difference(offset.widened(EXACT_MISFIT), fit.disagreement(), mingle=False)
 
 
+def on_shared_points(points: Pair, values: Pair) -> Difference | None:
+    """The constant, if it is plain from points that both sets hold, as a chain and its post-processed copy do."""
+    keys = (np.ascontiguousarray(each).view(f"V{each.itemsize * each.shape[1]}").ravel() for each in points)
+    _, ours, theirs = np.intersect1d(next(keys), next(keys), return_indices=True)
+    gaps = values[1][theirs] - values[0][ours]
+    if len(gaps) < MIN_PAIRS or gaps.std() >= EXACT_MISFIT:
+        return None
+    return Difference(Estimate(float(gaps.mean()), systematic=EXACT_MISFIT), Estimate(0.0), mingle=True)
+
+
 class _SharedFit:
     """One polynomial for both sets, with a `step` between them, in the whitened coordinates `z`."""
 

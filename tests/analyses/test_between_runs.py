@@ -10,6 +10,7 @@ from scipy import stats
 import evidencesens as es
 from evidencesens.answering.comparable import obstacles
 from evidencesens.cli import main
+from evidencesens.pooling.likelihoods import is_offset, log_l_difference
 from evidencesens.reasons import Code
 from evidencesens.stats.matching import difference
 from tests.toys import assert_within, gaussian, log_z_box
@@ -153,3 +154,14 @@ def test_a_hyper_cell_that_is_only_warned_does_not_pass_as_whole():
     )
     assert [cell.verdict for cell in thin.cells] == ["warned", "passed"]
     assert (sound.withheld, thin.withheld) == (False, True)
+
+
+def test_a_post_processed_copy_shows_its_constant_exactly_in_many_dimensions():
+    x, log_l = curved(0, 25, 1000)
+    kept = x[:, 1] > -2.2
+    parent = run_of(x, log_l)
+    for offset in (0.0, 0.08):
+        copy = run_of(x[kept], log_l[kept], offset)
+        found = log_l_difference(parent.posterior, log_l, copy.posterior, log_l[kept] + offset)
+        assert found.offset.value == pytest.approx(offset, abs=1e-9)
+        assert is_offset(found) == bool(offset)
