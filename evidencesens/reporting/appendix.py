@@ -86,7 +86,8 @@ def report(
     wording
         By default, what is written names options as Python keywords. `messages.for_command_line` names flags.
     **options
-        `null`, as for `compare`; `defaults=False` to try only `alternatives`; `progress`; and those of `read`.
+        `null` and `offset_is_real`, as for `compare`; `defaults=False` to try only `alternatives`; `progress`; and
+        those of `read`.
 
     Returns
     -------

@@ -13,9 +13,11 @@ from evidencesens.arrays import Bools, Floats, log
 from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Factor
-from evidencesens.priors.families import Family
+from evidencesens.priors.families import Family, Uniform
 from evidencesens.run import Run
+from evidencesens.stats.contraction import occupied_width
 from evidencesens.stats.estimate import Estimate
+from evidencesens.stats.weighted import SortedSample
 
 # An edge moves by this many posterior standard deviations: enough to pass many rows, and few enough to give a slope.
 EDGE_STEP = 0.25
@@ -26,6 +28,8 @@ EDGE_ERRORS = 4
 # rule, published chains have quantities read as data-driven that are correlated with a cut one.
 CORROBORATED_EDGE_ERRORS = 3
 DECISIVE_IMPLIED_RESPONSE = 3
+# The weights beside the two ends of an angle's range differ by less than this factor, if the rows pass through.
+MAX_SEAM_RATIO = 10
 
 
 class _Boundary(NamedTuple):
@@ -38,13 +42,14 @@ class _Boundary(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MovedEdge:
-    """An edge that has moved in by `EDGE_STEP`. `kept` marks the rows that are still inside it.
+    """An edge that has moved in by `step` standard deviations. `kept` marks the rows that are still inside it.
 
     `distance` is each row's distance from the edge, standardised. `own_response` is the response of that distance.
     """
 
     text: str
     names: tuple[str, ...]
+    step: float
     kept: Bools
     distance: Floats
     own_response: float
@@ -74,12 +79,16 @@ def moved_edges(run: Run, factors: Sequence[Factor]) -> list[MovedEdge]:
             continue
         centred = distance - weights @ distance
         sd = math.sqrt(weights @ centred**2)
-        kept = distance > EDGE_STEP * sd
+        # Two narrow modes have a large standard deviation, and a step of that size would leap from afar onto one.
+        order = np.argsort(distance)
+        width = occupied_width(SortedSample(distance[order], weights[order]), run.posterior.effective_rows)
+        step = EDGE_STEP * width / sd if 0 < width < sd else EDGE_STEP
+        kept = distance > step * sd
         # A nested run has rows beside every edge, but most of them have no weight to speak of.
         if weights[kept].any() and weights[~kept].sum() > 1e-9:
             z = centred / (sd or 1.0)
-            own_response = float(np.average(z[kept], weights=weights[kept])) / EDGE_STEP
-            moved[text] = MovedEdge(text, names, kept, z, own_response)
+            own_response = float(np.average(z[kept], weights=weights[kept])) / step
+            moved[text] = MovedEdge(text, names, step, kept, z, own_response)
     return list(moved.values())
 
 
@@ -96,10 +105,23 @@ def behind_hidden_edges(run: Run) -> list[str]:
 def _boundaries(run: Run, factor: Factor) -> Iterator[_Boundary]:
     if factor.inequality:
         yield from _sides_of_cut(run.posterior, factor.inequality)
-    if factor.column_family and factor.names[0] in run.samples.periodic:
+    if factor.column_family and _wraps_round(run, factor.names[0], factor.column_family):
         return
     for expr, family in factor.univariate:
         yield from _ends_of_range(run, expr, family)
+
+
+def _wraps_round(run: Run, name: str, family: Family) -> bool:
+    """Whether the files say that it is periodic, or its prior is flat over one whole turn in radians or degrees."""
+    lo, hi = family.support
+    is_turn = any(math.isclose(hi - lo, turn, rel_tol=1e-3) for turn in (2 * math.pi, 360))
+    if name in run.samples.periodic or not (is_turn and isinstance(family, Uniform)):
+        return name in run.samples.periodic
+    # Rows that meet only one end have been cut there.
+    x, weights = run.posterior.columns[name], run.posterior.weights
+    step = EDGE_STEP * math.sqrt(weights @ np.minimum(x - lo, hi - x) ** 2)
+    below, above = weights @ (x < lo + step), weights @ (x > hi - step)
+    return bool(min(below, above) > max(below, above) / MAX_SEAM_RATIO)
 
 
 def _ends_of_range(run: Run, expr: Expr, family: Family) -> Iterator[_Boundary]:

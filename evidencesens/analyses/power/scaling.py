@@ -12,10 +12,10 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.analyses.evidence import summarised_quantities
+from evidencesens.analyses.power.conflict import distance_from_data, own_distance
 from evidencesens.analyses.power.diagnosis import (
     Circumstances,
     conclusion,
-    distance_from_data,
     prior_sample,
     reading_of,
 )
@@ -30,7 +30,7 @@ from evidencesens.analyses.power.log_terms import (
     scaled_factors,
     unscaled_parameters,
 )
-from evidencesens.analyses.power.prior_edges import EDGE_STEP, MovedEdge, behind_hidden_edges, moved_edges
+from evidencesens.analyses.power.prior_edges import MovedEdge, behind_hidden_edges, moved_edges
 from evidencesens.analyses.power.sensitivity import (
     BlockShare,
     EdgeResponse,
@@ -46,7 +46,7 @@ from evidencesens.reading import Chain, read
 from evidencesens.reasons import Code, Reason, explained
 from evidencesens.run import Run
 from evidencesens.stats.cjs import cjs_distances
-from evidencesens.stats.contraction import Contraction, contraction_of
+from evidencesens.stats.contraction import Contraction, contraction_of, occupied_width
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.weighted import SortedSample
 from evidencesens.value import Value
@@ -58,6 +58,8 @@ CJS_POWERS = (0.99, 1.01)
 LOW_POWER, HIGH_POWER = 0.8, 1.25
 # Each power that is asked for holds a weight for every row.
 MAX_POWERS = 100
+# Modes are narrow if they occupy less than this many standard deviations, which is half of what a Gaussian does.
+NARROW_MODES = 2
 
 
 def power(
@@ -95,7 +97,7 @@ def power(
     --------
     >>> result = es.power(es.example_chain())
     >>> [row.reading for row in result]
-    ['cut by the prior', 'data-driven', 'prior-dominated']
+    ['cut by the prior', 'cut by the prior', 'prior-dominated']
     """
     if not (isinstance(threshold, Real) and 0 < threshold < math.inf):
         raise InputError(f"the threshold must be a positive number, not {threshold!r}")
@@ -171,6 +173,7 @@ def _no_readings(run: Run, names: list[str], threshold: float, faults: tuple[Rea
 class _Shifts(NamedTuple):
     """How far one quantity's mean moves, in its standard deviations."""
 
+    original: Estimate  # The mean itself, which is zero, with its replicates.
     at_power: dict[RaisedTerm, Estimate]  # Only for the powers that pass the gate.
     with_edge: dict[MovedEdge, Estimate]
     # The derivative of the mean with respect to alpha, at 1, is the quantity's covariance with the log density.
@@ -206,10 +209,14 @@ class _Scaling:
         alphas = dict.fromkeys((LOW_POWER, HIGH_POWER, *powers))
         self.raised = {(term, alpha): term.raised(alpha) for term in self.terms for alpha in alphas}
         self.passed = [raised for raised in self.raised.values() if raised.passed_gate]
-        self.edges = moved_edges(run, scaled_factors(run))
+        self.factors = scaled_factors(run)
+        self.edges = moved_edges(run, self.factors)
+        self._log_l = self.likelihood.centred if self.likelihood else None
 
         weights = run.posterior.weights
-        new_weights = [raised.term.weights(raised.reweighting.log_ratios) for raised in self.passed]
+        new_weights = [weights] + [
+            raised.term.weights(raised.reweighting.log_ratios) for raised in self.passed
+        ]
         new_weights += [weights * edge.kept for edge in self.edges]
         log_densities = [term.centred for term in self.terms] + [block.centred for block in self.blocks]
         self._means = run.posterior.batches.weighted_means(weights, new_weights, log_densities)
@@ -265,8 +272,10 @@ class _Scaling:
             blocks=_block_shares(shifts),
             edges=self._edge_responses(expr, z, shifts),
         )
-        reading, sentence = reading_of(row, self._circumstances(expr, z, shifts, prior))
-        means = {raised: shift.times(sd) + mean for raised, shift in shifts.at_power.items()}
+        reading, sentence = reading_of(row, self._circumstances(expr, z, ranked, shifts, prior))
+        means = {
+            raised: (shifts.original + shift).times(sd) + mean for raised, shift in shifts.at_power.items()
+        }
         return replace(row, reading=reading, sentence=sentence), means
 
     def log_z_elasticity(self, term: LogTerm | None) -> Value:
@@ -301,9 +310,12 @@ class _Scaling:
         return self.raised[term, LOW_POWER], self.raised[term, HIGH_POWER]
 
     def _shifts(self, z: Floats) -> _Shifts:
-        means, covariances = self._means.of(z)
+        (original, *moved), covariances = self._means.of(z)
+        # Most of a mean's noise is in the original mean too, and cancels replicate by replicate.
+        means = [mean - original for mean in moved]
         powers, terms = len(self.passed), len(self.terms)
         return _Shifts(
+            original=original,
             at_power=dict(zip(self.passed, means[:powers], strict=True)),
             with_edge=dict(zip(self.edges, means[powers:], strict=True)),
             term_derivative=dict(zip(self.terms, covariances[:terms], strict=True)),
@@ -341,21 +353,26 @@ class _Scaling:
     def _edge_responses(self, expr: Expr, z: Floats, shifts: _Shifts) -> tuple[EdgeResponse, ...]:
         responses = []
         for edge, shift in shifts.with_edge.items():
-            response = shift.times(1 / EDGE_STEP)
+            response = shift.times(1 / edge.step)
             cuts = edge.cuts(self.run.posterior, expr, z, response, self.threshold)
             responses.append(
                 EdgeResponse(edge=edge.text, response=response.value, response_err=response.error, cuts=cuts)
             )
         return tuple(sorted(responses, key=lambda edge: (not edge.cuts, -abs(edge.response))))
 
-    def _circumstances(self, expr: Expr, z: Floats, shifts: _Shifts, prior: _Response) -> Circumstances:
+    def _circumstances(
+        self, expr: Expr, z: Floats, ranked: SortedSample, shifts: _Shifts, prior: _Response
+    ) -> Circumstances:
         block = self._main_block(z, shifts) if (prior.cjs or 0.0) >= self.threshold else None
         return Circumstances(
             threshold=self.threshold,
             prior_noise=self._cjs_noise(self.prior),
             likelihood_noise=self._cjs_noise(self.likelihood),
             main_block=block.name if block else None,
-            distance=distance_from_data(self.run.posterior, block.factors) if block else None,
+            distance=distance_from_data(self.run.posterior, self._log_l, block.factors) if block else None,
+            own_distance=own_distance(self.run.posterior, self._log_l, self.factors, expr),
+            narrow_modes=occupied_width(ranked, self.run.posterior.effective_rows)
+            < NARROW_MODES * ranked.moments()[1],
             unmeasured=self._unmeasured_behind(expr, z),
         )
 
