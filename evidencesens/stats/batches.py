@@ -13,6 +13,7 @@ import numpy as np
 from evidencesens.arrays import Bools, Floats, Ints, log, normalised_weights
 from evidencesens.stats.convergence import effective_size, members
 from evidencesens.stats.estimate import Estimate
+from evidencesens.stats.modes import share_noise
 from evidencesens.stats.weighted import kish
 
 # With fewer batches than MIN_BATCHES an error is itself too uncertain, and more than MAX_BATCHES add nothing.
@@ -187,11 +188,12 @@ def ensemble(x: Floats, log_weights: Floats, walker: Ints, step: Ints) -> Batche
     return Batches(index, walkers.fold, len(used), walkers.tau)
 
 
-def nested(log_weights: Floats, log_likelihood: Floats, seed: int = 0) -> Batches:
+def nested(log_weights: Floats, log_likelihood: Floats, seed: int = 0, *, x: Floats | None = None) -> Batches:
     """Batches for a nested-sampling run, whose weights rest on prior volumes that are known only statistically.
 
     Each step shrinks ln X by an exponential variate (Skilling 2006), whose spread equals its mean. The mean
     is read back from the weights, so no birth contours are needed, and each replicate simulates the rest.
+    Given the sampled parameters `x`, it also simulates the share of the live points that each separate mode held.
     """
     independent_rows = independent(len(log_weights), seed)
     order = np.argsort(log_likelihood, kind="stable")
@@ -201,6 +203,12 @@ def nested(log_weights: Floats, log_likelihood: Floats, seed: int = 0) -> Batche
     stride = math.ceil(len(order) / MAX_VOLUME_STEPS)
     spread = np.sqrt(np.add.reduceat(shrink**2, np.arange(0, len(order), stride)))
     noise = np.random.default_rng(seed + 1).standard_normal((independent_rows.count, len(spread)))
+    log_drift = np.take(np.cumsum(noise * spread, axis=1), np.argsort(order) // stride, axis=1)
+    if x is not None:
+        weights = normalised_weights(log_weights)[order]
+        shares = share_noise(x[order], weights, shrink, independent_rows.count, seed + 2)
+        if shares is not None:
+            log_drift[:, order] += shares
     # The jackknife multiplies the scatter of its replicates by sqrt(count - 1), so the noise is divided by that.
-    drift = np.exp(np.cumsum(noise * spread, axis=1) / np.sqrt(max(independent_rows.count - 1, 1)))
-    return replace(independent_rows, drift=np.take(drift, np.argsort(order) // stride, axis=1))
+    log_drift /= math.sqrt(max(independent_rows.count - 1, 1))
+    return replace(independent_rows, drift=np.exp(log_drift, out=log_drift))
