@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 # What stays legible in a figure one column wide.
 MAX_CURVES, MAX_BARS, MAX_NAME_LENGTH = 6, 20, 32
 BINS = 400
+# So many kernels are tried, down to this width. One contradicts another if their curves differ by this many sigmas,
+# and by this fraction of the peak besides.
+KERNEL_WIDTHS, MIN_KERNEL_BINS, KERNEL_SIGMAS, INVISIBLE_HEIGHT = 10, 1.5, 3.5, 0.005
 # A curve ends in a cliff only if it is still this fraction of its peak, since a lower one may have run out of rows,
 # and only if this many effective rows lie at its end, since fewer may be chance.
 MIN_CLIFF_HEIGHT, MIN_CLIFF_ROWS = 0.25, 3
@@ -273,13 +277,37 @@ def _density(posterior: Posterior, quantity: str, lo: float, hi: float) -> tuple
         if not right:
             hi = min(hi + 2.5 * bandwidth, ends[1])
     counts, edges = np.histogram(x, BINS, (lo, hi), weights=weights)
-    smooth = scipy.ndimage.gaussian_filter1d(counts, BINS * bandwidth / (hi - lo), mode="reflect")
+    variances = np.histogram(x, edges, weights=weights**2)[0] * posterior.batches.tau
+    smooth = _smoothed(counts, variances, BINS * bandwidth / (hi - lo))
     places, density = (edges[1:] + edges[:-1]) / 2, smooth / smooth.max()
     if left:
         places, density = np.r_[lo, lo, places], np.r_[0, density[0], density]
     if right:
         places, density = np.r_[places, hi, hi], np.r_[density, density[-1], 0]
     return places, density
+
+
+def _smoothed(counts: Floats, variances: Floats, widest: float) -> Floats:
+    """A histogram under the widest kernel, at each place, that no narrower one contradicts (Lepski 1991).
+
+    One width for the whole curve would suit a plateau and blur the fall at its end. Widths are in bins.
+    """
+    blurred = partial(scipy.ndimage.gaussian_filter1d, mode="reflect")
+    widths = np.geomspace(widest, min(widest, MIN_KERNEL_BINS), KERNEL_WIDTHS)
+    curves = np.array([blurred(counts, width) for width in widths])
+    # A Gaussian kernel's square is a narrower Gaussian.
+    noise = np.sqrt([blurred(variances, w / np.sqrt(2)) / (2 * np.sqrt(np.pi) * w) for w in widths])
+    # Where chance has left no rows, a narrow kernel would show no noise either. The widest one's is scaled instead.
+    noise = np.maximum(noise, noise[0] * np.sqrt(widest / widths)[:, None] / 2)
+    margins = KERNEL_SIGMAS * noise + INVISIBLE_HEIGHT * curves[0].max()
+    fails = [(np.abs(curves[i:] - curve) > margins[i:]).any(axis=0) for i, curve in enumerate(curves)]
+    # The first kernel to pass may be just as biased as the test allows, so a narrower one is taken.
+    choice = np.argmin(fails, axis=0)
+    choice = np.minimum(choice + 2 * (choice > 0), KERNEL_WIDTHS - 1).astype(float)
+    # The choice is spread and blended, so that the curve has no kinks where it changes.
+    choice = blurred(scipy.ndimage.maximum_filter1d(choice, 2 * int(widest) + 1), widest / 2)
+    blend = np.maximum(1 - np.abs(choice - np.arange(KERNEL_WIDTHS)[:, None]), 0)
+    return (blend * curves).sum(axis=0)
 
 
 def _is_cliff(inside: Floats, rows: Floats, bandwidth: float) -> bool:
