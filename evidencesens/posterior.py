@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from evidencesens.priors.expressions import Expr
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.stats.batches import Batches
+from evidencesens.stats.rounding import coarse_steps, places_within_cells
 from evidencesens.stats.weighted import resample
 from evidencesens.summaries import Summary, summarise
 
@@ -59,6 +61,11 @@ class LazyColumns(Mapping[str, Floats]):
     def order(self, name: str) -> Ints:
         """The rows in rising order of one column."""
         return np.argsort(self[name])
+
+    @cached()
+    def coarse_steps(self, name: str) -> Floats | None:
+        """The step that each value of one column was rounded to, or None if the rounding cannot matter."""
+        return coarse_steps(self[name], self[name][self.order(name)])
 
 
 def _from_either(first: Columns, second: Columns, name: str) -> Floats:
@@ -132,19 +139,61 @@ class Posterior:
             log_posterior=None if self.log_posterior is None else (self.log_posterior + log_ratios)[kept],
         )
 
+    def unrounded(self, names: Iterable[str]) -> Posterior:
+        """The same points, with each coarsely rounded one of these columns spread over the range that it stands for.
+
+        On a grid, an edge or a narrow prior takes in a whole step of rows or none, and a quantile has no scatter.
+        """
+        coarse = tuple(sorted(name for name in names if self._is_coarse(name)))
+        return self._unrounded(coarse) if coarse else self
+
+    def _is_coarse(self, name: str) -> bool:
+        steps = self.columns.coarse_steps(name)
+        # Whole numbers in a derived column are counts or labels.
+        return steps is not None and (name in self.sampled or bool(steps.min() < 1))
+
+    @cached(latest=5)
+    def _unrounded(self, names: tuple[str, ...]) -> Posterior:
+        spread = {name: self._spread(name) for name in names}
+        # A row keeps its values where the new ones would cross a cut.
+        reading = Prior.of([factor for factor in self.prior.factors if set(factor.names) & set(names)])
+        allowed = np.isfinite(reading.log_density(LazyColumns.of(self.columns, **spread)))
+        spread = {name: np.where(allowed, values, self.columns[name]) for name, values in spread.items()}
+        return replace(self, columns=LazyColumns.of(self.columns, **spread))
+
+    def _spread(self, name: str) -> Floats:
+        """Within its cell, each value is drawn from the prior times a likelihood that slopes as the cells around do."""
+        values, steps = self.columns[name], self.columns.coarse_steps(name)
+        assert steps is not None
+        prior = self.prior.marginal(name)
+        centres, firsts, cells = np.unique(
+            np.round(values / steps) * steps, return_index=True, return_inverse=True
+        )
+        ends = prior.support if prior else (values.min(), values.max())
+        lower, upper = (np.clip(centres + side * steps[firsts] / 2, *ends) for side in (-1, 1))
+        prior = prior if prior and prior.proper else None
+        start, stop = (prior.cdf(lower), prior.cdf(upper)) if prior else (lower, upper)
+        likelihood = np.zeros(len(centres))
+        np.divide(np.bincount(cells, self.weights), stop - start, out=likelihood, where=stop > start)
+        places = places_within_cells(centres, likelihood, upper - lower, cells, zlib.crc32(name.encode()))
+        drawn = start[cells] + places * (stop - start)[cells]
+        return np.clip(prior.ppf(drawn) if prior else drawn, lower[cells], upper[cells])
+
     def values(self, quantity: str) -> Floats:
         """A column, a defined name, or an expression of them, on each point."""
-        return self.scope.quantity(quantity)(self.columns)
+        expr = self.scope.quantity(quantity)
+        return expr(self.unrounded(expr.names).columns)
 
     def summary(self, quantity: str) -> Summary:
         """The mean, spread and limits of a column, a defined name, or an expression of them."""
         expr = self.scope.quantity(quantity)
-        values = np.broadcast_to(expr(self.columns), self.weights.shape)
+        columns = self.unrounded(expr.names).columns
+        values = np.broadcast_to(expr(columns), self.weights.shape)
         if not np.isfinite(values).all():
             if not np.isfinite(values[self.weights > 0]).all():
                 raise InputError(f"{quantity} is not a finite number on some of the chain's rows")
             values = np.where(self.weights > 0, values, 0.0)
-        order = self.columns.order(expr.leaf) if expr.op == "name" else np.argsort(values)
+        order = columns.order(expr.leaf) if expr.op == "name" else np.argsort(values)
         ends = self.prior.bounds_of(expr)
         return summarise(values, order, self.weights, self.batches, ends, self.perturbed_weights)
 

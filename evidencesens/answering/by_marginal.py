@@ -24,7 +24,8 @@ MILD_ESS_FRACTION = 0.3
 def by_marginal(question: Question) -> Answer | None:
     # The weights have had their turn and were refused, unless the prior fixes a value and so has none.
     refused_weights = question.reweighting
-    posterior, mild_parts = _after_mild_parts(question.run.posterior, question.change)
+    posterior = question.run.posterior.unrounded(question.change.touched)
+    posterior, mild_parts = _after_mild_parts(posterior, question.change)
     rest = Change(posterior.prior, question.change.new)
     if not applies(posterior, rest):
         if refused_weights:

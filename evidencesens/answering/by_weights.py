@@ -15,5 +15,6 @@ def by_weights(question: Question) -> Answer | None:
         return None
     if not reweighting.log_mean.known:
         return question.refused(replace(reweighting.log_mean, lower=lower_bound(posterior, reweighting)))
+    posterior = posterior.unrounded(question.change.touched)
     make_posterior = partial(posterior.with_ratios, question.model.product, reweighting.log_ratios)
     return question.answered("reweight", reweighting.log_mean, make_posterior)

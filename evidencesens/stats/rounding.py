@@ -1,8 +1,8 @@
-"""How many digits a file kept."""
+"""How many digits a file kept, and where within its last digit a value may have lain."""
 
 import numpy as np
 
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Floats, Ints, log
 
 # More digits than this cannot be told from float64's own rounding.
 MAX_DIGITS = 11
@@ -12,6 +12,10 @@ TESTED_VALUES, MIN_TESTED_VALUES = 64, 8
 EXTRA_BITS = 29
 # Powers of ten stay clear of underflow above this.
 TINY = 1e-290
+# Rounding is coarse once this many rows share a value beside another. With fewer it is lost in their Poisson noise.
+CROWDED_ROWS = 8
+# ln of a density changes by at most this across one step. A larger change is the noise of a sparse tail.
+MAX_TILT = 4
 
 
 def rounding_step(column: Floats, at: Floats) -> Floats:
@@ -40,6 +44,32 @@ def rounding_step(column: Floats, at: Floats) -> Floats:
     if was_float32:
         step = np.maximum(step, np.spacing(np.abs(at)) * 2**EXTRA_BITS)
     return step
+
+
+def coarse_steps(column: Floats, ordered: Floats) -> Floats | None:
+    """The rounding step at each value, or None unless rows crowd on neighbouring steps. `ordered` is `column` sorted."""
+    crowded = ordered[CROWDED_ROWS - 1 :] == ordered[: 1 - CROWDED_ROWS]
+    # A Markov chain may also repeat a value, but its next value is then many steps away.
+    lasts = np.flatnonzero(crowded[:-1] & (ordered[CROWDED_ROWS:] > ordered[CROWDED_ROWS - 1 : -1]))
+    if not len(lasts) or not np.isfinite(ordered[[0, -1]]).all():
+        return None
+    values, next_values = ordered[lasts], ordered[lasts + CROWDED_ROWS]
+    # Rows at either end may have been moved off the grid, onto an edge of the prior.
+    inner = column[(column > ordered[0]) & (column < ordered[-1])]
+    if not (next_values - values < 1.5 * rounding_step(inner, values)).any():
+        return None
+    return rounding_step(inner, column)
+
+
+def places_within_cells(centres: Floats, densities: Floats, widths: Floats, cells: Ints, seed: int) -> Floats:
+    """For each row, a random fraction of the way across its cell, under the slope that the `densities` show.
+
+    An even spread would leave steps in the density, and would add to the variance that rounding has already added.
+    """
+    log_densities = log(np.maximum(densities, 1e-12 * densities.max()))
+    tilts = np.clip(np.gradient(log_densities, centres) * widths, -MAX_TILT, MAX_TILT)
+    tilts = np.where(np.abs(tilts) > 1e-6, tilts, 1e-6)[cells]
+    return np.log1p(np.random.default_rng(seed).random(len(cells)) * np.expm1(tilts)) / tilts
 
 
 def _leading_place(values: Floats) -> Floats:

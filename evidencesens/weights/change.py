@@ -76,6 +76,7 @@ class Change:
 
     def block_log_ratios(self, posterior: Posterior) -> Floats:
         """The same for each change of a block, as an array of changes x rows."""
+        posterior = posterior.unrounded(self.touched)
         columns, shared = posterior.columns, np.zeros(len(posterior.log_weights))
         for factor in self.removed:
             shared -= _old_log_density(posterior, factor)

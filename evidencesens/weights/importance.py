@@ -60,6 +60,7 @@ def reweight(posterior: Posterior, change: Change) -> Reweighting:
 
 def reweight_block(posterior: Posterior, change: Change) -> list[Reweighting]:
     """The same for each change of a block. The work on the rows is done for all at once."""
+    posterior = posterior.unrounded(change.touched)
     log_ratios = change.block_log_ratios(posterior)
     return _reweight_all(posterior, log_ratios, all_gaps(posterior, change, log_ratios))
 
