@@ -7,6 +7,7 @@ show this, since every batch has the same shares.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ MIN_SURPRISE = 20
 ROWS_PER_PARAMETER = 10
 # A direction is improved this many times. Rows in this central fraction of a gap show that it could still be crossed.
 REFINEMENTS, CROSSING_FRACTION = 6, 0.1
+# The errors are made to hold out to this many sigmas.
+CURVATURE_SIGMAS = 1.5
 
 
 class Split(NamedTuple):
@@ -46,12 +49,32 @@ def share_noise(x: Floats, weights: Floats, shrink: Floats, count: int, seed: in
         live = np.maximum(stop - start, 2)
         share = np.clip(firsts[stop] - firsts[start], 1, live - 1) / live
         # Each death and birth moves the logit of the share by this much.
-        steps = rng.standard_normal((count, len(rows))) * np.sqrt(2 / (share * (1 - share))) / live
+        spread = np.sqrt(2 / (share * (1 - share))) / live
+        spread *= _curvature_factor(weights[rows], in_first, np.cumsum(spread**2), count)
+        steps = rng.standard_normal((count, len(rows))) * spread
         noise = np.zeros((count, len(x))) if noise is None else noise
         noise[:, rows] += np.where(
             in_first, np.cumsum(steps * (1 - share), axis=1), -np.cumsum(steps * share, axis=1)
         )
     return noise
+
+
+def _curvature_factor(weights: Floats, in_first: Bools, variances: Floats, count: int) -> float:
+    """By how much the noise must be raised, since the jackknife carries it into an error only to first order.
+
+    A mode that has wandered to a small weight could have had a far larger one. The greater mode's ln B is
+    the number that a first-order error then serves worst, so the noise is made to suit that.
+    """
+    lesser = weights * (in_first if weights @ in_first < weights.sum() / 2 else ~in_first)
+    if not lesser.sum() > 0:
+        return 1.0
+    share, sd = lesser.sum() / weights.sum(), math.sqrt(lesser @ variances / lesser.sum())
+    raised = share / (share + (1 - share) * math.exp(-CURVATURE_SIGMAS * sd))
+    error = math.log((1 - share) / max(1 - raised, 1e-300)) / CURVATURE_SIGMAS
+    # The replicates multiply the lesser weight by a log-normal variate, which must have this standard deviation.
+    scatter = error / share / math.sqrt(count - 1)
+    log_scatter = math.sqrt(math.log(0.5 + math.hypot(0.5, scatter)))
+    return max(log_scatter * math.sqrt(count - 1) / sd, 1.0)
 
 
 def splits(x: Floats, weights: Floats) -> Iterator[Split]:

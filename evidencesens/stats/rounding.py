@@ -47,7 +47,7 @@ def rounding_step(column: Floats, at: Floats) -> Floats:
 
 
 def coarse_steps(column: Floats, ordered: Floats) -> Floats | None:
-    """The rounding step at each value, or None unless rows crowd on neighbouring steps. `ordered` is `column` sorted."""
+    """Each value's rounding step, or None unless rows crowd on neighbouring steps. `ordered` is `column` sorted."""
     crowded = ordered[CROWDED_ROWS - 1 :] == ordered[: 1 - CROWDED_ROWS]
     # A Markov chain may also repeat a value, but its next value is then many steps away.
     lasts = np.flatnonzero(crowded[:-1] & (ordered[CROWDED_ROWS:] > ordered[CROWDED_ROWS - 1 : -1]))
