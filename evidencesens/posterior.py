@@ -16,6 +16,7 @@ from evidencesens.errors import InputError
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
+from evidencesens.reasons import Reason, explained
 from evidencesens.stats.batches import Batches
 from evidencesens.stats.rounding import coarse_steps, places_within_cells
 from evidencesens.stats.weighted import resample
@@ -82,8 +83,9 @@ class Posterior:
 
     `log_posterior` is ln L plus the unnormalised `prior`, where that is known at least up to a constant.
 
-    Only the marginal route sets `moved` and `perturbed_weights`. The first says that some points were shifted from
-    their rows. The second differs from `weights` by one standard error of a kind that the batches cannot show.
+    Only the marginal route sets the last four. `moved` says that some points were shifted from their rows.
+    `perturbed_weights`, and each of the `perturbed_columns` of a name, are off by one standard error of a kind that
+    the batches cannot show. `column_faults` says why a derived column must not be shown.
     """
 
     columns: LazyColumns
@@ -96,6 +98,8 @@ class Posterior:
     definitions: Mapping[str, Expr] = field(default_factory=dict)
     moved: bool = False
     perturbed_weights: Floats | None = None
+    perturbed_columns: Callable[[str], list[Floats]] | None = None
+    column_faults: Callable[[str], tuple[Reason, ...]] | None = None
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
     @cached_property
@@ -139,6 +143,22 @@ class Posterior:
             log_posterior=None if self.log_posterior is None else (self.log_posterior + log_ratios)[kept],
         )
 
+    def why_withheld(self, quantity: str) -> tuple[Reason, ...]:
+        """Why a quantity cannot be given, if it reads a column whose values on moved points cannot be trusted."""
+        if self.column_faults is None:
+            return ()
+        return tuple(why for name in self.scope.quantity(quantity).names for why in self.column_faults(name))
+
+    @property
+    def sound_columns(self) -> list[str]:
+        """The columns that may go into draws and exports."""
+        return [name for name in self.columns if not (self.column_faults and self.column_faults(name))]
+
+    def _expression(self, quantity: str) -> Expr:
+        if why := explained(self.why_withheld(quantity)):
+            raise InputError(f"there is no posterior of {quantity}: " + why)
+        return self.scope.quantity(quantity)
+
     def unrounded(self, names: Iterable[str]) -> Posterior:
         """The same points, with each coarsely rounded one of these columns spread over the range that it stands for.
 
@@ -181,12 +201,12 @@ class Posterior:
 
     def values(self, quantity: str) -> Floats:
         """A column, a defined name, or an expression of them, on each point."""
-        expr = self.scope.quantity(quantity)
+        expr = self._expression(quantity)
         return expr(self.unrounded(expr.names).columns)
 
     def summary(self, quantity: str) -> Summary:
         """The mean, spread and limits of a column, a defined name, or an expression of them."""
-        expr = self.scope.quantity(quantity)
+        expr = self._expression(quantity)
         columns = self.unrounded(expr.names).columns
         values = np.broadcast_to(expr(columns), self.weights.shape)
         if not np.isfinite(values).all():
@@ -195,13 +215,18 @@ class Posterior:
             values = np.where(self.weights > 0, values, 0.0)
         order = columns.order(expr.leaf) if expr.op == "name" else np.argsort(values)
         ends = self.prior.bounds_of(expr)
-        return summarise(values, order, self.weights, self.batches, ends, self.perturbed_weights)
+        perturbed = []
+        for name in expr.names:
+            for column in self.perturbed_columns(name) if self.perturbed_columns else ():
+                other = expr(LazyColumns.of(columns, **{name: column}))
+                perturbed.append(np.where(np.isfinite(other), other, values))
+        return summarise(values, order, self.weights, self.batches, ends, self.perturbed_weights, perturbed)
 
     def draws(self, count: int | None = None, seed: int = 0) -> dict[str, Floats]:
-        """Equally weighted draws of every column and definition; by default as many as there are effective rows."""
+        """Equally weighted draws of every sound column and definition; by default one for each effective row."""
         count = math.ceil(self.effective_rows) if count is None else count
         if count < 1:
             raise InputError(f"cannot make {count} draws")
         points = resample(self.weights, count, seed)
-        drawn = {name: self.columns[name][points] for name in self.columns}
+        drawn = {name: self.columns[name][points] for name in self.sound_columns}
         return drawn | {name: expr(drawn) for name, expr in self.definitions.items()}

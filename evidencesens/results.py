@@ -263,7 +263,9 @@ class UnderPrior(Result):
     def summaries(self) -> Mapping[str, Summary]:
         """The `summary` of each sampled parameter, defined name and changed column, by its name."""
         posterior = self.posterior
-        return {name: posterior.summary(name) for name in self.quantities} if posterior else {}
+        if posterior is None:
+            return {}
+        return {name: posterior.summary(name) for name in self.quantities if not posterior.why_withheld(name)}
 
     def summary(self, quantity: str) -> Summary:
         """The marginal posterior of one quantity under this prior.
@@ -299,7 +301,8 @@ class UnderPrior(Result):
         Returns
         -------
         dict
-            An array for each column, by its name.
+            An array for each column, by its name. Under the verdict "marginal", a derived column that could not be
+            carried over to this prior is left out, and its `summary` says why.
 
         Raises
         ------
@@ -414,8 +417,11 @@ class Alternative(UnderPrior):
 
     @property
     def withheld(self) -> bool:
-        """Whether ln B or ln Z is missing."""
-        return self.log_bf is None or self.log_z is None
+        """Whether ln B, ln Z or a summary is missing."""
+        if self.log_bf is None or self.log_z is None:
+            return True
+        # No other route gives ln B without the summaries, so theirs need not be worked out.
+        return self.verdict == "marginal" and any(name not in self.summaries for name in self.quantities)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -51,8 +52,9 @@ def summarise(
     batches: Batches,
     bounds: tuple[float, float] = (-math.inf, math.inf),
     perturbed_weights: Floats | None = None,
+    perturbed_values: Sequence[Floats] = (),
 ) -> Summary:
-    """`order` sorts `values`, and `weights` sum to one. Any shift under `perturbed_weights` joins the errors."""
+    """`order` sorts `values`, and `weights` sum to one. The shift under each perturbation joins the errors."""
     mean = float(weights @ values)
     centred = values - mean
     weighted = weights * centred
@@ -78,10 +80,15 @@ def summarise(
     mean_error = error_of(batches.sums(weighted))
     sd_error = error_of(batches.sums(weighted * centred)) / (2 * sd) if sd else 0.0
 
+    perturbations = [(other[order], weights[order]) for other in perturbed_values]
     if perturbed_weights is not None:
-        mean_shift = float(perturbed_weights @ centred)
-        perturbed_sd = math.sqrt(max(float(perturbed_weights @ centred**2) - mean_shift**2, 0.0))
-        perturbed_quantiles = _quantiles(x, np.cumsum(perturbed_weights[order]), _LEVELS)
+        perturbations.append((x, perturbed_weights[order]))
+    for other_x, other_weights in perturbations:
+        mean_shift = float(other_weights @ (other_x - mean))
+        perturbed_sd = math.sqrt(max(float(other_weights @ (other_x - mean) ** 2) - mean_shift**2, 0.0))
+        # These are nearly in order already, which is the stable sort's best case.
+        rising = np.argsort(other_x, kind="stable")
+        perturbed_quantiles = _quantiles(other_x[rising], np.cumsum(other_weights[rising]), _LEVELS)
         mean_error = math.hypot(mean_error, mean_shift)
         sd_error = math.hypot(sd_error, perturbed_sd - sd)
         quantile_errors = np.hypot(quantile_errors, perturbed_quantiles - quantiles)

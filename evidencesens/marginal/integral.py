@@ -26,8 +26,9 @@ from evidencesens import limits
 from evidencesens.arrays import Floats, log
 from evidencesens.cache import cached
 from evidencesens.marginal.local_fit import Integrand, LocalFit, fit_to_positions, fit_to_values
-from evidencesens.marginal.moved_rows import with_moved_rows
+from evidencesens.marginal.moved_rows import donors_for, sharp_turn, with_moved_rows
 from evidencesens.marginal.nodes import QUADRATURE_ERROR, Nodes, quadrature_nodes
+from evidencesens.marginal.sharpness import Sharpness, sharpness
 from evidencesens.marginal.subspace import Neighbourhood, Subspace
 from evidencesens.messages import percent
 from evidencesens.posterior import Posterior
@@ -146,9 +147,16 @@ def integrate(
     split: SplitPrior, estimates: ConditionalEstimates | None
 ) -> tuple[Value, Callable[[], Posterior] | None]:
     """ln B, and a function that makes the new posterior. Without `estimates`, only the rows' positions are used."""
-    by_positions = _by_positions(split)
-    by_values = _by_values(split, estimates) if estimates else None
+    sharp = sharpness(split.space, split.integrand(split.excess))
+    by_positions = _by_positions(split, sharp.radius)
+    # A fit to values spans the whole new prior, and so cannot keep to a narrow window unless that is one point.
+    with_values = not sharp.shown_by or len(split.nodes.x) == 1
+    by_values = _by_values(split, estimates, sharp.radius) if estimates and with_values else None
     fit = _better_fit(by_positions, by_values)
+    if sharp.shown_by and not (fit and fit.relative_error <= limits.MAX_MARGINAL_ERROR):
+        # The upper bound would rest on the same smoothness, so there is none.
+        text = sharp_turn([sharp.shown_by], split.space) + ", so L is not smooth there"
+        return Value.absent(Reason(Code.NO_MARGINAL, text)), None
     if fit is None:
         return _refusal(split, "no smooth density fits the rows there"), None
 
@@ -165,28 +173,33 @@ def integrate(
     # The part away from the rows lies between nothing and its bound, so half the bound joins the value and the error.
     log_ratio = log_ratio.widened(uncovered / 2) + math.log1p(uncovered / 2)
     assumption = _assumption(split, "ln L" if fit is by_values else "positions")
-    return Value(log_ratio, (assumption,)), partial(_new_posterior, split, fit)
+    make_posterior, why_none = _new_posterior(split, fit, sharp)
+    return Value(log_ratio, (assumption, *why_none)), make_posterior
 
 
-def _by_positions(split: SplitPrior) -> LocalFit | None:
+def _by_positions(split: SplitPrior, max_radius: float) -> LocalFit | None:
     """B as the capped ratios' mean, plus the excess under a fit to the rows' positions."""
     integrand = split.integrand(split.excess)
     if not integrand.weights @ integrand.rough_likelihood > 0:
         return LocalFit(split.row_mean(split.capped_ratios), integrand.rough_likelihood)
-    fit = fit_to_positions(split.space, integrand)
+    fit = fit_to_positions(split.space, integrand._replace(max_radius=max_radius))
     if fit is None:
-        return None
+        if math.isinf(max_radius):
+            return None
+        # Too few rows lie where L is smooth. The excess is then known only in size, which serves if it is small.
+        rough = float(integrand.weights @ integrand.rough_likelihood)
+        fit = LocalFit(Estimate(rough, systematic=rough), integrand.rough_likelihood)
     quadrature_error = fit.integral.value * QUADRATURE_ERROR[len(split.space.names)]
     return LocalFit(
         split.row_mean(split.capped_ratios) + fit.integral.widened(quadrature_error), fit.likelihood
     )
 
 
-def _by_values(split: SplitPrior, estimates: ConditionalEstimates) -> LocalFit | None:
+def _by_values(split: SplitPrior, estimates: ConditionalEstimates, max_radius: float) -> LocalFit | None:
     """B from a fit to the rows' ln L. It is less noisy than a sum over rows, so it takes all the nodes among them."""
     space, log_z = split.space, estimates.log_z
     log_estimates = estimates.log_marginal - space.log_old_prior(space.x) - log_z.value
-    fit = fit_to_values(space, split.integrand(split.nodes), log_estimates)
+    fit = fit_to_values(space, split.integrand(split.nodes)._replace(max_radius=max_radius), log_estimates)
     if fit is None:
         return None
     integral = fit.integral
@@ -250,8 +263,10 @@ def _refusal(split: SplitPrior, text: str) -> Value:
     return Value(None, (Reason(Code.NO_MARGINAL, text),), upper=math.log(bound) if bound else None)
 
 
-def _new_posterior(split: SplitPrior, fit: LocalFit) -> Posterior:
-    """The rows under their capped ratios, and moved rows for the excess."""
+def _new_posterior(
+    split: SplitPrior, fit: LocalFit, sharp: Sharpness
+) -> tuple[Callable[[], Posterior] | None, tuple[Reason, ...]]:
+    """What makes the rows under their capped ratios, with moved rows for the excess, or else why nothing can."""
     posterior, excess = split.space.posterior, split.excess
     row_weights = posterior.weights * split.capped_ratios
     among_rows, rough_likelihood = split.neighbourhood
@@ -259,12 +274,19 @@ def _new_posterior(split: SplitPrior, fit: LocalFit) -> Posterior:
     likelihood[among_rows & (excess.weights > 0)] = fit.likelihood
     nodes = Nodes(excess.x, excess.weights * likelihood)
     if not nodes.weights.any():
-        return posterior.with_weights(split.new_prior, log(row_weights))
+        return partial(posterior.with_weights, split.new_prior, log(row_weights)), ()
     total, on_rows = fit.integral.value + split.uncovered[0] / 2, split.row_mean(split.capped_ratios)
     moved_mass = float(np.clip(1 - on_rows.value / total, 0, 1))
     # The mass is perturbed by this error towards a half, and the cap keeps it between zero and one.
     error = min(math.hypot(fit.relative_error * (1 - moved_mass), on_rows.error / total), 0.4)
-    return with_moved_rows(split.space, split.new_prior, row_weights, nodes, ~among_rows, moved_mass, error)
+    donors, turning = donors_for(split.space, split.new_prior, nodes, moved_mass, sharp)
+    if donors is None:
+        cause = sharp_turn(turning, split.space) if turning else "too few rows lie near the new prior"
+        remedy = "run the sampler again under this prior"
+        return None, (Reason(Code.NO_POSTERIOR, f"there are no summaries or draws, since {cause}", remedy),)
+    return partial(
+        with_moved_rows, donors, split.new_prior, row_weights, nodes, ~among_rows, moved_mass, error
+    ), ()
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, log, log_sum
 from evidencesens.marginal.nodes import QUADRATURE_ERROR, quadrature_nodes
 from evidencesens.marginal.subspace import MAX_FITTED_ROWS, Subspace
+from evidencesens.stats.batches import Batches
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.newton import minimise
 from evidencesens.stats.weighted import moments, resample
@@ -54,11 +55,15 @@ PROBE_POINTS, PROBE_NEIGHBOURS = 200, (8, 64)
 
 
 class Integrand(NamedTuple):
-    """The wanted integral is `weights @ m(points)`. The points are whitened, and m there is known roughly."""
+    """The wanted integral is `weights @ m(points)`. The points are whitened, and m there is known roughly.
+
+    L is smooth only within `max_radius` of them.
+    """
 
     points: Floats
     weights: Floats
     rough_likelihood: Floats
+    max_radius: float = math.inf
 
 
 class LocalFit(NamedTuple):
@@ -127,6 +132,14 @@ class KernelWindow:
     def basis(self, points: Floats) -> Floats:
         return self._orthonormalised[0] @ self._monomials(points)
 
+    def error_of_sum(self, terms: Floats) -> float:
+        """The jackknife error of a sum over the window's rows."""
+        return Estimate(0.0, self._row_batches.sums(terms)).error
+
+    @cached_property
+    def _row_batches(self) -> Batches:
+        return self.batches.take(self._inside)
+
     @property
     def row_basis(self) -> Floats:
         return self._orthonormalised[1]
@@ -192,7 +205,9 @@ def _windows(space: Subspace, integrand: Integrand, max_degree: int) -> Iterator
     """From one that holds nearly every row, down to the narrowest that has enough rows for a quadratic."""
     centre, covariance = moments(integrand.points, integrand.weights * integrand.rough_likelihood)
     furthest_row = float(np.linalg.norm(space.independent_points - centre, axis=1).max())
-    radius = min(1.3 * furthest_row, MAX_RADIUS)  # The margin gives the furthest row some weight.
+    radius = min(
+        1.3 * furthest_row, MAX_RADIUS, integrand.max_radius
+    )  # The margin gives the furthest row some weight.
     for _ in range(MAX_WINDOWS):
         # However small the radius, a window spans sqrt(12) standard deviations of the integrand on each side.
         extent = radius**2 * np.eye(len(centre)) + 12 * covariance
@@ -268,7 +283,9 @@ def _answers_by_window(space: Subspace, integrand: Integrand) -> list[_WindowAns
     answers: list[_WindowAnswer] = []
     for i, window in enumerate(_windows(space, integrand, MAX_DEGREE_FOR_POSITIONS[len(space.names)])):
         with suppress(np.linalg.LinAlgError):
-            if answer := _lowest_adequate_degree(window, is_widest=i == 0):
+            if answer := _lowest_adequate_degree(
+                window, is_widest=i == 0 and math.isinf(integrand.max_radius)
+            ):
                 answers.append(answer)
         if answers:
             chosen_error = answers[0].log_integral.error * (1 if answers[0].is_simple else 2)

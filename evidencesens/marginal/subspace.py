@@ -8,7 +8,7 @@ marginal posterior over the unnormalised old prior.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints, log
+from evidencesens.cache import Cache, cached
 from evidencesens.marginal.nodes import Nodes
 from evidencesens.posterior import Posterior
 from evidencesens.priors.prior import Prior
@@ -35,6 +36,8 @@ BALL_ROWS = 10
 WALL_ROWS, WALL_DEPTH = 2 * limits.MIN_ROWS_MISSING_AT_WALL, 0.08
 # Where ln of the old prior drops by more than this, the prior explains a lack of rows.
 MAX_LOG_PRIOR_DROP = 2
+# In order of one parameter, a function of it turns at under this fraction of the rows. Any other turns at two thirds.
+MAX_TURNING_FRACTION = 0.1
 
 
 class Neighbourhood(NamedTuple):
@@ -51,6 +54,7 @@ class Subspace:
     posterior: Posterior
     names: tuple[str, ...]
     transformed: tuple[Transformed, ...] = ()
+    cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
     @cached_property
     def old_prior(self) -> Prior:
@@ -61,6 +65,25 @@ class Subspace:
 
     def in_old_prior(self, x: Floats) -> Bools:
         return np.isfinite(self.log_old_prior(x))
+
+    @cached_property
+    def other_parameters(self) -> tuple[str, ...]:
+        """The other sampled columns. One that only follows a changed parameter was taken as sampled by mistake."""
+        posterior = self.posterior
+
+        def follows(name: str, leader: str) -> bool:
+            rows = posterior.columns.order(leader)[:: 1 + len(posterior.rows) // MAX_FITTED_ROWS]
+            steps = np.sign(np.diff(posterior.columns[name][rows]))
+            turns = np.diff(steps[steps != 0])
+            return bool(np.count_nonzero(turns) <= MAX_TURNING_FRACTION * len(turns))
+
+        others = [name for name in posterior.sampled if name not in self.names]
+        with_prior = set(posterior.prior.parameters)
+        return tuple(n for n in others if n in with_prior or not any(follows(n, own) for own in self.names))
+
+    def sd(self, name: str) -> float:
+        """The posterior standard deviation of any column, or zero if it varies only by rounding."""
+        return _sd(self.posterior, name)
 
     # Coordinates.
 
@@ -100,14 +123,14 @@ class Subspace:
     # Nearest neighbours.
 
     @cached_property
-    def _independent_rows(self) -> Ints:
+    def independent_rows(self) -> Ints:
         """Equally weighted draws of the rows, as many as are independent. Neighbours are counted among these."""
         count = int(np.clip(self.posterior.effective_rows, 2 * BALL_ROWS, MAX_FITTED_ROWS))
         return resample(self.posterior.weights, count)
 
     @cached_property
     def independent_points(self) -> Floats:
-        return self.whitened(self.x[self._independent_rows])
+        return self.whitened(self.x[self.independent_rows])
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -118,7 +141,7 @@ class Subspace:
     @cached_property
     def _weights_over_prior(self) -> Floats:
         """Each independent row's weight, over the old prior's density in the whitened coordinates."""
-        x = self.x[self._independent_rows]
+        x = self.x[self.independent_rows]
         log_prior = self.log_old_prior(x) - np.linalg.slogdet(self._whitening[1])[1]
         for density in self.transformed:
             axes = [self.names.index(name) for name in density.names]
@@ -133,7 +156,7 @@ class Subspace:
     def nearest_rows(self, points: Floats, count: int) -> Ints:
         """The `count` nearest independent rows of each point, all in one list."""
         _, places = self._neighbours(points, count)
-        return self._independent_rows[places.ravel()]
+        return self.independent_rows[places.ravel()]
 
     def _likelihood_in_ball(self, distances: Floats, places: Ints) -> Floats:
         """The nearest-neighbour estimate: the sum of weight / prior in the ball, over the ball's volume."""
@@ -161,7 +184,7 @@ class Subspace:
         """A node is among the rows if it has enough neighbours, and is neither behind a wall nor far past an edge."""
         points = self.whitened(nodes.x)
         distances, places = self._neighbours(points, BALL_ROWS)
-        nearest_row, distance = self._independent_rows[places[:, 0]], distances[:, 0]
+        nearest_row, distance = self.independent_rows[places[:, 0]], distances[:, 0]
         has_neighbours = distances[:, limits.MIN_MARGINAL_NEIGHBOURS - 1] <= self._neighbour_radius
         in_prior = self._prior_continues(self.x[nearest_row], nodes.x)
         behind_wall = self._in_void(nearest_row, distance) | self._beyond_hull_wall(points)
@@ -205,7 +228,7 @@ class Subspace:
         """
         from scipy.spatial import ConvexHull
 
-        points, x = self.independent_points, self.x[self._independent_rows]
+        points, x = self.independent_points, self.x[self.independent_rows]
         if len(self.names) == 1:
             faces = np.array([[1, -points.max()], [-1, points.min()]])
         else:
@@ -214,7 +237,7 @@ class Subspace:
         for face in faces:
             depths = -(points @ face[:-1] + face[-1])
             shallow = np.flatnonzero(depths < WALL_DEPTH)
-            if len(np.unique(self._independent_rows[shallow])) < WALL_ROWS:
+            if len(np.unique(self.independent_rows[shallow])) < WALL_ROWS:
                 continue
             # Carry the outermost rows across the face. If the prior allows most of them there, it is not the cause.
             outermost = shallow[np.argsort(depths[shallow])[:WALL_ROWS]]
@@ -262,7 +285,7 @@ class Subspace:
         if not self.in_old_prior(nodes.x[matters]).all() and self.likelihood_at_prior_edge > 0:
             return None
         _, places = self._neighbours(self.whitened(nodes.x), BALL_ROWS)
-        nearest = self.points[self._independent_rows[places[:, 0]]]
+        nearest = self.points[self.independent_rows[places[:, 0]]]
         # It counts as falling if it is at most a quarter of the likelihood halfway to the posterior's mean.
         likelihood, halfway = (
             self._rough_likelihood(nearest),
@@ -274,3 +297,9 @@ class Subspace:
         # sigma low.
         bounded = sum(any(map(math.isfinite, self.old_prior.bounds(name))) for name in self.names)
         return 2.0**bounded * (1 + 3 / math.sqrt(BALL_ROWS)) ** 2 * float(nodes.weights @ likelihood)
+
+
+@cached()
+def _sd(posterior: Posterior, name: str) -> float:
+    (mean,), ((variance,),) = moments(posterior.matrix((name,)), posterior.weights)
+    return math.sqrt(variance) if variance > (1e-12 * mean) ** 2 else 0.0

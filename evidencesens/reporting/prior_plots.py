@@ -237,8 +237,8 @@ class _FigureNames:
 def _bearing_on(result: Comparison | Robustness, quantity: str) -> Sequence[Alternative]:
     """The user's own priors, then the quantity's that change the curve, then the other that moves it most."""
     if isinstance(result, Comparison):
-        return [row for row in result if row.posterior is not None][: MAX_CURVES - 1]
-    own = [trial for trial in result.answered if trial.subject is None]
+        return [row for row in result if _has_posterior(row, quantity)][: MAX_CURVES - 1]
+    own = [trial for trial in result.answered if trial.subject is None and _has_posterior(trial, quantity)]
     suggested = [trial for trial in result.answered if trial.subject and quantity in trial.moves]
     suggested.sort(key=lambda trial: trial.moves[quantity].rank, reverse=True)
     visible = [trial for trial in suggested if trial.moves[quantity].size >= VISIBLE_MOVE]
@@ -249,6 +249,10 @@ def _bearing_on(result: Comparison | Robustness, quantity: str) -> Sequence[Alte
     # Where nothing moves the quantity, one curve on top of the original says so.
     suggested.sort(key=lambda trial: trial.subject != quantity and trial.moves[quantity].size < VISIBLE_MOVE)
     return suggested[:1]
+
+
+def _has_posterior(row: Alternative, quantity: str) -> bool:
+    return row.posterior is not None and not row.posterior.why_withheld(quantity)
 
 
 def _density(posterior: Posterior, quantity: str, lo: float, hi: float) -> tuple[Floats, Floats]:
@@ -297,10 +301,12 @@ def _smoothed(counts: Floats, variances: Floats, widest: float) -> Floats:
     curves = np.array([blurred(counts, width) for width in widths])
     # A Gaussian kernel's square is a narrower Gaussian.
     noise = np.sqrt([blurred(variances, w / np.sqrt(2)) / (2 * np.sqrt(np.pi) * w) for w in widths])
-    # Where chance has left no rows, a narrow kernel would show no noise either. The widest one's is scaled instead.
-    noise = np.maximum(noise, noise[0] * np.sqrt(widest / widths)[:, None] / 2)
-    margins = KERNEL_SIGMAS * noise + INVISIBLE_HEIGHT * curves[0].max()
-    fails = [(np.abs(curves[i:] - curve) > margins[i:]).any(axis=0) for i, curve in enumerate(curves)]
+    fails = []
+    for i, curve in enumerate(curves):
+        # Where chance has left few rows, a narrower kernel would show too little noise of its own.
+        expected = np.maximum(noise[i:], noise[i] * np.sqrt(widths[i] / widths[i:])[:, None])
+        margins = KERNEL_SIGMAS * expected + INVISIBLE_HEIGHT * curves[0].max()
+        fails.append((np.abs(curves[i:] - curve) > margins).any(axis=0))
     # The first kernel to pass may be just as biased as the test allows, so a narrower one is taken.
     choice = np.argmin(fails, axis=0)
     choice = np.minimum(choice + 2 * (choice > 0), KERNEL_WIDTHS - 1).astype(float)
