@@ -289,7 +289,7 @@ class _ExportedSample:
             outdated = _PRIOR_COLUMN.fullmatch(name) or (
                 self.posterior.moved and _LIKELIHOOD_COLUMN.fullmatch(name)
             )
-            if outdated and name not in needed:
+            if (outdated and name not in needed) or self.posterior.why_withheld(name):
                 stale.append(name)
         return stale
 
@@ -373,7 +373,7 @@ class _ExportedSample:
 
     def _columns(self, points: Ints) -> dict[str, Floats]:
         """Every column and defined name. A column that has a definition is worked out again on moved points."""
-        columns = {name: values[points] for name, values in self.posterior.columns.items()}
+        columns = {name: self.posterior.columns[name][points] for name in self.posterior.sound_columns}
         defined = {}
         for name, expr in self.run.samples.definitions.items():
             if self.posterior.moved or name not in columns:

@@ -58,7 +58,9 @@ def _retrained(question: Question) -> estimator.Fit:
     run, change = question.run, question.change
     # The flow is fitted to exact values of the log posterior, so it takes the ratios unsmoothed.
     posterior = run.posterior.unrounded(change.touched)
-    points = flow_points(posterior.reweighted(change.new, change.row_log_ratios(posterior)), run.sampled_under)
+    points = flow_points(
+        posterior.reweighted(change.new, change.row_log_ratios(posterior)), run.sampled_under
+    )
     weights = np.exp(points.log_weights - points.log_weights.max())
     draws = resample(weights, min(len(points.x), MAX_TRAINING_DRAWS), run.seed)
     same_coordinates = coordinates(change.old, points.names) == coordinates(change.new, points.names)

@@ -54,7 +54,7 @@ def vs_null_cell(row: UnderPrior) -> Number:
 
 
 def constraint_cell(row: UnderPrior, quantity: str) -> Number | None:
-    return constraint(row.summaries[quantity]) if row.summaries else None
+    return constraint(row.summaries[quantity]) if quantity in row.summaries else None
 
 
 # info
