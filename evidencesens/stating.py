@@ -19,7 +19,7 @@ from evidencesens.messages import option
 from evidencesens.pooling import pooled
 from evidencesens.priors.grammar import parse, split_label
 from evidencesens.priors.prior import Prior
-from evidencesens.priors.relations import understood
+from evidencesens.priors.relations import in_sampled_terms, understood
 from evidencesens.priors.spec import Spec
 from evidencesens.run import Run
 from evidencesens.samples import Samples
@@ -46,8 +46,7 @@ def audited(
     samples = _with_definitions(samples, define)
     for spec in _listed(prior):
         samples = _with_prior(samples, spec)
-    by_the_user = [factor for factor in samples.prior.factors if factor not in from_files.factors]
-    samples = _with_extras_understood(samples, from_files)
+    samples, from_files = _with_extras_understood(samples, from_files)
     if replaced := _replaced(from_files, samples):
         warning = option("prior") + (
             f" overrides what the chain itself says ({'; '.join(replaced)}), and every number rests on that"
@@ -55,7 +54,7 @@ def audited(
         samples = replace(
             samples, source=replace(samples.source, warnings=(*samples.source.warnings, warning))
         )
-    stated = Prior.of(by_the_user)
+    stated = Prior.of([factor for factor in samples.prior.factors if factor not in from_files.factors])
     checked = audit(samples, burn_in)
     return Run(checked, checked.samples.prior, seed, device, burn_in, stated, stored_fit)
 
@@ -223,12 +222,19 @@ def _with_definitions(samples: Samples, define: Definitions) -> Samples:
     return replace(samples, definitions=scope.definitions)
 
 
-def _with_extras_understood(samples: Samples, from_files: Prior) -> Samples:
-    """The files' factors on derived columns can be normalised once the densities and definitions are in."""
-    prior = samples.prior
-    extras = [understood(e, prior, samples.scope) if e in from_files.extras else e for e in prior.extras]
+def _with_extras_understood(samples: Samples, from_files: Prior) -> tuple[Samples, Prior]:
+    """Both, with factors on derived columns in terms of the sampled ones. That needs every density and definition."""
+    prior, scope, forms = samples.prior, samples.scope, {}
+    for extra in prior.extras:
+        is_the_samplers = extra in from_files.extras and extra not in samples.user_cuts
+        forms[extra] = (understood if is_the_samplers else in_sampled_terms)(extra, prior, scope)
     # The user may have given the formula of a factor that the files hold as a column.
-    return replace(samples, prior=Prior(prior.densities, tuple(dict.fromkeys(extras))))
+    extras = tuple(dict.fromkeys(forms.values()))
+    user_cuts = tuple(cut for cut in samples.user_cuts if cut in extras)
+    return (
+        replace(samples, prior=Prior(prior.densities, extras), user_cuts=user_cuts),
+        Prior(from_files.densities, tuple(forms.get(extra, extra) for extra in from_files.extras)),
+    )
 
 
 def _with_prior(samples: Samples, given: Spec | os.PathLike[str], chains: Sequence[Samples] = ()) -> Samples:

@@ -110,14 +110,11 @@ def learned(name: str, inputs: Sequence[str], prior: Prior, columns: Columns) ->
     x, y = {each: columns[each][rows] for each in inputs}, columns[name][rows]
     for formula in _formulas(x, y):
         formula = _as_typed(formula, x, y)
-        families = [prior.without_extras.marginal(each) for each in formula.names]
-        # Where a prior is not known nothing is normalised yet, and the formula need only hold on the rows.
-        ends = {
-            each: family.ppf(np.array([PRIOR_TAIL, 1 - PRIOR_TAIL]))
-            if family and family.proper
-            else np.array([x[each].min(), x[each].max()])
-            for each, family in zip(formula.names, families, strict=True)
-        }
+        families = {each: prior.without_extras.marginal(each) for each in formula.names}
+        tails = np.array([PRIOR_TAIL, 1 - PRIOR_TAIL])
+        ends = {each: family.ppf(tails) for each, family in families.items() if family and family.proper}
+        if len(ends) < len(families):
+            continue
         # A bend that the misfit hides grows, against the formula itself, in proportion to the distance.
         reach = max(np.abs(ends[each] - x[each].mean()).max() / x[each].std() for each in ends)
         misfit = _rms((formula(columns) - columns[name])[np.isfinite(columns[name])])

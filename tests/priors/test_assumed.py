@@ -56,7 +56,7 @@ def test_each_chain_is_flat_within_its_own_ranges(tmp_path):
     assert [run.prior.text for run in pool.pool.runs] == [
         f"a ~ uniform(-{edge}, {edge}); b ~ normal(0, 9)" for edge in (10, 6)
     ]
-    assert es.read(roots[:1] + [bare_root(tmp_path, "same", 2)], prior=["2: flat", "1: flat"]).prior.densities
+    assert es.read([roots[0], bare_root(tmp_path, "same", 2)], prior=["2: flat", "1: flat"]).prior.densities
 
     null = es.read(bare_root(tmp_path, "null", 3, a=6), **WITH_LOG_L)
     row = es.compare(roots[0], null=null, prior="flat", **WITH_LOG_L).original

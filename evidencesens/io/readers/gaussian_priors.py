@@ -59,7 +59,8 @@ def recovered_gaussians(
     names, centre, slope, precision, _ = next(fit for fit in fits if fit.misfit <= 2 * least)
     terms: list[Factor] = []
     rest, unclear = log_density.copy(), set[str]()
-    for block in connected(range(len(names)), [[names[j] for j in np.flatnonzero(row)] for row in precision]):
+    linked = [[name for name, entry in zip(names, row, strict=True) if entry] for row in precision]
+    for block in connected(range(len(names)), linked):
         own, matrix = [names[i] for i in block], precision[np.ix_(block, block)]
         if not matrix.any() or (len(block) == 1 and own[0] in sampled):
             continue
