@@ -65,10 +65,10 @@ def test_a_function_prior_is_weighed_afresh_beside_a_fixed_value():
 def test_a_run_refuses_a_stated_function_that_has_since_changed():
     function = Width()
     run = es.read(toy(with_log_l=False), prior=[BOX, function])
-    assert es.compare(run, "x ~ uniform(0.3, 1)")[0].log_bf is not None
+    assert es.compare(run, "x > 0.3")[0].log_bf is not None
     function.width = 0.05
     with pytest.raises(es.InputError, match="other values than when it was stated"):
-        es.compare(run, "x ~ uniform(0.25, 1)")
+        es.compare(run, "x > 0.25")
 
 
 def test_a_chain_that_a_spec_names_is_read_again_when_it_changes(tmp_path):
