@@ -263,7 +263,8 @@ class ExtendedRun:
             tuple(extra for extra in run.prior.extras if extra not in linking),
         )
         sampled = tuple(name for name in run.samples.sampled if name not in hypers)
-        prior = specs.apply(rest, conditional.statements(anchor), replace(run.scope, sampled=sampled))
+        scope = replace(run.scope, sampled=sampled)
+        prior = specs.apply(rest, conditional.statements(anchor), scope, keep_extras=True)
         samples = replace(
             run.samples,
             sampled=sampled,
