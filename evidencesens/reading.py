@@ -46,6 +46,7 @@ def read(
         A list of paths or Runs is pooled.
     prior
         The prior that the chain was sampled under, where its files do not say: a spec, or the path of a prior file.
+        The statement "flat" gives each parameter that has no other a flat prior within its recorded range.
         In a pool each statement fills in what a chain's files lack, and "2: SPEC" is for the second chain alone.
     define
         Names for functions of the parameters, such as "mnu = 3*m_ncdm".

@@ -21,7 +21,9 @@ def run():
     rng = np.random.default_rng(0)
     columns = {"x": rng.normal(MEAN, SD, 10_000), "y": rng.gamma(6, 0.5, 10_000), "u": rng.beta(1, 4, 10_000)}
     prior = "x ~ normal(0, 2); y ~ gamma(2, 1); u ~ uniform(0, 1)"
-    return es.read(columns, derived={"d": columns["x"] * columns["y"]}, prior=prior, kind="independent")
+    return es.read(
+        columns, derived={"d": np.sin(columns["x"] * columns["y"])}, prior=prior, kind="independent"
+    )
 
 
 def gaussian_truth(mu, sd):

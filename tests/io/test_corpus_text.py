@@ -37,7 +37,7 @@ def test_counts_priors_and_evidence(corpus, name):
     ]
     assert (samples.log_likelihood is None) == (name == "r-spa-bk18-getdist")
     assert not samples.missing
-    if name in ("bao-polychord-narrow", "kernelphase-multinest"):
+    if name in ("bao-polychord-narrow", "kernelphase-multinest", "r-spa-bk18-getdist"):
         assert not samples.prior.densities
         return
     assert samples.prior.parameters == samples.sampled
