@@ -49,7 +49,7 @@ class Draws:
         elif self.kind == "ensemble":
             split = batches.ensemble(self.x, self.log_w, self.chain, self.step)
         elif self.kind == "nested":
-            split = batches.nested(self.log_w, self.log_likelihood)
+            split = batches.nested(self.log_w, self.log_likelihood, x=self.x)
         else:
             split = batches.independent(len(self.x))
         log_posterior = self.log_likelihood + self.log_prior

@@ -323,7 +323,8 @@ class _CellMaker:
         found, summaries = answer(run, model, Effort.NO_RETRAINING, reweighting), {}
         if self.quantities and found.make_posterior:
             posterior = found.make_posterior()
-            summaries = {quantity: posterior.summary(quantity) for quantity in self.quantities}
+            sound = [quantity for quantity in self.quantities if not posterior.why_withheld(quantity)]
+            summaries = {quantity: posterior.summary(quantity) for quantity in sound}
         return alternative_row(
             Cell,
             point_text(hyper),
