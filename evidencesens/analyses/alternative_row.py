@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from evidencesens.answering import Answer
-from evidencesens.answering.added_data import meaning
+from evidencesens.answering.added_data import lack_a_constant, meaning
 from evidencesens.answering.nulls import Null
 from evidencesens.results import Alternative
 from evidencesens.value import Value
@@ -28,7 +28,7 @@ def alternative_row(
     Without `with_log_z`, no flow is fitted for the sake of ln Z.
     """
     run, model = found.run, found.model
-    log_z = found.log_z if with_log_z else Value()
+    log_z = found.log_z if with_log_z and not lack_a_constant(model.data) else Value()
     log_bf = found.over(original)
     if found.log_ratio.known:
         log_bf = log_bf.noting(*meaning(model.data))

@@ -61,6 +61,11 @@ def meaning(data: Sequence[Factor]) -> list[Reason]:
     return [Reason(Code.ASSUMPTION, text) for text in texts]
 
 
+def lack_a_constant(data: Sequence[Factor]) -> bool:
+    """Whether another chain's likelihood among them is known only up to its evidence, as `meaning` then says."""
+    return any(isinstance(factor, ChainLikelihood) and factor.log_z is None for factor in data)
+
+
 def _is_array(given: Any) -> bool:
     numbers = isinstance(given, list | tuple) and bool(given) and isinstance(given[0], float | int)
     return numbers or hasattr(given, "__array__")
@@ -200,7 +205,7 @@ def _assumed_of(factor: ChainLikelihood) -> list[str]:
     ]
     if factor.log_z is None:
         notes.append(
-            f"{name} has no ln Z, so ln Z and ln B here are both relative to its evidence under its own prior"
+            f"{name} has no ln Z, so there is no joint ln Z, and ln B here is relative to its evidence under its own prior"
             + ("" if not factor.prior.improper else ", taken as a density of 1")
         )
     return notes

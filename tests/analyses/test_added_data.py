@@ -89,6 +89,7 @@ def test_without_its_evidence_the_number_is_relative_to_it(run):
     row = es.compare(run, add={"theirs": {"x": other_experiment(valued=False)}})[0]
     assert close(row.log_bf, row.log_bf_err, 0.0, 0.02)  # this posterior of x is that chain's prior
     assert "relative to its evidence" in row.reason
+    assert row.log_z is None
 
 
 def test_a_shared_parameter_is_found_under_the_other_chains_definition(run):
