@@ -205,7 +205,7 @@ def _assumed_of(factor: ChainLikelihood) -> list[str]:
     ]
     if factor.log_z is None:
         notes.append(
-            f"{name} has no ln Z, so there is no joint ln Z, and ln B here is relative to its evidence under its own prior"
+            f"{name} has no ln Z, so there is no joint one, and ln B is relative to its evidence under its own prior"
             + ("" if not factor.prior.improper else ", taken as a density of 1")
         )
     return notes
