@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from evidencesens import estimator, flows
+from evidencesens import estimator, flows, limits_rows
 from evidencesens.arrays import Floats
 from evidencesens.audit import Audit, Finding
 from evidencesens.cache import Cache
@@ -22,6 +23,7 @@ from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.reasons import Code, Reason
 from evidencesens.samples import Samples
+from evidencesens.stats.estimate import Estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,8 +220,39 @@ class Run:
     @cached_property
     def fit(self) -> Fit:
         """The flow under `sampled_under`, and with it ln of the integral of L times that unnormalised prior."""
+        return replace(self.bare_fit, log_z=self.bare_fit.log_z.widened(self.log_z_doubt))
+
+    @property
+    def log_z_doubt(self) -> float:
+        """The error that every ln Z of this run shares and that no flow shows. It cancels in a Bayes factor."""
+        if self.pool:  # Its fit follows from the runs' own, which hold theirs.
+            return 0.0
+        # With half of the gap in our error, the sampler's value lies within two errors.
+        gap = self.sampler_gap or 0.0
+        return math.hypot(gap / 2, *(finding.log_z_error for finding in self.audit.findings))
+
+    @property
+    def sampler_log_integral(self) -> Estimate | None:
+        """The sampler's own value for `fit.log_z`, on our convention for what the likelihood code excludes."""
+        reported = self.samples.sampler_evidence
+        if reported is None:
+            return None
+        log_z = Estimate(reported.log_z, systematic=reported.error or 0.0)
+        if reported.convention == "zero likelihood":
+            return log_z
+        log_usable = reported.log_usable
+        return log_z + (self.prior.log_normalisation.value if log_usable is None else log_usable)
+
+    @property
+    def sampler_gap(self) -> float | None:
+        """Our ln Z less the sampler's, if they disagree."""
+        return disagreement(self.bare_fit.log_z.estimate, self.sampler_log_integral)
+
+    @cached_property
+    def bare_fit(self) -> Fit:
+        """`fit`, without `log_z_doubt` in its error."""
         if self.same_flow_as:
-            return self.same_flow_as.fit
+            return self.same_flow_as.bare_fit
         if self.pool:
             return self.pool.fit
         if self._stored_fit_serves():
@@ -228,7 +261,7 @@ class Run:
 
     def fit_arrays(self) -> dict[str, np.ndarray]:
         """The fit, for a store."""
-        return self.fit.to_arrays() | {
+        return self.bare_fit.to_arrays() | {
             "made_from": self._fingerprint,
             "version": np.array(estimator.METHOD_VERSION),
         }
@@ -260,6 +293,14 @@ class Run:
                 return None
             pieces.append(piece)
         return np.concatenate(pieces)
+
+
+def disagreement(ours: Estimate | None, theirs: Estimate | None) -> float | None:
+    """Our ln Z less another code's, if that is more than their errors allow."""
+    if ours is None or theirs is None or not theirs.error > 0:
+        return None
+    gap = ours.value - theirs.value
+    return gap if abs(gap) > limits_rows.SECOND_OPINION_ERRORS * math.hypot(ours.error, theirs.error) else None
 
 
 def _few(names: Sequence[str]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,13 +17,11 @@ from evidencesens.messages import option, percent
 from evidencesens.reading import Chain, read
 from evidencesens.reasons import Code, Reason
 from evidencesens.results import Evidence
-from evidencesens.run import Run
+from evidencesens.run import Run, disagreement
 from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
 from evidencesens.weights.change import Change
 
-# The user is warned where another code's ln Z lies more than this many joint errors from ours.
-SECOND_OPINION_ERRORS = 3
 
 
 def evidence(source: Chain, *, cross_check: str | None = None, **options: Any) -> Evidence:
@@ -70,7 +67,9 @@ def evidence_row(
     run, log_z = original.run, original.log_z
     samples, sampler = run.samples, _sampler_log_z(run)
     vs_null = null.against(original) if null else Value()
-    cautions = [*evidence_cautions(original), *_disagreement("harmonic's", log_z, harmonic)]
+    gap = disagreement(log_z.estimate, harmonic)
+    log_z = log_z.widened((gap or 0.0) / 2)
+    cautions = [*evidence_cautions(original), *_disagreement("harmonic's", gap)]
     cautions += null.cautions if null else ()
     notes = [*samples.source.notes, *run.audit.notes]
     if log_z.known:
@@ -113,7 +112,7 @@ def evidence_cautions(original: Answer) -> list[Reason]:
         cautions.append(
             Reason(Code.COUNTS_AS_DATA, text, "compare this ln Z only with one that has the same factor")
         )
-    return cautions + _disagreement("the sampler's", log_z, _sampler_log_z(run))
+    return cautions + _disagreement("the sampler's", run.sampler_gap)
 
 
 def summarised_quantities(run: Run, models: Iterable[Model] = ()) -> tuple[str, ...]:
@@ -126,15 +125,8 @@ def summarised_quantities(run: Run, models: Iterable[Model] = ()) -> tuple[str, 
 
 def _sampler_log_z(run: Run) -> Estimate | None:
     """The sampler's ln Z on our convention: the nominal prior, renormalised for the extra factors that are stated."""
-    reported = run.samples.sampler_evidence
-    if reported is None:
-        return None
-    log_z = Estimate(reported.log_z, systematic=reported.error or 0.0)
-    if reported.convention == "zero prior":
-        if reported.log_usable is None:
-            return log_z
-        log_z += reported.log_usable
-    return log_z - run.prior.log_normalisation.value
+    log_integral = run.sampler_log_integral
+    return None if log_integral is None else log_integral - run.prior.log_normalisation.value
 
 
 def _harmonic_log_z(run: Run) -> Estimate:
@@ -144,17 +136,14 @@ def _harmonic_log_z(run: Run) -> Estimate:
     return Estimate(value, systematic=error) - run.sampled_under.log_normalisation
 
 
-def _disagreement(whose: str, ours: Value, theirs: Estimate | None) -> list[Reason]:
-    if ours.estimate is None or theirs is None or not theirs.error:
-        return []
-    gap, error = ours.estimate.value - theirs.value, math.hypot(ours.estimate.error, theirs.error)
-    if abs(gap) <= SECOND_OPINION_ERRORS * error:
+def _disagreement(whose: str, gap: float | None) -> list[Reason]:
+    if gap is None:
         return []
     text = (
-        f"our ln Z differs from {whose} by {gap:+.2f}, which is {abs(gap) / error:.1f} joint errors, so one of the "
-        "two is wrong, or the stated prior is not the one that was sampled"
+        f"our ln Z differs from {whose} by {gap:+.2f}, so one of the two is wrong, or the stated prior is not the "
+        "one that was sampled. Half of that gap is in our error"
     )
-    return [Reason(Code.ESTIMATES_DISAGREE, text, "do not quote either until a rerun settles it")]
+    return [Reason(Code.ESTIMATES_DISAGREE, text, "a rerun would settle it")]
 
 
 def _unstated_cut(run: Run, cut: EmptyHalfSpace) -> Reason:

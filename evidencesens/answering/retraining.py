@@ -31,7 +31,10 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
         or run.evidence_faults(question.change.new)
     ):
         return weighed
-    log_original = run.fit.log_z.estimate
+    # A flow can show on any shape what the audit's polynomial may have missed.
+    if run.fit.log_z.has(Code.MISREAD_LOG_LIKELIHOOD) and not run.fit.log_z.known:
+        return weighed.overruled(run.fit.log_z)
+    log_original = run.bare_fit.log_z.estimate
     if log_original is None or reweighting is None or mean is None:
         return weighed
     if (reweighting.diagnostics.ess_fraction or 0.0) >= limits.REUSE_ESS_FRACTION:
@@ -50,7 +53,7 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
     if mean.error < log_ratio.error:
         log_ratio, log_integral = mean, min(log_integral, log_original + mean, key=lambda total: total.error)
     value = Value(log_ratio, weighed.log_ratio.reasons)
-    return replace(weighed, verdict="retrain", log_ratio=value, log_integral=log_integral)
+    return replace(weighed, verdict="retrain", log_ratio=value, log_integral=log_integral.widened(run.log_z_doubt))
 
 
 def _retrained(question: Question) -> estimator.Fit:

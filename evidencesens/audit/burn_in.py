@@ -14,6 +14,7 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints
+from evidencesens.audit import doubts
 from evidencesens.audit.findings import Audit, Finding, any_spoils
 from evidencesens.audit.sampler_checks import Mixing, chain_noun, check_mixing
 from evidencesens.audit.usable_rows import merge_repeats, stored_log_posterior, traces_of
@@ -51,6 +52,9 @@ STUCK_DEPTH, STUCK_DEPTH_PER_PARAMETER = 20, 10
 STUCK_FRACTION = 0.25
 # A chain has only just begun if it is shorter than this fraction of the longest, and is still climbing.
 JUST_BEGUN_FRACTION = 0.1
+
+# A region that the chains have left may hold this fraction of the mass, which is below any error of theirs.
+NEGLIGIBLE_MODE = 1e-3
 
 # If a run has more values than this, its autocorrelation time is taken from some of its columns.
 MAX_AUTOCORRELATION_VALUES = 4_000_000
@@ -95,18 +99,19 @@ def select_from_chains(samples: Samples, usable: Bools, burn_in: float | None) -
     burn_in_rows = usable_rows - sum(len(rows) for rows in kept.chains)
     notes.append(_burn_in_note(samples, burn_in, burn_in_rows, usable_rows))
     if burn_in_rows and not any_spoils(kept.mixing.findings, "everything"):
-        # Walkers can rightly leave a mode of little mass, and a burn-in that the user gives is the user's decision.
-        refuse = search and samples.kind == "mcmc"
-        findings += _check_abandoned_region(samples, usable, np.concatenate(kept.chains), refuse)
+        findings += _check_abandoned_region(samples, usable, np.concatenate(kept.chains))
     hint = None if burn_in is None else "a longer " + option("burn_in") + " may be enough"
     for finding in kept.mixing.findings:
         findings.append(replace(finding, remedy=joined("; ", [finding.remedy, hint])))
 
+    row_batches = _batches(samples, kept, labels, whole_chains)
+    if kept.mixing.findings and not any_spoils(findings, "everything"):
+        row_batches = doubts.with_uncertain_groups(row_batches, _half_chains(labels[kept.rows]))
     return Audit(
         samples,
         kept.rows,
         kept.log_weights,
-        _batches(samples, kept, labels, whole_chains),
+        row_batches,
         findings=tuple(findings),
         notes=tuple(notes),
         burn_in_rows=burn_in_rows,
@@ -307,10 +312,11 @@ def _lost_chains(log_posterior: Floats, chains: Sequence[Ints], n_parameters: in
     return lost if len(lost) < len(chains) else set()
 
 
-def _check_abandoned_region(samples: Samples, usable: Bools, kept: Ints, refuse: bool) -> list[Finding]:
+def _check_abandoned_region(samples: Samples, usable: Bools, kept: Ints) -> list[Finding]:
     """Look for dropped rows that lie well outside the range of the kept ones, although ln P is as high there.
 
-    Such rows are not burn-in. They are a part of the posterior to which the chain never returned.
+    Such rows are not burn-in. They are a part of the posterior to which the chain never returned, unless their
+    region is so narrow that it holds no mass, as a chain may rightly leave such a mode.
     """
     log_posterior = stored_log_posterior(samples)
     if log_posterior is None:
@@ -323,25 +329,42 @@ def _check_abandoned_region(samples: Samples, usable: Bools, kept: Ints, refuse:
     reference = kept[:: 1 + len(kept) // (4 * REFERENCE_DRAWS)]
     dropped = dropped[log_posterior[dropped] >= np.quantile(log_posterior[reference], 0.25)]
 
-    counts = {}
+    outside = {}
     for name in samples.sampled:
         usual, values = samples.columns[name][reference], samples.columns[name][dropped]
-        outside = (values < usual.min() - usual.std()) | (values > usual.max() + usual.std())
-        counts[name] = stride * int(np.count_nonzero(outside))
-    name = max(counts, key=counts.__getitem__)
-    if counts[name] < limits.MAX_ABANDONED_FRACTION * len(kept):
+        outside[name] = dropped[(values < usual.min() - usual.std()) | (values > usual.max() + usual.std())]
+    name = max(outside, key=lambda name: len(outside[name]))
+    count = stride * len(outside[name])
+    if count < limits.MAX_ABANDONED_FRACTION * len(kept):
+        return []
+    log_share = _log_mass(samples, log_posterior, outside[name]) - _log_mass(samples, log_posterior, reference)
+    if log_share < math.log(NEGLIGIBLE_MODE):
         return []
     text = (
-        f"about {counts[name]:,} early rows lie at values of {name} that are never visited again, "
+        f"about {count:,} early rows lie at values of {name} that are never visited again, "
         "although ln P is as high there, so a mode may be missing"
     )
     remedy = "use nested sampling, or run for much longer"
-    if refuse:
-        return [Finding(Code.MISSED_MODE, f"not converged: {text}", remedy, "everything")]
-    return [Finding(Code.MISSED_MODE, text, remedy)]
+    return [Finding(Code.MISSED_MODE, f"not converged: {text}", remedy, "everything")]
+
+
+def _log_mass(samples: Samples, log_posterior: Floats, rows: Ints) -> float:
+    """ln of the mass of the region that `rows` sample, up to a constant. It is exact for a Gaussian, and else too high."""
+    x = np.array([samples.columns[name][rows] for name in samples.sampled])
+    if len(np.unique(x[0])) <= 2 * len(x):
+        return math.nan
+    return float(log_posterior[rows].mean() + np.linalg.slogdet(np.atleast_2d(np.cov(x)))[1] / 2)
 
 
 # How the kept rows depend on each other.
+
+
+def _half_chains(labels: Ints) -> Ints:
+    """A label for each half of each chain. Where batches are too short to be independent, these still nearly are."""
+    halves = 2 * labels
+    for rows in members(labels):
+        halves[rows[len(rows) // 2 :]] += 1
+    return halves
 
 
 def _batches(

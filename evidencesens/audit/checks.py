@@ -9,7 +9,7 @@ from numbers import Real
 import numpy as np
 
 from evidencesens.arrays import Bools, normalised_weights
-from evidencesens.audit import sampled_columns, sampler_checks, stated_prior, stored_likelihood, usable_rows
+from evidencesens.audit import doubts, row_density, sampled_columns, sampler_checks, stated_prior, stored_likelihood, unfinished, usable_rows, weight_columns
 from evidencesens.audit.burn_in import select_from_chains
 from evidencesens.audit.findings import Audit, any_spoils
 from evidencesens.errors import InputError
@@ -32,26 +32,27 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
             "the burn-in must be a fraction from 0 to below 1, or a whole number of rows per chain, "
             f"not {burn_in!r}"
         )
-    samples, column_repairs, column_notes = sampled_columns.repair(samples)
+    # Weights can be a function of the parameters, so they must not be repaired into a derived column.
+    possible_weights = weight_columns.check(samples)
+    samples, column_repairs, column_notes = (samples, [], []) if possible_weights else sampled_columns.repair(samples)
     selected = _select_rows(samples, burn_in)
     samples, outside_prior, edge_repairs = stated_prior.move_inside(selected.samples, selected.rows)
     samples = _with_notes(samples, [*column_repairs, *edge_repairs])
     draws = selected.rows[even_draws(normalised_weights(selected.log_weights), CHECKED_DRAWS)]
 
-    findings = list(selected.findings)
-    findings += sampler_checks.check_insertions(samples)
-    findings += stated_prior.check_first_live_points(samples)
-    findings += outside_prior
-    findings += stated_prior.check_prior_column(samples, draws)
+    found = replace(selected, samples=samples, notes=(*column_notes, *selected.notes))
+    found = sampler_checks.with_insertions_checked(unfinished.checked(found.adding(possible_weights)))
+    found = found.adding(stated_prior.check_first_live_points(samples))
+    found = found.adding([*outside_prior, *stated_prior.check_prior_column(samples, draws)])
     # The remaining checks take the rows for a sample of the posterior, and would echo any fault found so far.
-    if not any_spoils(findings, "everything"):
-        findings += sampled_columns.check(samples, draws)
-    if not any_spoils(findings, "everything", "values", "parameters"):
-        effective_rows = selected.batches.effective_rows(selected.log_weights)
-        findings += stored_likelihood.check(samples, draws, effective_rows)
-    return replace(
-        selected, samples=samples, findings=tuple(findings), notes=(*column_notes, *selected.notes)
-    )
+    if not any_spoils(found.findings, "everything"):
+        found = found.adding(sampled_columns.check(samples, draws))
+    if not any_spoils(found.findings, "everything", "values", "parameters"):
+        found = found.adding(stored_likelihood.check_columns(samples, draws))
+    if any_spoils(found.findings, "everything", "values", "parameters"):
+        return found
+    effective_rows = selected.batches.effective_rows(selected.log_weights)
+    return row_density.checked(found) or found.adding(stored_likelihood.check_roughly(samples, draws, effective_rows))
 
 
 def _is_burn_in(value: object) -> bool:
@@ -81,6 +82,8 @@ def _select_from_draws(samples: Samples, usable: Bools) -> Audit:
     else:
         row_batches = batches.independent(len(rows))
     findings = sampler_checks.check_weights(row_batches.effective_rows(log_weights), samples.kind)
+    if findings:
+        row_batches = doubts.with_uncertain_groups(row_batches, row_batches.index)
     return Audit(samples, rows, log_weights, row_batches, tuple(findings))
 
 

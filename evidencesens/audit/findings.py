@@ -18,7 +18,7 @@ Spoils = Literal["nothing", "constant", "values", "parameters", "everything"]
 class Finding(Reason):
     """A fault that the audit found. `spoils` says which numbers it withholds.
 
-    - "nothing": none, so it is a warning.
+    - "nothing": none. If it could move a number, the batches or `log_z_error` carry that into the errors.
     - "constant": ln Z, although the shape of the density is right.
     - "values": whatever uses ln L, so that only the positions and weights of the rows remain.
     - "parameters": ln Z, and any change to the priors of `parameters`.
@@ -27,6 +27,7 @@ class Finding(Reason):
 
     spoils: Spoils = "nothing"
     parameters: tuple[str, ...] = ()
+    log_z_error: float = 0.0
 
     def within(self, context: str) -> Finding:
         return replace(self, text=context + ": " + self.text)
@@ -49,6 +50,9 @@ class Audit:
     notes: tuple[str, ...] = ()
     burn_in_rows: int = 0
     r_hat: float | None = None
+
+    def adding(self, findings: Iterable[Finding]) -> Audit:
+        return replace(self, findings=(*self.findings, *findings))
 
 
 def any_spoils(findings: Iterable[Finding], *kinds: Spoils) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.audit.findings import Finding
+from evidencesens.audit import doubts
+from evidencesens.audit.findings import Audit, Finding
 from evidencesens.audit.usable_rows import traces_of
 from evidencesens.messages import counted, listed
 from evidencesens.reasons import Code
@@ -54,7 +55,7 @@ def check_weights(effective_rows: float, kind: Kind) -> list[Finding]:
                 Code.SHORT_RUN, f"{text}, and {limits.MIN_EFFECTIVE_ROWS} are needed", remedy, "everything"
             )
         ]
-    return [Finding(Code.SHORT_RUN, f"{text}, so the errors may be too small", remedy)]
+    return [Finding(Code.SHORT_RUN, f"{text}, so the errors are widened", remedy)]
 
 
 # Markov chains.
@@ -124,7 +125,7 @@ def _not_converged(text: str, remedy: str, code: Code = Code.NOT_CONVERGED) -> F
 
 
 def _barely_converged(text: str, remedy: str, code: Code = Code.NOT_CONVERGED) -> Finding:
-    return Finding(code, f"barely converged: {text}, so the errors may be too small", f"{remedy} to be sure")
+    return Finding(code, f"barely converged: {text}, so the errors include the scatter between chains", f"{remedy} for smaller ones")
 
 
 def _max_r_hat(n_halves: int) -> float:
@@ -172,18 +173,30 @@ def _common_drift(scores: Floats, halves: Sequence[Ints]) -> int | None:
 # Nested runs.
 
 
-def check_insertions(samples: Samples) -> list[Finding]:
+def with_insertions_checked(audit: Audit) -> Audit:
     """The insertion-index test, for a nested run that stored its birth contours."""
+    samples = audit.samples
     if samples.kind != "nested" or samples.log_birth is None or samples.log_likelihood is None:
-        return []
+        return audit
     gap, p_value = distance_from_uniform(insertion_ranks(samples.log_likelihood, samples.log_birth))
     if p_value > limits.WARN_INSERTION_P_VALUE:
-        return []
+        return audit
     text = f"the nested run fails the insertion-index test (p = {max(p_value, 1e-300):.1g}, ranks off by {gap:.0%})"
     remedy = "run it again with more steps for each new point, or a lower efficiency"
     if gap > limits.MAX_INSERTION_RANK_GAP and p_value < limits.DECISIVE_P_VALUE:
-        return [Finding(Code.BIASED_NESTED_RUN, f"{text}, so its weights are wrong", remedy, "everything")]
-    return [Finding(Code.BIASED_NESTED_RUN, f"{text}, so its weights and its own ln Z may be biased", remedy)]
+        return audit.adding([Finding(Code.BIASED_NESTED_RUN, f"{text}, so its weights are wrong", remedy, "everything")])
+    text += ", so its own ln Z may be biased; the errors include the bias of its weights"
+    # Ranks whose density tilts by this gap change each step in ln X by twice that fraction.
+    log_volumes = _log_volumes(samples.log_likelihood[audit.rows], audit.log_weights)
+    return doubts.with_finding(audit, Finding(Code.BIASED_NESTED_RUN, text, remedy), 2 * gap * log_volumes)
+
+
+def _log_volumes(log_likelihood: Floats, log_weights: Floats) -> Floats:
+    """ln of the prior volume within each row's contour, up to a constant."""
+    order = np.argsort(-log_likelihood)
+    log_volumes = np.empty(len(order))
+    log_volumes[order] = np.logaddexp.accumulate((log_weights - log_likelihood)[order])
+    return log_volumes
 
 
 def insertion_ranks(death: Floats, birth: Floats) -> Floats:

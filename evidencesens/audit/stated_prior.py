@@ -36,6 +36,12 @@ def is_complete(samples: Samples) -> bool:
     return set(samples.sampled) <= set(samples.prior.parameters)
 
 
+def is_known(samples: Samples, name: str) -> bool:
+    """Whether `log_posterior_at` holds the prior of this parameter."""
+    prior_is_stored = samples.log_posterior is not None or samples.log_prior is not None
+    return prior_is_stored or name in samples.prior.parameters
+
+
 def log_posterior_at(samples: Samples, rows: Ints) -> Floats | None:
     """ln(L pi) up to a constant, under the stated prior unless the stored columns know more of it.
 
@@ -218,13 +224,16 @@ def check_first_live_points(samples: Samples) -> list[Finding]:
     if samples.log_prior is not None or samples.prior.extras or not is_complete(samples):
         return []
     first = np.flatnonzero(samples.log_birth <= LOG_ZERO)
+    # Where the sampler records how much the likelihood excluded, the points may be that far from the prior.
+    reported = samples.sampler_evidence
+    excluded = 1 - np.exp(reported.log_usable) if reported and reported.log_usable else 0.0
     names = []
     for density in samples.prior.densities:
         family, name = density.column_family, density.names[0]
         if family is None or not density.proper:
             continue
-        _, p_value = distance_from_uniform(family.cdf(samples.columns[name][first]))
-        if p_value < limits.DECISIVE_P_VALUE:
+        gap, _ = distance_from_uniform(family.cdf(samples.columns[name][first]))
+        if 2 * np.exp(-2 * len(first) * max(gap - excluded, 0) ** 2) < limits.DECISIVE_P_VALUE:
             names.append(name)
     if not names:
         return []
@@ -232,4 +241,5 @@ def check_first_live_points(samples: Samples) -> list[Finding]:
         f"the run's first live points do not follow the stated prior of {listed(names)}: either the likelihood "
         "excludes part of it, or it is not the prior that was sampled"
     )
-    return [Finding(Code.MISSTATED_PRIOR, text, "check " + option("prior"), "nothing", tuple(names))]
+    remedy = "state the prior that was sampled, with any cut, in " + option("prior")
+    return [Finding(Code.MISSTATED_PRIOR, text, remedy, "parameters", tuple(names))]

@@ -1,4 +1,4 @@
-"""Whether the stored ln L can be the one that the rows were drawn from.
+"""Whether the stored ln L can be the one that the rows were drawn from, where no polynomial follows it.
 
 The rows show the posterior density by how closely they lie, and the stored ln P should follow the log of that
 density with a slope of 1. Most tests take the density from a Gaussian fitted to the rows:
@@ -20,15 +20,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evidencesens import limits
+from evidencesens import limits, limits_rows
 from evidencesens.arrays import Floats, Ints
 from evidencesens.audit import stated_prior
-from evidencesens.audit.findings import Finding, Spoils, any_spoils
+from evidencesens.audit.findings import Finding, Spoils
+from evidencesens.audit.sampler_checks import distance_from_uniform
 from evidencesens.messages import counted, option
 from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats.convergence import normal_scores
 from evidencesens.stats.rounding import rounding_step
+
+# Chance gives Kolmogorov's distance times the root of the number of rows more than this once in a thousand times.
+PRIOR_DRAWS_DISTANCE = 1.95
+
+# Rows that follow a smaller power of L than this are said not to follow it.
+MIN_POWER = 0.1
 
 NAME_THE_COLUMN = (
     "check what the column holds, and name it with "
@@ -38,25 +45,67 @@ NAME_THE_COLUMN = (
 )
 
 
-def check(samples: Samples, draws: Ints, effective_rows: float) -> list[Finding]:
-    """Find the faults of the stored ln L. `draws` are equally weighted rows."""
-    findings = _check_rounding(samples, draws) + _check_sum_of_columns(samples, draws)
-    prior_is_stored = samples.log_posterior is not None or samples.log_prior is not None
-    if any_spoils(findings, "values") or not (prior_is_stored or stated_prior.is_complete(samples)):
-        return findings
+def check_columns(samples: Samples, draws: Ints) -> list[Finding]:
+    """The faults that the stored columns show by themselves. `draws` are equally weighted rows."""
+    return _check_rounding(samples, draws) + _check_sum_of_columns(samples, draws)
+
+
+def check_roughly(samples: Samples, draws: Ints, effective_rows: float) -> list[Finding]:
+    """The gross faults, for a posterior on which Stein's test cannot be made."""
+    if not all(stated_prior.is_known(samples, name) for name in samples.sampled):
+        return []
     log_posterior = stated_prior.log_posterior_at(samples, draws)
     if log_posterior is None or not np.isfinite(log_posterior).all():
-        return findings
+        return []
     x = np.column_stack([samples.columns[name][draws] for name in samples.sampled])
     log_likelihood = log_posterior if samples.log_likelihood is None else samples.log_likelihood[draws]
     log_posterior = log_posterior - np.median(log_posterior)
-    return findings + _check_against_density(
+    if _follows_prior(samples, x, log_likelihood, min(effective_rows, len(draws))):
+        text = "the rows follow the prior, although ln L varies over them, so they are not a sample of the posterior"
+        return [Finding(Code.NOT_THE_POSTERIOR, text, "give ln L as their " + option("log_weight"), "everything")]
+    return _check_against_density(
         x, log_posterior, log_likelihood, min(effective_rows, len(draws))
     )
 
 
-def _misread(text: str, remedy: str = NAME_THE_COLUMN) -> Finding:
-    return Finding(Code.MISREAD_LOG_LIKELIHOOD, text, remedy, "values")
+def ask_which_is_right(power: float) -> Finding:
+    """The finding for rows that follow L to this `power`, which tempering and a misread column both explain."""
+    if power < -MIN_POWER:
+        text = "ln L is highest where the rows are fewest, so its sign is wrong"
+        return Finding(Code.MISREAD_LOG_LIKELIHOOD, text, NAME_THE_COLUMN, "everything")
+    if power < MIN_POWER:
+        text = "the rows do not thin out where ln L falls, as if the column were not theirs"
+    elif power > 1:
+        text = f"ln L falls only {1 / power:.1f} times as fast as the rows thin out, as if it were halved"
+    else:
+        text = f"ln L falls {1 / power:.1f} times as fast as the rows thin out, as if it were -chi2"
+    text += ", or the rows were tempered or drawn under another prior"
+    remedy = NAME_THE_COLUMN + "; if it is right, check the prior, or give "
+    remedy += option("log_weight") + f" with {1 - power:.2g} times ln L added"
+    return Finding(Code.MISREAD_LOG_LIKELIHOOD, text, remedy, "everything")
+
+
+def _follows_prior(samples: Samples, x: Floats, log_likelihood: Floats, effective_rows: float) -> bool:
+    """Whether each column follows its prior, although ln L rises or falls along one of them."""
+    families = [samples.prior.marginal(name) for name in samples.sampled]
+    if samples.log_likelihood is None or samples.prior.improper or samples.prior.extras:
+        return False
+    explained = 0.0
+    for family, values in zip(families, x.T, strict=True):
+        if family is None:
+            return False
+        levels = family.cdf(values)
+        if distance_from_uniform(levels)[0] * math.sqrt(effective_rows) > PRIOR_DRAWS_DISTANCE:
+            return False
+        explained = max(explained, _scatter_between_bins(levels, log_likelihood, effective_rows))
+    return explained > limits_rows.MIN_IGNORED_LOG_LIKELIHOOD_SCATTER
+
+
+def _scatter_between_bins(levels: Floats, values: Floats, effective_rows: float) -> float:
+    """The scatter of the mean of `values` between tenths of `levels`, beyond what chance could give."""
+    bins = (10 * levels).astype(int).clip(0, 9)
+    means = np.bincount(bins, values, 10) / np.maximum(np.bincount(bins, minlength=10), 1)
+    return float(means[bins].std() - limits.AUDIT_SIGMAS * values.std() * math.sqrt(10 / effective_rows) / 2)
 
 
 # The stored columns by themselves.
@@ -80,7 +129,8 @@ def _check_rounding(samples: Samples, draws: Ints) -> list[Finding]:
                 f"ln L is rounded to steps of {step:.2g}, which can move ln Z by {step**2 / 24:.1g} and blurs "
                 "the fit"
             )
-            return [Finding(Code.ROUNDED_LOG_LIKELIHOOD, text, "save the chain with more digits", spoils)]
+            remedy = "save the chain with more digits"
+            return [Finding(Code.ROUNDED_LOG_LIKELIHOOD, text, remedy, spoils, log_z_error=step**2 / 24)]
     return []
 
 
@@ -103,7 +153,7 @@ def _check_sum_of_columns(samples: Samples, draws: Ints) -> list[Finding]:
     if not len(mismatch) or mismatch.std() < limits.MAX_LOG_POSTERIOR_MISMATCH + rounding:
         return []
     text = f"the stored ln posterior is not ln L + ln prior (they differ by {mismatch.std():.2g} from row to row)"
-    return [_misread(text)]
+    return [Finding(Code.MISREAD_LOG_LIKELIHOOD, text, NAME_THE_COLUMN, "values")]
 
 
 # The stored ln P against a Gaussian fitted to the rows.
@@ -171,6 +221,7 @@ GAUSSIAN_BELL_FRACTION = 0.75
 TIGHT_CORRELATION, GOOD_CORRELATION, FAIR_CORRELATION, NO_CORRELATION = 0.9, 0.85, 0.7, 0.2
 # ln P rises outwards if its rank correlation with the radius passes these, over all rows and in each half of them.
 RISES_OVERALL, RISES_IN_EACH_HALF = 0.6, 0.2
+NORMAL_QUARTILE_RANGE = 1.349
 # A ln P with a smaller standard deviation is too flat to have a sign.
 MIN_SIGNED_SCATTER = 0.25
 
@@ -186,20 +237,13 @@ def _check_against_density(
         return []
     fit = _GaussianFit.of(x, log_posterior, effective_rows)
 
-    if _has_wrong_sign(fit, log_posterior, log_likelihood):
-        return [_misread("ln L is highest where the rows are fewest, so its sign is wrong")]
-    if _is_too_steep(fit):
-        text = (
-            f"ln L falls {fit.slope:.1f} times as fast as the rows thin out, as if it were -chi2 or the chain were "
-            "tempered"
-        )
-        return [_misread(text, NAME_THE_COLUMN + ", or give " + option("temperature"))]
-    if _is_too_shallow(fit):
-        text = (
-            f"ln L + ln prior falls only {max(fit.slope, 0):.1f} times as fast as the rows thin out, so one of them "
-            "is not what was sampled"
-        )
-        return [_misread(text, "check the prior; " + NAME_THE_COLUMN)]
+    # Poles at the edges and narrow cores mislead one Gaussian, so each sign needs a second witness.
+    if _has_wrong_sign(fit, log_posterior, log_likelihood) and _correlation(_copula_log_density(x), log_likelihood) < 0:
+        return [ask_which_is_right(-1)]
+    outer = fit.log_density < np.median(fit.log_density)
+    outer_slope = np.polyfit(fit.log_density[outer], log_posterior[outer], 1)[0]
+    if (_is_too_steep(fit) and outer_slope > STEEP_IN_EACH_HALF) or _is_too_shallow(fit):
+        return [ask_which_is_right(1 / max(fit.slope, 0.01))]
     if _has_missing_columns(fit, x, log_posterior, effective_rows):
         text = (
             f"ln L varies as it would with about {_implied_parameters(log_posterior):.0f} parameters, and "
@@ -207,13 +251,7 @@ def _check_against_density(
         )
         return [Finding(Code.MISSING_PARAMETERS, text, "for ln Z, use the full chain", "values")]
     slope = _steep_neighbour_slope(x, fit.whitened, log_posterior, log_likelihood, effective_rows)
-    if slope is not None:
-        return [
-            _misread(
-                f"ln L falls only {1 / slope:.1f} times as fast as the rows thin out, as if it were halved"
-            )
-        ]
-    return []
+    return [] if slope is None else [ask_which_is_right(slope)]
 
 
 def _has_wrong_sign(fit: _GaussianFit, log_posterior: Floats, log_likelihood: Floats) -> bool:
@@ -226,6 +264,16 @@ def _has_wrong_sign(fit: _GaussianFit, log_posterior: Floats, log_likelihood: Fl
     # A prior that is stated rightly hides part of a wrong sign, so see whether the other sign of ln L fits.
     flipped_correlation = _correlation(log_posterior - 2 * log_likelihood, fit.log_density)
     return fit.correlation < NO_CORRELATION and flipped_correlation > GOOD_CORRELATION
+
+
+def _copula_log_density(x: Floats) -> Floats:
+    """The rows' log density from the spacings in each column, joined by a Gaussian copula. It follows a pole."""
+    n = len(x)
+    reach, ranks, ordered = math.isqrt(n) // 2 + 1, np.argsort(np.argsort(x, axis=0), axis=0), np.sort(x, axis=0)
+    low, high = np.maximum(ranks - reach, 0), np.minimum(ranks + reach, n - 1)
+    spacings = (np.take_along_axis(ordered, high, 0) - np.take_along_axis(ordered, low, 0)) / (high - low)
+    scores, whitened = _whiten(normal_scores(x.T).T)
+    return ((scores**2 - whitened**2) / 2 - np.log(np.maximum(spacings, 1e-300))).sum(axis=1)
 
 
 def _rises_outwards(log_posterior: Floats, log_density: Floats) -> bool:
@@ -260,6 +308,10 @@ def _has_missing_columns(fit: _GaussianFit, x: Floats, log_posterior: Floats, ef
     relative_error = math.sqrt((2 + 12 / d) / effective_rows)
     ratio = _implied_parameters(log_posterior) / d / (1 + limits.AUDIT_SIGMAS * relative_error)
     if ratio <= limits.MAX_IMPLIED_PARAMETER_RATIO:
+        return False
+    # A narrow core raises the variance through a few high rows, and leaves the quartiles nearly as they were.
+    quartile_range = float(np.ptp(np.quantile(log_posterior, [0.25, 0.75])))
+    if 2 * (quartile_range / NORMAL_QUARTILE_RANGE) ** 2 <= limits.MAX_IMPLIED_PARAMETER_RATIO * d:
         return False
     if fit.is_gaussian and fit.correlation < GOOD_CORRELATION:
         return True

@@ -1,0 +1,55 @@
+"""Columns with no stated role that may hold the rows' weights."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from evidencesens import limits, limits_rows
+from evidencesens.arrays import Floats
+from evidencesens.audit.findings import Finding
+from evidencesens.messages import option
+from evidencesens.reasons import Code
+from evidencesens.samples import Samples
+
+# These are matched against the name in lower case, less its digits and punctuation. The first kind of name is asked
+# about even where the rows have weights already, which it may multiply.
+_PLAIN_NAME = r".*(weight|wgt|wght|importance).*|imp|iw|isw|wts?"
+_POSSIBLE_NAME = r"ws?|ww|wi|(post|imp|is|norm|sample)(w|wts?)|mult.*|n?counts?|n?(repeats?|reps?|copies)|freq"
+# Weights that were normalised have a mean of 1 to within this, or a sum of 1 to within a hundred times as much.
+NORMALISED_PRECISION = 1e-5
+
+
+def check(samples: Samples) -> list[Finding]:
+    if samples.roles_known or samples.n_rows < limits.MIN_EFFECTIVE_ROWS:
+        return []
+    stated = {*samples.prior.parameters, *samples.assumed_prior.parameters}
+    has_weights = samples.log_weights.min() < samples.log_weights.max()
+    for name in samples.sampled:
+        values = samples.columns[name]
+        if name in stated or not 0 <= values.min() < values.max() < np.inf:
+            continue
+        if sign := _sign_of_weights(re.sub(r"[\W\d_]", "", name.lower()), values, has_weights):
+            text = f"the column {name} has no stated role, is never negative and {sign}, so it may hold weights"
+            remedy = "name it with " + option("weight", name) + ", or else give its prior, or name it with "
+            remedy += option("sampled") + " or " + option("derived")
+            return [Finding(Code.POSSIBLE_WEIGHTS, text, remedy, "everything")]
+    return []
+
+
+def _sign_of_weights(word: str, values: Floats, has_weights: bool) -> str | None:
+    if re.fullmatch(_PLAIN_NAME, word) or (not has_weights and re.fullmatch(_POSSIBLE_NAME, word)):
+        return "has such a name"
+    if has_weights:
+        return None
+    if abs(values.sum() - 1) < 100 * NORMALISED_PRECISION:
+        return "sums to 1"
+    # A parameter near 1 has that mean by chance within its own standard error.
+    if abs(values.mean() - 1) < min(NORMALISED_PRECISION, 1e-3 * values.std() / np.sqrt(len(values))):
+        return "has a mean of exactly 1"
+    if (values == np.round(values)).all():
+        # Repeats are mostly few, whereas a label or a row number takes each of its values about as often.
+        return "holds counts" if values.mean() < (values.min() + values.max()) / 2.5 else None
+    low, high = np.quantile(values, [0.01, 0.99])
+    return "spans decades" if high > limits_rows.MIN_WEIGHT_COLUMN_SPAN * low else None
