@@ -105,12 +105,11 @@ def checked(audit: Audit) -> Audit | None:
 
 def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -> Audit:
     sigmas = limits_rows.MISMATCH_SIGMAS
-    if misread := _misreading(test):
-        return doubts.with_finding(audit, misread)
     ratio = test.ratio()
     log_ratio = ratio.coefficients @ ratio.basis(test.z, rows.log_likelihood)
     beyond_chance = 1 - limits.AUDIT_SIGMAS / 2 / test.worst
     is_large = beyond_chance * test.largest_move(ratio) > limits_rows.MAX_ROW_MISMATCH
+    is_plain = True
     if test.too_wide < sigmas:
         # A curved cut empties the rim and leaves the interior as it should be.
         start, end = np.quantile(log_ratio, INTERIOR)
@@ -118,7 +117,12 @@ def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -
         share, above_zero = interior.share_of(ratio)
         if abs(above_zero) < sigmas and abs(above_zero) * (1 - share) > SIGN_SIGMAS * abs(share):
             return audit
-        is_large = is_large and above_zero > SIGN_SIGMAS
+        is_plain = above_zero > SIGN_SIGMAS
+    if not np.ptp(rows.log_likelihood):
+        text = "ln L is the same on every row, although the rows do not follow the prior, so it is not used"
+        return audit.adding([Finding(Code.MISREAD_LOG_LIKELIHOOD, text, NAME_THE_COLUMN, "values")])
+    if is_plain and (misread := _misreading(test)):
+        return audit.adding([misread])
 
     every_row = _Rows.of(audit.samples, audit.rows)
     assert every_row is not None
@@ -130,7 +134,7 @@ def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -
         obstacle = _why_not_reweighted(audit, test, ratio, z, ratio.coefficients @ basis)
     if not obstacle:
         return _reweighted(audit, ratio, basis, text)
-    if not is_large:
+    if not (is_large and is_plain):
         finding = Finding(Code.NOT_THE_POSTERIOR, f"{text}; the errors include that")
         return doubts.with_finding(audit, finding, ratio.coefficients @ basis)
     remedy = "state the prior that was sampled, with any cuts, in " + option("prior") + "; " + NAME_THE_COLUMN
@@ -152,7 +156,7 @@ def _misreading(test: SteinTest) -> Finding | None:
         if passes((nearest - 1) * gradient):
             return ask_which_is_right(nearest)
     # Other faults beside it, such as a curved cut, must not let a misread column through to be reweighted.
-    if abs(test.too_wide) > limits_rows.MISMATCH_SIGMAS and (power < -NEAR_POWER or abs(power - 0.5) < NEAR_POWER):
+    if test.too_wide > limits_rows.MISMATCH_SIGMAS and (power < -NEAR_POWER or abs(power - 0.5) < NEAR_POWER):
         return ask_which_is_right(power)
     if passes(-of_prior):
         text = "the rows follow the stored ln L alone, so either it holds the prior already, or the prior was flat"

@@ -24,6 +24,8 @@ from evidencesens.stats.weighted import moments
 RAMP = 0.7
 # The rows end at an edge if their outermost hundredth lies within this many standard deviations. A Gaussian's takes 1.
 SHARP_EDGE = 0.5
+# They also end at a gap of this many standard deviations, if the nearest hundredth lies within this fraction of it.
+WIDE_GAP = 0.2
 # Rows that the polynomial misses by more than this are weighted as if by this much.
 MAX_RESIDUAL = 1.5
 # Where the polynomial is poor, some of its mass lies where there are no rows. That moves a mean by up to this many of
@@ -414,12 +416,24 @@ def _edge_windows(x: Floats, weights: Floats, bounds: Floats, coordinates: Coord
     for j, sd in enumerate(np.linalg.norm(coordinates.axes, axis=1)):
         for sign, bound in zip((1, -1), ends[:, j], strict=True):
             depth = sign * y[:, j]
-            end = depth[weights > 0].min()
-            if min(np.quantile(depth, 0.01) - end, end - sign * bound) < SHARP_EDGE * sd:
-                fade, slope = _ramp(depth - end, RAMP * sd)
+            for end, length in _edges(np.sort(depth[weights > 0]), sign * bound, sd):
+                fade, slope = _ramp(np.where(depth < end, length, depth - end), length)
                 slopes[:, j] = slopes[:, j] * fade + windows[:, j] * sign * slope
                 windows[:, j] *= fade
     return windows, slopes
+
+
+def _edges(ordered: Floats, bound: float, sd: float) -> list[tuple[float, float]]:
+    """Where rising values begin abruptly, at first or after a gap, and the length over which a field fades there."""
+    n, edges = len(ordered), []
+    if min(ordered[n // 100] - ordered[0], ordered[0] - bound) < SHARP_EDGE * sd:
+        edges.append((ordered[0], RAMP * sd))
+    gaps = np.diff(ordered[: n - n // 100 - 1])
+    for first in np.flatnonzero(gaps > WIDE_GAP * sd) + 1:
+        near, far = ordered[np.minimum([first + n // 100, first + n // 10], n - 1)] - ordered[first]
+        if 0 < near < WIDE_GAP * gaps[first - 1]:
+            edges.append((ordered[first], min(far, RAMP * sd)))
+    return edges
 
 
 def _ramp(distance: Floats, length: float) -> tuple[Floats, Floats]:

@@ -99,7 +99,7 @@ def test_rows_outside_the_stated_prior_spoil_its_parameters():
 def test_rounding_at_an_edge_is_mended_and_a_real_excess_is_not(prior, row):
     x = rounded(np.random.default_rng(0).random((N, 2)), 7)
     x[9] = row
-    samples = made(x, np.zeros(N), prior)
+    samples = replace(made(x, np.zeros(N), prior), log_likelihood=None)
     result = audit(samples)
     assert not result.findings
     assert np.isfinite(result.samples.prior.log_density(result.samples.columns)).all()
@@ -134,11 +134,11 @@ def test_the_stated_prior_is_held_to_the_stored_column():
 @pytest.mark.parametrize(
     ("factor", "words"), [(-1, "sign is wrong"), (2, "times as fast"), (0.5, "falls only")]
 )
-def test_a_misread_ln_l_spoils_the_values(d, factor, words):
+def test_a_misread_ln_l_withholds_every_number(d, factor, words):
     x = normal(N, d)
     assert spoils(made(x)) == []
     finding = only(made(x, factor * -0.5 * (x**2).sum(axis=1)))
-    assert finding.spoils == "values"
+    assert finding.spoils == "everything"
     assert words in finding.message
 
 
@@ -239,7 +239,7 @@ def test_a_halved_ln_l_shows_on_a_posterior_that_is_far_from_gaussian(name):
     samples = read_samples(Path(__file__).parents[2] / "chains" / name)
     assert spoils(samples) == []
     finding = only(replace(samples, log_likelihood=samples.log_likelihood / 2, log_posterior=None))
-    assert finding.spoils == "values"
+    assert finding.spoils == "everything"
     assert "halved" in finding.message
 
 

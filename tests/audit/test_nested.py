@@ -39,4 +39,4 @@ def test_unfair_insertions_warn_and_gross_ones_refuse(lazy, expected):
 
 def test_the_first_live_points_show_a_wrong_prior():
     finding = only(run(prior="a ~ uniform(-20, 100)"))
-    assert (finding.spoils, finding.parameters) == ("nothing", ("a",))
+    assert (finding.spoils, finding.parameters) == ("parameters", ("a",))

@@ -164,8 +164,8 @@ def test_only_gaussian_rows_are_held_to_a_gaussian_s_slope_and_variance(shape):
     assert is_accepted(shape)
 
 
-def test_a_ln_l_that_ignores_the_rows_is_too_shallow():
-    assert "falls only" in only(made(normal(N, 3), 0.1 * normal(N, 1, seed=1)[:, 0])).text
+def test_a_ln_l_that_ignores_the_rows_is_refused():
+    assert spoils(made(normal(N, 3), 0.1 * normal(N, 1, seed=1)[:, 0])) == ["everything"]
 
 
 def test_noise_in_ln_l_does_not_count_as_a_halving():

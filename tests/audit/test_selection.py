@@ -56,7 +56,7 @@ def test_a_mode_that_the_chain_left_for_good_is_not_burn_in():
     finding = only(made(x, log_l, kind="mcmc"))
     assert finding.spoils == "everything"
     assert "values of b" in finding.message
-    assert spoils(made(x, log_l, kind="mcmc"), 0.3) == ["nothing"]
+    assert spoils(made(x, log_l, kind="mcmc"), 0.3) == ["everything"]
     assert spoils(made(x, log_l - 30 * (np.arange(6000) < 1500), kind="mcmc")) == []
 
 
