@@ -71,7 +71,7 @@ def _conditional_estimates(
     """This fits a conditional flow, which is the route's main cost. None if there is no ln L, or no flow fits."""
     if posterior.log_posterior is None:
         return None
-    log_integral = (run.fit.log_z + mild_parts).estimate
+    log_integral = (run.bare_fit.log_z + mild_parts).estimate
     if log_integral is None:
         return None
     log_conditional = run.log_conditional(posterior, names)
