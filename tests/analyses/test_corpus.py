@@ -103,11 +103,11 @@ def test_des_ln_z_lies_between_its_samplers_two_values_and_the_user_is_told(corp
     """MultiNest's importance sum gives 3682.01 and its own weights 3685.40, so the run contradicts itself.
 
     An independent flow fitted to the same ln L gave 3683.55. No truth is known, so this holds us to that second
-    opinion, and to saying that the sampler's value differs.
+    opinion, and to an error that reaches the sampler's value.
     """
     result = es.evidence(corpus / "des3x2pt-cosmosis-multinest")
-    assert 0.1 < result.log_z_err < 0.4
-    assert result.log_z == pytest.approx(3683.55, abs=2 * result.log_z_err)
+    assert result.log_z_err == pytest.approx(abs(result.log_z - result.sampler_log_z) / 2, rel=0.1)
+    assert result.log_z == pytest.approx(3683.55, abs=0.4)
     assert result.sampler_log_z == pytest.approx(3682.006, abs=1e-3)
     assert any("differs from the sampler's" in warning for warning in result.warnings)
 
