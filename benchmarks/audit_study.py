@@ -108,7 +108,7 @@ def shapes() -> None:
             samples = as_samples(draws)
             audits.append(audit(samples))
             for fault, faulty in faults(samples, draws.log_likelihood).items():
-                caught[fault] += any(finding.spoils == "values" for finding in audit(faulty).findings)
+                caught[fault] += any(finding.spoils != "nothing" for finding in audit(faulty).findings)
         print(f"{name:20} {tally(audits)}  {dict(caught)}", flush=True)
         for message in {finding.message[:150] for result in audits for finding in result.findings}:
             print("    ", message)

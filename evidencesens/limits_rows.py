@@ -18,7 +18,7 @@ MAX_ROW_MISMATCH: Annotated[
     float,
     "Audit: rows against ln P",
     "For rows that cannot be reweighted, the most by which their mismatch with the stored ln P may move a mean, in "
-    "standard deviations, or the logarithm of a variance. It enters the errors to first order, which fails beyond this.",
+    "standard deviations, or the logarithm of a variance. It enters the errors only to first order.",
 ] = 0.35
 MAX_CORRECTED_WIDENING: Annotated[
     float,

@@ -300,7 +300,9 @@ def disagreement(ours: Estimate | None, theirs: Estimate | None) -> float | None
     if ours is None or theirs is None or not theirs.error > 0:
         return None
     gap = ours.value - theirs.value
-    return gap if abs(gap) > limits_rows.SECOND_OPINION_ERRORS * math.hypot(ours.error, theirs.error) else None
+    return (
+        gap if abs(gap) > limits_rows.SECOND_OPINION_ERRORS * math.hypot(ours.error, theirs.error) else None
+    )
 
 
 def _few(names: Sequence[str]) -> str:

@@ -23,7 +23,6 @@ from evidencesens.value import Value
 from evidencesens.weights.change import Change
 
 
-
 def evidence(source: Chain, *, cross_check: str | None = None, **options: Any) -> Evidence:
     """The log evidence of a chain under the prior that it was sampled with.
 

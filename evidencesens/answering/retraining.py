@@ -53,7 +53,9 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
     if mean.error < log_ratio.error:
         log_ratio, log_integral = mean, min(log_integral, log_original + mean, key=lambda total: total.error)
     value = Value(log_ratio, weighed.log_ratio.reasons)
-    return replace(weighed, verdict="retrain", log_ratio=value, log_integral=log_integral.widened(run.log_z_doubt))
+    return replace(
+        weighed, verdict="retrain", log_ratio=value, log_integral=log_integral.widened(run.log_z_doubt)
+    )
 
 
 def _retrained(question: Question) -> estimator.Fit:

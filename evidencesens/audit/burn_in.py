@@ -337,7 +337,9 @@ def _check_abandoned_region(samples: Samples, usable: Bools, kept: Ints) -> list
     count = stride * len(outside[name])
     if count < limits.MAX_ABANDONED_FRACTION * len(kept):
         return []
-    log_share = _log_mass(samples, log_posterior, outside[name]) - _log_mass(samples, log_posterior, reference)
+    log_share = _log_mass(samples, log_posterior, outside[name]) - _log_mass(
+        samples, log_posterior, reference
+    )
     if log_share < math.log(NEGLIGIBLE_MODE):
         return []
     text = (
@@ -349,7 +351,7 @@ def _check_abandoned_region(samples: Samples, usable: Bools, kept: Ints) -> list
 
 
 def _log_mass(samples: Samples, log_posterior: Floats, rows: Ints) -> float:
-    """ln of the mass of the region that `rows` sample, up to a constant. It is exact for a Gaussian, and else too high."""
+    """ln of the mass of the region that `rows` sample, up to a constant. It is too high unless Gaussian."""
     x = np.array([samples.columns[name][rows] for name in samples.sampled])
     if len(np.unique(x[0])) <= 2 * len(x):
         return math.nan

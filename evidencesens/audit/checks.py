@@ -9,7 +9,17 @@ from numbers import Real
 import numpy as np
 
 from evidencesens.arrays import Bools, normalised_weights
-from evidencesens.audit import doubts, row_density, sampled_columns, sampler_checks, stated_prior, stored_likelihood, unfinished, usable_rows, weight_columns
+from evidencesens.audit import (
+    doubts,
+    row_density,
+    sampled_columns,
+    sampler_checks,
+    stated_prior,
+    stored_likelihood,
+    unfinished,
+    usable_rows,
+    weight_columns,
+)
 from evidencesens.audit.burn_in import select_from_chains
 from evidencesens.audit.findings import Audit, any_spoils
 from evidencesens.errors import InputError
@@ -34,7 +44,9 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
         )
     # Weights can be a function of the parameters, so they must not be repaired into a derived column.
     possible_weights = weight_columns.check(samples)
-    samples, column_repairs, column_notes = (samples, [], []) if possible_weights else sampled_columns.repair(samples)
+    samples, column_repairs, column_notes = (
+        (samples, [], []) if possible_weights else sampled_columns.repair(samples)
+    )
     selected = _select_rows(samples, burn_in)
     samples, outside_prior, edge_repairs = stated_prior.move_inside(selected.samples, selected.rows)
     samples = _with_notes(samples, [*column_repairs, *edge_repairs])
@@ -52,7 +64,9 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
     if any_spoils(found.findings, "everything", "values", "parameters"):
         return found
     effective_rows = selected.batches.effective_rows(selected.log_weights)
-    return row_density.checked(found) or found.adding(stored_likelihood.check_roughly(samples, draws, effective_rows))
+    return row_density.checked(found) or found.adding(
+        stored_likelihood.check_roughly(samples, draws, effective_rows)
+    )
 
 
 def _is_burn_in(value: object) -> bool:

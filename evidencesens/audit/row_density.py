@@ -1,7 +1,7 @@
 """Whether the rows are a sample of the stored ln L + ln prior, and what follows if they are not.
 
 Rows that are too wide are reweighted, unless a misread column would look the same. Any other mismatch enters the
-errors if it is small. A large one withholds every number, since nothing says whether the rows or the column are at fault.
+errors if it is small. A large one withholds every number, since either the rows or the column may be at fault.
 """
 
 from __future__ import annotations
@@ -184,7 +184,8 @@ def _why_not_reweighted(audit: Audit, test: SteinTest, ratio: Ratio, z: Floats, 
     effective_rows = audit.batches.effective_rows(log_weights)
     standardised = z @ test.coordinates.marginals.T
     before, after = (
-        np.diag(moments(standardised, normalised_weights(each))[1]) for each in (audit.log_weights, log_weights)
+        np.diag(moments(standardised, normalised_weights(each))[1])
+        for each in (audit.log_weights, log_weights)
     )
     chance = 1 / math.sqrt(2 * effective_rows)
     if np.sqrt(after / before).max() > limits_rows.MAX_CORRECTED_WIDENING + chance:

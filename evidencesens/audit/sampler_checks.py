@@ -125,7 +125,11 @@ def _not_converged(text: str, remedy: str, code: Code = Code.NOT_CONVERGED) -> F
 
 
 def _barely_converged(text: str, remedy: str, code: Code = Code.NOT_CONVERGED) -> Finding:
-    return Finding(code, f"barely converged: {text}, so the errors include the scatter between chains", f"{remedy} for smaller ones")
+    return Finding(
+        code,
+        f"barely converged: {text}, so the errors include the scatter between chains",
+        f"{remedy} for smaller ones",
+    )
 
 
 def _max_r_hat(n_halves: int) -> float:
@@ -184,7 +188,9 @@ def with_insertions_checked(audit: Audit) -> Audit:
     text = f"the nested run fails the insertion-index test (p = {max(p_value, 1e-300):.1g}, ranks off by {gap:.0%})"
     remedy = "run it again with more steps for each new point, or a lower efficiency"
     if gap > limits.MAX_INSERTION_RANK_GAP and p_value < limits.DECISIVE_P_VALUE:
-        return audit.adding([Finding(Code.BIASED_NESTED_RUN, f"{text}, so its weights are wrong", remedy, "everything")])
+        return audit.adding(
+            [Finding(Code.BIASED_NESTED_RUN, f"{text}, so its weights are wrong", remedy, "everything")]
+        )
     text += ", so its own ln Z may be biased; the errors include the bias of its weights"
     # Ranks whose density tilts by this gap change each step in ln X by twice that fraction.
     log_volumes = _log_volumes(samples.log_likelihood[audit.rows], audit.log_weights)

@@ -29,7 +29,7 @@ WIDE_GAP = 0.2
 # Rows that the polynomial misses by more than this are weighted as if by this much.
 MAX_RESIDUAL = 1.5
 # Where the polynomial is poor, some of its mass lies where there are no rows. That moves a mean by up to this many of
-# its standard deviations, for each unit of the squared scatter. The audit study measures it.
+# its standard deviations, for each unit of the squared scatter. The value is empirical.
 BIAS_PER_SQUARED_SCATTER = 0.25
 # A term joins the ratio from this many errors, and there are at most this many for each parameter, and as many more.
 TERM_SIGMAS, TERMS_PER_PARAMETER = 2.5, 3
@@ -179,9 +179,13 @@ class SteinTest:
         fade, slope = _ramp(level - start, length)
         in_columns = (slope[:, None] * level_gradient) @ self.coordinates.inverse
         slopes = fade[:, None] * self.window_slopes + self.windows * in_columns
-        downhill, divergence = _faded(self.downhill, self.downhill_divergence, fade, slope[:, None] * level_gradient)
+        downhill, divergence = _faded(
+            self.downhill, self.downhill_divergence, fade, slope[:, None] * level_gradient
+        )
         windows = fade[:, None] * self.windows
-        return replace(self, windows=windows, window_slopes=slopes, downhill=downhill, downhill_divergence=divergence)
+        return replace(
+            self, windows=windows, window_slopes=slopes, downhill=downhill, downhill_divergence=divergence
+        )
 
     # The means that should be zero.
 
@@ -305,7 +309,9 @@ class SteinTest:
     def power(self) -> float:
         """The power of L that the rows follow, if they differ from P in nothing else."""
         whole = next(term for term in self.terms if term.kind in ("scale", "slope"))
-        return 1 + float(self.solved([whole if whole.is_power else replace(whole, kind="power")]).coefficients[0])
+        return 1 + float(
+            self.solved([whole if whole.is_power else replace(whole, kind="power")]).coefficients[0]
+        )
 
     def largest_move(self, ratio: Ratio) -> float:
         """The most that `ratio` moves a mean, in standard deviations, or the logarithm of a variance."""
@@ -400,7 +406,9 @@ def _choices_of_logarithms(x: Floats) -> list[Bools]:
 
     def skewness(values: Floats) -> Floats:
         centred = values - values.mean(axis=0)
-        return np.abs((centred * centred * centred).mean(axis=0)) / np.maximum(centred.std(axis=0) ** 3, 1e-300)
+        return np.abs((centred * centred * centred).mean(axis=0)) / np.maximum(
+            centred.std(axis=0) ** 3, 1e-300
+        )
 
     positive = x.min(axis=0) > 0
     raw = skewness(x / np.maximum(np.abs(x).max(axis=0), 1e-300))
@@ -408,7 +416,9 @@ def _choices_of_logarithms(x: Floats) -> list[Bools]:
     return [np.zeros_like(logged), logged] if logged.any() else [logged]
 
 
-def _edge_windows(x: Floats, weights: Floats, bounds: Floats, coordinates: Coordinates) -> tuple[Floats, Floats]:
+def _edge_windows(
+    x: Floats, weights: Floats, bounds: Floats, coordinates: Coordinates
+) -> tuple[Floats, Floats]:
     """For each column, a function that is 1 except near an edge, where it falls to zero, and its derivative."""
     y = _logged(x, coordinates.logged)
     ends = _logged(bounds.clip(-1e300, 1e300), coordinates.logged)

@@ -62,10 +62,10 @@ def check_roughly(samples: Samples, draws: Ints, effective_rows: float) -> list[
     log_posterior = log_posterior - np.median(log_posterior)
     if _follows_prior(samples, x, log_likelihood, min(effective_rows, len(draws))):
         text = "the rows follow the prior, although ln L varies over them, so they are not a sample of the posterior"
-        return [Finding(Code.NOT_THE_POSTERIOR, text, "give ln L as their " + option("log_weight"), "everything")]
-    return _check_against_density(
-        x, log_posterior, log_likelihood, min(effective_rows, len(draws))
-    )
+        return [
+            Finding(Code.NOT_THE_POSTERIOR, text, "give ln L as their " + option("log_weight"), "everything")
+        ]
+    return _check_against_density(x, log_posterior, log_likelihood, min(effective_rows, len(draws)))
 
 
 def ask_which_is_right(power: float) -> Finding:
@@ -238,7 +238,10 @@ def _check_against_density(
     fit = _GaussianFit.of(x, log_posterior, effective_rows)
 
     # Poles at the edges and narrow cores mislead one Gaussian, so each sign needs a second witness.
-    if _has_wrong_sign(fit, log_posterior, log_likelihood) and _correlation(_copula_log_density(x), log_likelihood) < 0:
+    if (
+        _has_wrong_sign(fit, log_posterior, log_likelihood)
+        and _correlation(_copula_log_density(x), log_likelihood) < 0
+    ):
         return [ask_which_is_right(-1)]
     outer = fit.log_density < np.median(fit.log_density)
     outer_slope = np.polyfit(fit.log_density[outer], log_posterior[outer], 1)[0]
@@ -269,7 +272,11 @@ def _has_wrong_sign(fit: _GaussianFit, log_posterior: Floats, log_likelihood: Fl
 def _copula_log_density(x: Floats) -> Floats:
     """The rows' log density from the spacings in each column, joined by a Gaussian copula. It follows a pole."""
     n = len(x)
-    reach, ranks, ordered = math.isqrt(n) // 2 + 1, np.argsort(np.argsort(x, axis=0), axis=0), np.sort(x, axis=0)
+    reach, ranks, ordered = (
+        math.isqrt(n) // 2 + 1,
+        np.argsort(np.argsort(x, axis=0), axis=0),
+        np.sort(x, axis=0),
+    )
     low, high = np.maximum(ranks - reach, 0), np.minimum(ranks + reach, n - 1)
     spacings = (np.take_along_axis(ordered, high, 0) - np.take_along_axis(ordered, low, 0)) / (high - low)
     scores, whitened = _whiten(normal_scores(x.T).T)

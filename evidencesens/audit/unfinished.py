@@ -47,7 +47,7 @@ def checked(audit: Audit) -> Audit:
 
 
 def _after_last_shell(log_likelihood: Floats, log_weights: Floats) -> float:
-    """The least share of Z within the last contour, if the shells shrink to the end. Final live points have equal ones."""
+    """The least share of Z within the last contour, if the shells shrink to the end, as live points' do not."""
     if len(log_weights) < 3 * LAST_SHELLS:
         return 0.0
     last = slice(-LAST_SHELLS - 2, -2)
@@ -58,7 +58,7 @@ def _after_last_shell(log_likelihood: Floats, log_weights: Floats) -> float:
     if np.corrcoef(steps, log_shells)[0, 1] > -STEADY_CORRELATION:
         return 0.0
     shrinkage = -np.polyfit(steps, log_shells, 1)[0]
-    # A sampler that gives the remaining volume to its last row leaves that row without its spread.
+    # The shells that would have followed are a geometric series, and their ln L is at least the last row's.
     remainder = math.exp(min(log_shells[-1] + log_likelihood[-1], 50)) / shrinkage
     return remainder / (1 + remainder)
 

@@ -16,7 +16,9 @@ from evidencesens.samples import Samples
 # These are matched against the name in lower case, less its digits and punctuation. The first kind of name is asked
 # about even where the rows have weights already, which it may multiply.
 _PLAIN_NAME = r".*(weight|wgt|wght|importance).*|imp|iw|isw|wts?"
-_POSSIBLE_NAME = r"ws?|ww|wi|(post|imp|is|norm|sample)(w|wts?)|mult.*|n?counts?|n?(repeats?|reps?|copies)|freq"
+_POSSIBLE_NAME = (
+    r"ws?|ww|wi|(post|imp|is|norm|sample)(w|wts?)|mult.*|n?counts?|n?(repeats?|reps?|copies)|freq"
+)
 # Weights that were normalised have a mean of 1 to within this, or a sum of 1 to within a hundred times as much.
 NORMALISED_PRECISION = 1e-5
 
@@ -31,7 +33,9 @@ def check(samples: Samples) -> list[Finding]:
         if name in stated or not 0 <= values.min() < values.max() < np.inf:
             continue
         if sign := _sign_of_weights(re.sub(r"[\W\d_]", "", name.lower()), values, has_weights):
-            text = f"the column {name} has no stated role, is never negative and {sign}, so it may hold weights"
+            text = (
+                f"the column {name} has no stated role, is never negative and {sign}, so it may hold weights"
+            )
             remedy = "name it with " + option("weight", name) + ", or else give its prior, or name it with "
             remedy += option("sampled") + " or " + option("derived")
             return [Finding(Code.POSSIBLE_WEIGHTS, text, remedy, "everything")]

@@ -44,7 +44,10 @@ def test_a_run_that_stopped_early_and_kept_its_live_points_is_whole():
     log_l, birth = whole.log_likelihood[kept], whole.log_birth[kept]
     log_weights = log_l + births.log_shells(births.live_counts(log_l, birth))
     x = whole.columns["a"][kept, None]
-    assert spoils(made(x, log_l, "a ~ uniform(-20, 20)", "nested", log_birth=birth, log_weights=log_weights)) == []
+    assert (
+        spoils(made(x, log_l, "a ~ uniform(-20, 20)", "nested", log_birth=birth, log_weights=log_weights))
+        == []
+    )
 
 
 def test_unfair_insertions_widen_the_errors():
