@@ -204,8 +204,11 @@ class SteinTest:
         """Stein's function of the field z, which a power of L moves most."""
         return np.einsum("ij,ij->i", self.z, self._score) + self.windows.sum(axis=1)
 
-    def sigmas(self, functions: Floats) -> Floats:
-        """By how many errors the rows pass P in each column of Stein's functions."""
+    def sigmas(self, functions: Floats, directions: int = 1) -> Floats:
+        """By how many errors the rows pass P in each column of Stein's functions.
+
+        The axes come from these same rows, which biases a width by d / n along each of the field's `directions`.
+        """
         mean = self.weights @ functions
         centred = functions - mean
         variance = self.weights @ centred**2
@@ -216,7 +219,8 @@ class SteinTest:
         # So few batches often give too small an error, so it is at least that of independent rows.
         independent = np.maximum(variance / self.effective_rows, self.weights**2 @ centred**2)
         chance = np.maximum((self.batches.count - 1) * replicates.var(axis=0), independent)
-        bias = BIAS_PER_SQUARED_SCATTER * self.scatter**2
+        from_axes = math.sqrt(directions) * self.z.shape[1] / self.effective_rows
+        bias = math.hypot(BIAS_PER_SQUARED_SCATTER * self.scatter**2, from_axes)
         return -mean / np.sqrt(chance + bias**2 * variance + 1e-12)
 
     @cached_property
@@ -225,8 +229,10 @@ class SteinTest:
         d = self.z.shape[1]
         # A wrong prior shows best along a column, and a wrong column at fixed values of the others.
         directions = np.vstack([self.coordinates.marginals, _unit(self.coordinates.inverse.T)])
-        whole = [Term("scale", np.zeros(d)), Term("slope", np.zeros(d))]
-        terms = [replace(term, sigmas=float(self.sigmas(self._function(term)[:, None])[0])) for term in whole]
+        terms = []
+        # The outward field is the same on any axes.
+        for term, count in ((Term("scale", np.zeros(d)), 0), (Term("slope", np.zeros(d)), d)):
+            terms.append(replace(term, sigmas=float(self.sigmas(self._function(term)[:, None], count)[0])))
         chosen = self._worst_directions()
         directions = np.vstack([directions, chosen])
         t, score, kept = self._along(directions)

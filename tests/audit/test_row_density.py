@@ -108,6 +108,10 @@ def test_a_constant_in_place_of_ln_l_leaves_the_bayes_factors():
     assert spoils(made(normal(N, 2), np.zeros(N))) == ["values"]
 
 
+def test_few_rows_of_many_parameters_are_no_mismatch():
+    assert [spoils(made(normal(1000, 28, seed))) for seed in range(4)] == [[]] * 4
+
+
 def dirichlet(rng):
     x = rng.dirichlet(np.full(7, 0.5), N)
     return x[:, :6], -0.5 * np.log(x).sum(axis=1)
