@@ -21,8 +21,8 @@ def test_ln_z_directly_and_through_the_store(path, options, prior, tmp_path):
     assert (stored.log_z, stored.log_z_err, stored.prior) == (result.log_z, result.log_z_err, result.prior)
 
 
-def test_a_prior_ten_times_as_wide_is_another_ln_z():
+def test_a_prior_ten_times_as_wide_is_contradicted_by_the_first_live_points():
     path, options, prior = object_formats.FIXTURES[0]
     result = es.evidence(path, prior=prior.replace("uniform(0, 0.5)", "uniform(0, 5)"), **options)
-    assert result.log_z == pytest.approx(LOG_Z - 2.303, abs=0.01)
-    assert any("differs from the sampler's" in warning for warning in result.warnings)
+    assert result.log_z is None
+    assert "first live points" in result.reason
