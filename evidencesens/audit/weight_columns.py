@@ -22,6 +22,9 @@ _POSSIBLE_NAME = (
 # Weights that were normalised have a mean of 1 to within this, or a sum of 1 to within a hundred times as much.
 NORMALISED_PRECISION = 1e-5
 
+# Whole numbers with up to this many values are taken for a model indicator.
+MAX_INDICATOR_VALUES = 4
+
 
 def check(samples: Samples) -> list[Finding]:
     if samples.roles_known or samples.n_rows < limits.MIN_EFFECTIVE_ROWS:
@@ -54,6 +57,7 @@ def _sign_of_weights(word: str, values: Floats, has_weights: bool) -> str | None
         return "has a mean of exactly 1"
     if (values == np.round(values)).all():
         # Repeats are mostly few, whereas a label or a row number takes each of its values about as often.
-        return "holds counts" if values.mean() < (values.min() + values.max()) / 2.5 else None
-    low, high = np.quantile(values, [0.01, 0.99])
+        mostly_few = values.mean() < (values.min() + values.max()) / 2.5
+        return "holds counts" if mostly_few and len(np.unique(values)) > MAX_INDICATOR_VALUES else None
+    low, high = np.quantile(values[values > 0], [0.01, 0.99])
     return "spans decades" if high > limits_rows.MIN_WEIGHT_COLUMN_SPAN * low else None

@@ -104,6 +104,8 @@ EXTRA_COLUMNS = [
     ("q", RNG.dirichlet(np.full(500, 9)), True),
     ("u", np.exp(RNG.normal(0, 3, 500)), True),
     ("w", RNG.normal(-1, 0.1, 500), False),
+    ("slab", np.abs(RNG.normal(0, 1, 500)) * (RNG.random(500) < 0.3), False),
+    ("effect", 1.0 * (RNG.random(500) < 0.2), False),
     ("H0", RNG.normal(70, 1, 500), False),
     ("r", np.abs(RNG.normal(0, 0.02, 500)), False),
     ("A_planck", RNG.normal(1, 0.0025, 500), False),
