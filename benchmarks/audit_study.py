@@ -24,7 +24,7 @@ from evidencesens.priors import spec
 from evidencesens.samples import Kind, Samples, Source
 
 # The runs of each kind of chain and of each benchmark posterior, and the chains' autocorrelation time.
-RUNS, SHAPE_RUNS, TAU = 100, 3, 20
+RUNS, SHAPE_RUNS, TAU = 100, 1, 20
 
 
 def normal_chains(seed: int, d: int, chains: int, steps: int, kind: Kind = "mcmc") -> Samples:

@@ -331,7 +331,8 @@ class SteinTest:
         function = np.zeros(len(self.z))
         field = np.zeros_like(self.z)
         for term, coefficient in zip(ratio.terms, ratio.coefficients, strict=True):
-            signed = -coefficient if term.is_power else coefficient
+            # Each field is turned to point up its term, as that of a power does only if ln L has the wrong sign.
+            signed = coefficient * np.sign((self._weighted_field(term) * self._gradient(term)).sum())
             function += signed * self._function(term)
             field += signed * self._weighted_field(term)
         response = float((field * self.gradient_of(ratio)).sum())

@@ -71,6 +71,12 @@ def test_tempering_shows_across_a_curved_ridge():
     assert spoils(made(x, 2 * values)) == ["everything"]
 
 
+@pytest.mark.parametrize("d", [3, 10])
+def test_a_wrong_sign_is_not_taken_for_a_cut(d):
+    x, values = cut(d, lambda a, b, c: a + b < 1.5)(np.random.default_rng(0))
+    assert "sign is wrong" in only(made(x, -values)).text
+
+
 def test_a_prior_that_ln_l_holds_already_is_asked_about():
     finding = only(made(normal(N, 2), prior="a ~ normal(0, 1.5); b ~ uniform(-9, 9)"))
     assert finding.spoils == "everything"
