@@ -36,6 +36,30 @@ MIN_UNIT_CUBE_SPAN: Annotated[
     "The part of the unit interval that those points must span. From less, the prior's limits would be a long "
     "extrapolation.",
 ] = 0.25
+MAX_WEIGHT_OUTSIDE_WARM_BOX: Annotated[
+    float,
+    "Reading",
+    "The fraction of the posterior that may lie outside the smallest box whose rows are kept from an UltraNest "
+    "run that was started warm. If no box holds the rest, the run is refused.",
+] = 0.005
+MAX_ROWS_LACKING_AT_EDGE: Annotated[
+    float,
+    "Reading",
+    "The effective rows that may be lacking just beyond the last row of a chain that CosmoSIS or bilby has "
+    "reweighted. With more, the new range is wider than the sampled one, and is cut to it or asked for.",
+] = 20
+MAX_CONSTRAINT_MISFIT: Annotated[
+    float,
+    "Reading",
+    "How far ln of the fraction of the prior that bilby's constraints keep may be from the one in its stored ln "
+    "prior. bilby finds that by Monte Carlo and rounds it, which explains half of this.",
+] = 0.04
+MAX_TABLE_MISFIT: Annotated[
+    float,
+    "Reading",
+    "The fraction of a prior's mass that its table in a rerun file may misplace, as the sampler reads it. With "
+    "more, the file says that it cannot state the prior.",
+] = 0.003
 
 AUDIT_SIGMAS: Annotated[
     float,
@@ -118,6 +142,12 @@ DECISIVE_P_VALUE: Annotated[
     "Audit: nested runs",
     "The p-value below which chance is ruled out, for the insertion ranks and for the first live points.",
 ] = 1e-8
+MAX_UNFINISHED_FRACTION: Annotated[
+    float,
+    "Audit: nested runs",
+    "The fraction of Z that may lie within the last contour of a run that lacks its final live points. Less enters "
+    "the errors.",
+] = 0.02
 
 MAX_LOG_PRIOR_MISMATCH: Annotated[
     float,
@@ -149,6 +179,12 @@ MAX_DERIVED_NOISE_EFFECT: Annotated[
     "ln P does not depend on that noise if the noise moves it by less than this, RMS. A sampled Gaussian direction "
     "moves it by 0.71.",
 ] = 0.4
+MIN_WEIGHT_COLUMN_SPAN: Annotated[
+    float,
+    "Audit: columns",
+    "A column with no stated role that is never negative may hold weights if its 99% point is this many times its 1% "
+    "point. A limit on a positive parameter gives about 200, and an exponential 460.",
+] = 1000
 
 WARN_LOG_LIKELIHOOD_STEP: Annotated[
     float,
@@ -199,6 +235,19 @@ MAX_NORMALISATION_ERROR: Annotated[
     "Priors",
     "The relative error to which a prior with cuts or other extra factors must be integrated.",
 ] = 0.05
+MAX_RELATION_MISFIT: Annotated[
+    float,
+    "Priors",
+    "How far a formula that is learned for a derived column may be from it, as a fraction of the column's spread, "
+    "times the number of posterior widths over which the prior extends. A cut or factor on the column is "
+    "normalised only with such a formula.",
+] = 0.01
+MAX_NORMALISATION_K_HAT: Annotated[
+    float,
+    "Priors",
+    "The Pareto tail index of the draws that integrate a prior with extra factors. Above it they have no variance, "
+    "so their scatter says nothing of the error.",
+] = 0.5
 
 MAX_FLOW_PARAMETERS: Annotated[
     int,
@@ -334,6 +383,11 @@ MAX_FLOW_WEIGHTS_GAP: Annotated[
     "A retrained flow and the average weight that disagree put their gap in the error. Past this gap the rows"
     " themselves are in doubt.",
 ] = 0.5
+SECOND_OPINION_ERRORS: Annotated[
+    int,
+    "Cross-checks",
+    "If the sampler's own ln Z lies more than this many joint errors from ours, half of the gap enters our error.",
+] = 3
 
 MAX_MARGINAL_PARAMETERS: Annotated[
     int,
@@ -385,6 +439,30 @@ MAX_WINDOW_DISAGREEMENT: Annotated[
     "The marginal route",
     "A fit to the rows' positions is discarded if one in a narrower window differs by more than this many errors.",
 ] = 4
+OTHER_PARAMETERS_FALSE_ALARM: Annotated[
+    float,
+    "The marginal route",
+    "How often chance may make another column seem to turn sharply where rows are moved to. Nearer rows are then "
+    "used, and if there are too few the summaries and draws are withheld.",
+] = 0.001
+MAX_OTHER_PARAMETER_MISFIT: Annotated[
+    float,
+    "The marginal route",
+    "The size of such a turn that is let through however significant it is, in that parameter's posterior standard "
+    "deviations. It joins the errors of the summaries.",
+] = 0.15
+MIN_SLICE_WIDTH: Annotated[
+    float,
+    "The marginal route",
+    "At fixed other parameters, the posterior near the new prior may be this fraction of its usual width. If it is "
+    "narrower, the marginal likelihood may have a cusp there. A mere edge of the prior leaves it wider than this.",
+] = 0.3
+SLICE_WIDTHS_PER_WINDOW: Annotated[
+    float,
+    "The marginal route",
+    "The fit and the moved rows then keep within this many times that fraction of a posterior standard deviation, "
+    "and are withheld if too few rows lie there.",
+] = 2.0
 
 MAX_CONDITIONAL_SCATTER: Annotated[
     float,
@@ -521,3 +599,41 @@ MAX_EXPORT_UNCOVERED: Annotated[
     "The fraction of an exported posterior that may lie past the old prior, where there are no rows. With more, "
     "ln Z from the exported rows would show the loss, so a store holds no ln L.",
 ] = 1e-3
+
+MAX_FISHER_UNSEEN: Annotated[
+    float,
+    "Fisher divergence",
+    "The most that a peak of the squared gradient between or beside the rows may add, as a fraction of the "
+    "divergence. A smaller one is counted in the error.",
+] = 0.25
+
+MAX_STEIN_SCATTER: Annotated[
+    float,
+    "Audit: rows against ln P",
+    "The largest scatter of the stored ln P about a polynomial whose gradient is used to test the rows. One sampled "
+    "parameter with no column leaves 0.71, and can explain any mismatch.",
+] = 0.55
+MISMATCH_SIGMAS: Annotated[
+    float,
+    "Audit: rows against ln P",
+    "The standard errors by which the rows must differ from the stored ln P, in the worst of about four tests for "
+    "each parameter, for the difference to count.",
+] = 4
+MAX_ROW_MISMATCH: Annotated[
+    float,
+    "Audit: rows against ln P",
+    "For rows that cannot be reweighted, the most by which their mismatch with the stored ln P may move a mean, in "
+    "standard deviations, or the logarithm of a variance. It enters the errors only to first order.",
+] = 0.35
+MAX_CORRECTED_WIDENING: Annotated[
+    float,
+    "Audit: rows against ln P",
+    "The factor, beyond chance, by which reweighting to the stored ln P may widen a parameter. Rows that are too "
+    "narrow may have been drawn with data or a prior that the stored ln P lacks.",
+] = 1.03
+MIN_IGNORED_LOG_LIKELIHOOD_SCATTER: Annotated[
+    float,
+    "Audit: rows against ln P",
+    "Rows that follow the prior are refused if ln L varies over them by more than this, in a way that their positions "
+    "predict.",
+] = 0.7

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from evidencesens import estimator, flows, limits_rows
+from evidencesens import estimator, flows, limits
 from evidencesens.arrays import Floats
 from evidencesens.audit import Audit, Finding
 from evidencesens.cache import Cache
@@ -311,9 +311,7 @@ def disagreement(ours: Estimate | None, theirs: Estimate | None) -> float | None
     if ours is None or theirs is None or not theirs.error > 0:
         return None
     gap = ours.value - theirs.value
-    return (
-        gap if abs(gap) > limits_rows.SECOND_OPINION_ERRORS * math.hypot(ours.error, theirs.error) else None
-    )
+    return gap if abs(gap) > limits.SECOND_OPINION_ERRORS * math.hypot(ours.error, theirs.error) else None
 
 
 def _few(names: Sequence[str]) -> str:

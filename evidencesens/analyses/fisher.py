@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from evidencesens import limits_multi
+from evidencesens import limits
 from evidencesens.analyses.grid import Grid, GridSpec, Point, SpecTemplate, point_text
 from evidencesens.analyses.scan import Evaluation, Scan
 from evidencesens.answering import Model
@@ -225,10 +225,10 @@ def _checked(
         if peak is not None
     )
     # Terms with a known bound have a mean and a variance, whatever the shape of their tail.
-    is_bounded = None not in peaks and max(unseen, mean.error) <= limits_multi.MAX_FISHER_UNSEEN * mean.value
+    is_bounded = None not in peaks and max(unseen, mean.error) <= limits.MAX_FISHER_UNSEEN * mean.value
     if not (is_bounded or checked.log_mean.known):
         return Value.absent(*map(_as_possible_pole, checked.log_mean.reasons)), k_hat
-    if unseen > limits_multi.MAX_FISHER_UNSEEN * mean.value:
+    if unseen > limits.MAX_FISHER_UNSEEN * mean.value:
         text = "the gradient has a sharp peak where the chain has too few rows"
         return Value.absent(
             Reason(Code.UNCOVERED, text, "run a longer chain, or take a smoother prior")

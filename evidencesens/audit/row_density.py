@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evidencesens import limits, limits_rows
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.audit import doubts, stated_prior
 from evidencesens.audit.findings import Audit, Finding
@@ -83,8 +83,8 @@ def checked(audit: Audit) -> Audit | None:
     if test is None:
         return None
 
-    sigmas = limits_rows.MISMATCH_SIGMAS
-    if test.scatter > limits_rows.MAX_STEIN_SCATTER:
+    sigmas = limits.MISMATCH_SIGMAS
+    if test.scatter > limits.MAX_STEIN_SCATTER:
         # Columns may be missing. Those can displace the rows from the polynomial, and seldom widen them all.
         if test.too_wide < sigmas:
             return None
@@ -104,11 +104,11 @@ def checked(audit: Audit) -> Audit | None:
 
 
 def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -> Audit:
-    sigmas = limits_rows.MISMATCH_SIGMAS
+    sigmas = limits.MISMATCH_SIGMAS
     ratio = test.ratio()
     log_ratio = ratio.coefficients @ ratio.basis(test.z, rows.log_likelihood)
     beyond_chance = 1 - limits.AUDIT_SIGMAS / 2 / test.worst
-    is_large = beyond_chance * test.largest_move(ratio) > limits_rows.MAX_ROW_MISMATCH
+    is_large = beyond_chance * test.largest_move(ratio) > limits.MAX_ROW_MISMATCH
     is_plain = True
     if test.too_wide < sigmas:
         # A curved cut empties the rim and leaves the interior as it should be.
@@ -147,7 +147,7 @@ def _misreading(test: SteinTest) -> Finding | None:
 
     def passes(more_gradient: Floats) -> bool:
         other = test.against(more_gradient)
-        return other.worst < limits_rows.MISMATCH_SIGMAS
+        return other.worst < limits.MISMATCH_SIGMAS
 
     of_likelihood, of_prior = test.likelihood_gradient, test.prior_gradient
     power = test.power
@@ -156,7 +156,7 @@ def _misreading(test: SteinTest) -> Finding | None:
         if passes((nearest - 1) * gradient):
             return ask_which_is_right(nearest)
     # Other faults beside it, such as a curved cut, must not let a misread column through to be reweighted.
-    if test.too_wide > limits_rows.MISMATCH_SIGMAS and (power < -NEAR_POWER or abs(power - 0.5) < NEAR_POWER):
+    if test.too_wide > limits.MISMATCH_SIGMAS and (power < -NEAR_POWER or abs(power - 0.5) < NEAR_POWER):
         return ask_which_is_right(power)
     if passes(-of_prior):
         text = "the rows follow the stored ln L alone, so either it holds the prior already, or the prior was flat"
@@ -188,10 +188,10 @@ def _why_not_reweighted(audit: Audit, test: SteinTest, ratio: Ratio, z: Floats, 
         for each in (audit.log_weights, log_weights)
     )
     chance = 1 / math.sqrt(2 * effective_rows)
-    if np.sqrt(after / before).max() > limits_rows.MAX_CORRECTED_WIDENING + chance:
+    if np.sqrt(after / before).max() > limits.MAX_CORRECTED_WIDENING + chance:
         return "they may hold data or a prior that the stored values lack"
     left = test.against(test.gradient_of(ratio))
-    if max(left.worst, left.worst_in_shape()) > limits_rows.MISMATCH_SIGMAS:
+    if max(left.worst, left.worst_in_shape()) > limits.MISMATCH_SIGMAS:
         return "their own density could not be learned"
     tail = fit_tail(log_weights)
     found = Diagnostics(effective_rows, k_hat=None if tail is None else tail.k_hat)

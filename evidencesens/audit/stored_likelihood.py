@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evidencesens import limits, limits_rows
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints
 from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding, Spoils
@@ -98,7 +98,7 @@ def _follows_prior(samples: Samples, x: Floats, log_likelihood: Floats, effectiv
         if distance_from_uniform(levels)[0] * math.sqrt(effective_rows) > PRIOR_DRAWS_DISTANCE:
             return False
         explained = max(explained, _scatter_between_bins(levels, log_likelihood, effective_rows))
-    return explained > limits_rows.MIN_IGNORED_LOG_LIKELIHOOD_SCATTER
+    return explained > limits.MIN_IGNORED_LOG_LIKELIHOOD_SCATTER
 
 
 def _scatter_between_bins(levels: Floats, values: Floats, effective_rows: float) -> float:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from evidencesens import limits_rows
+from evidencesens import limits
 from evidencesens.arrays import Floats, log_sum, normalised_weights
 from evidencesens.audit import doubts
 from evidencesens.audit.findings import Audit, Finding
@@ -36,7 +36,7 @@ def checked(audit: Audit) -> Audit:
     if fraction < NEGLIGIBLE_FRACTION:
         return audit
     text = f"the nested run stops short, and lacks its final live points, which hold at least {fraction:.1%} of Z"
-    if fraction > limits_rows.MAX_UNFINISHED_FRACTION:
+    if fraction > limits.MAX_UNFINISHED_FRACTION:
         remedy = "let the run finish, and give the whole of its output"
         return doubts.with_finding(audit, Finding(Code.UNFINISHED_RUN, text, remedy, "everything"))
     # The missing rows lie among the highest, whose weight would double.

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from evidencesens import limits, limits_rows
+from evidencesens import limits
 from evidencesens.arrays import Floats
 from evidencesens.audit.findings import Finding
 from evidencesens.messages import option
@@ -60,4 +60,4 @@ def _sign_of_weights(word: str, values: Floats, has_weights: bool) -> str | None
         mostly_few = values.mean() < (values.min() + values.max()) / 2.5
         return "holds counts" if mostly_few and len(np.unique(values)) > MAX_INDICATOR_VALUES else None
     low, high = np.quantile(values[values > 0], [0.01, 0.99])
-    return "spans decades" if high > limits_rows.MIN_WEIGHT_COLUMN_SPAN * low else None
+    return "spans decades" if high > limits.MIN_WEIGHT_COLUMN_SPAN * low else None

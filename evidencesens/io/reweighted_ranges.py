@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evidencesens import limits, limits_formats
+from evidencesens import limits
 from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.io.notes import with_notes
 from evidencesens.messages import listed, option
@@ -90,6 +90,6 @@ def _edges(x: Floats, weights: Floats, lo: float, hi: float) -> tuple[float, flo
         rows_at_end = weights[np.abs(values - last) < window].sum() / (weights @ weights)
         # These rows would lie between the last one and the limit, up to one window, if the density held.
         rows_lacking = rows_at_end * min(abs(limit - last) / window, 1) if window else 0
-        return float(last) if rows_lacking > limits_formats.MAX_ROWS_LACKING_AT_EDGE else limit
+        return float(last) if rows_lacking > limits.MAX_ROWS_LACKING_AT_EDGE else limit
 
     return max(edge(values[0], lo), lo), min(edge(values[-1], hi), hi)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens import limits_marg
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints, log
 from evidencesens.cache import Cache, cached
 from evidencesens.marginal.local_fit import Integrand, KernelWindow
@@ -54,7 +54,7 @@ def donors_for(
     mass = float(np.clip(DONOR_ROWS / space.posterior.effective_rows, MIN_DONOR_MASS, MAX_DONOR_MASS))
     points = space.whitened(nodes.x[resample(nodes.weights, MOVED_POINTS)])
     # A small part of the posterior cannot move a summary by much, however ill its rows are moved.
-    if sharp.shown_by and moved_mass > limits_marg.MAX_OTHER_PARAMETER_MISFIT:
+    if sharp.shown_by and moved_mass > limits.MAX_OTHER_PARAMETER_MISFIT:
         distances = np.linalg.norm(space.independent_points - points.mean(axis=0), axis=1)
         mass = min(mass, float(np.mean(distances < sharp.radius)))
         if mass * space.posterior.effective_rows < MIN_DONOR_ROWS:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens import limits_marg
+from evidencesens import limits
 from evidencesens.arrays import Floats
 from evidencesens.marginal.local_fit import KernelWindow
 from evidencesens.stats.weighted import resample
@@ -78,7 +78,7 @@ class Regressions:
     def turns(self, name: str, min_sigmas: float, share: float) -> bool:
         """Whether the misfit is significant, and matters when the fraction `share` of the answer rests on it."""
         sizes, sigmas = self.misfit(name)
-        tolerated = limits_marg.MAX_OTHER_PARAMETER_MISFIT * self.window.space.sd(name)
+        tolerated = limits.MAX_OTHER_PARAMETER_MISFIT * self.window.space.sd(name)
         return bool(((sigmas > min_sigmas) & (share * sizes > tolerated) & (tolerated > 0)).any())
 
     @cached_property
@@ -116,7 +116,7 @@ class Smoothness(NamedTuple):
 
 def alarm_sigmas(columns: int) -> float:
     """The significance that chance seldom gives to the mean or the spread of any of so many columns."""
-    return -NormalDist().inv_cdf(limits_marg.OTHER_PARAMETERS_FALSE_ALARM / (4 * max(columns, 1)))
+    return -NormalDist().inv_cdf(limits.OTHER_PARAMETERS_FALSE_ALARM / (4 * max(columns, 1)))
 
 
 def widest_smooth(windows: Iterable[KernelWindow], names: tuple[str, ...], share: float = 1.0) -> Smoothness:

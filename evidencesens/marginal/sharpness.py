@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens import limits_marg
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints
 from evidencesens.cache import cached
 from evidencesens.marginal.local_fit import Integrand
@@ -52,9 +52,9 @@ def sharpness(space: Subspace, integrand: Integrand) -> Sharpness:
     if len(found) > 1:
         found.append(_joint_slices(space, rows, probes.mean(axis=0)))
     ratios = [slices.narrowing(near, counts) for _, slices in found]
-    if min(ratios) > limits_marg.MIN_SLICE_WIDTH:
+    if min(ratios) > limits.MIN_SLICE_WIDTH:
         return Sharpness()
-    return Sharpness(limits_marg.SLICE_WIDTHS_PER_WINDOW * min(ratios), found[int(np.argmin(ratios))][0])
+    return Sharpness(limits.SLICE_WIDTHS_PER_WINDOW * min(ratios), found[int(np.argmin(ratios))][0])
 
 
 class _Slices:

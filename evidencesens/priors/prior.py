@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from evidencesens import limits, limits_priors
+from evidencesens import limits
 from evidencesens.arrays import Columns, Floats, log_sum
 from evidencesens.cache import cached
 from evidencesens.priors.conditionals import log_mean_over, own_parameters
@@ -235,7 +235,7 @@ def _lattice_mean(log_values: Callable[[int, int], Floats], sizes: Sequence[int]
         if error < TARGET_ERROR:
             return Estimate(mean, systematic=error)
     tail = fit_tail(values[np.isfinite(values)]) if math.isfinite(error) else None
-    is_heavy = tail is not None and tail.k_hat > limits_priors.MAX_NORMALISATION_K_HAT
+    is_heavy = tail is not None and tail.k_hat > limits.MAX_NORMALISATION_K_HAT
     return Estimate(mean, systematic=math.inf if is_heavy else error)
 
 

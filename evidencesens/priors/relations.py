@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from evidencesens import limits_priors
+from evidencesens import limits
 from evidencesens.arrays import Columns, Floats
 from evidencesens.priors.expressions import Expr, column, number
 from evidencesens.priors.factors import STORED_FUNCTION, Cut, Factor, Formula, PythonFunction
@@ -119,7 +119,7 @@ def learned(name: str, inputs: Sequence[str], prior: Prior, columns: Columns) ->
         reach = max(np.abs(ends[each] - x[each].mean()).max() / x[each].std() for each in ends)
         misfit = _rms((formula(columns) - columns[name])[np.isfinite(columns[name])])
         is_exact = misfit <= ROUNDING_MARGIN * _rounding(formula, x, y)
-        reaches = misfit * reach < limits_priors.MAX_RELATION_MISFIT * y.std()
+        reaches = misfit * reach < limits.MAX_RELATION_MISFIT * y.std()
         if is_exact and reaches and np.isfinite(formula(ends)).all():
             return formula
     return None
@@ -146,7 +146,7 @@ def _formulas(x: Mapping[str, Floats], y: Floats) -> Iterator[Expr]:
 
     def fitted(terms: Sequence[Expr], values: Floats) -> ExactFit | None:
         matrix = np.column_stack([term(x) for term in terms]) if terms else np.empty((len(y), 0))
-        return exact_fit(matrix, values, limits_priors.MAX_RELATION_MISFIT)
+        return exact_fit(matrix, values, limits.MAX_RELATION_MISFIT)
 
     def offer(formula: Expr) -> None:
         found.append((_rms(formula(x) - y), formula))

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import evidencesens as es
-from evidencesens import limits_marg
+from evidencesens import limits
 from evidencesens.answering import Model, answer
 from evidencesens.reasons import Code
 
@@ -42,7 +42,7 @@ def test_a_cusp_that_the_rows_do_not_resolve_is_refused(measured, rows):
 
 
 def test_without_the_slices_that_cusp_gives_a_wrong_number(monkeypatch):
-    monkeypatch.setattr(limits_marg, "MIN_SLICE_WIDTH", 0)
+    monkeypatch.setattr(limits, "MIN_SLICE_WIDTH", 0)
     run, truth = amplitude_run(2, 5000, seed=0)
     found = es.compare(run, "amp = 0")[0]
     assert abs(found.log_bf - truth) > 4 * found.log_bf_err
@@ -62,7 +62,7 @@ def test_the_same_run_answers_away_from_the_cusp(monkeypatch):
     truth = at_zero + np.log(integrate.quad(lambda t: np.exp(-0.5 * (2 * np.exp(t)) ** 2), -4, 4)[0] / 8)
     found = es.compare(run, "amp = 2")[0]
     assert found.log_bf == pytest.approx(truth, abs=3 * found.log_bf_err)
-    monkeypatch.setattr(limits_marg, "MIN_SLICE_WIDTH", 0)
+    monkeypatch.setattr(limits, "MIN_SLICE_WIDTH", 0)
     assert found.log_bf_err == es.compare(run, "amp = 2")[0].log_bf_err
 
 

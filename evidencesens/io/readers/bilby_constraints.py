@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens import limits, limits_formats
+from evidencesens import limits
 from evidencesens.arrays import Columns, Floats
 from evidencesens.priors.expressions import Expr, column, number
 from evidencesens.priors.factors import Factor
@@ -103,7 +103,7 @@ def applied_constraints(
         # Such a dictionary applies them unless it was given another conversion function.
         return undecided if converts else AppliedConstraints(others, broken + binding)
     whole = Prior(prior.densities, cuts)
-    agrees = abs(whole.log_normalisation.value - log_kept) < limits_formats.MAX_CONSTRAINT_MISFIT
+    agrees = abs(whole.log_normalisation.value - log_kept) < limits.MAX_CONSTRAINT_MISFIT
     if agrees and not whole.unintegrable and not has_unseen:
         return AppliedConstraints(cuts, broken)
     if agrees and abs(log_kept) < limits.MAX_LOG_PRIOR_MISMATCH / 2:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from evidencesens import limits_formats
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, normalised_weights
 from evidencesens.errors import ReadError
 from evidencesens.io.notes import with_notes
@@ -60,6 +60,6 @@ def _in_large_boxes(parameters: list[Floats], log_volume: Floats, weights: Float
         outside = np.zeros(len(weights), dtype=bool)
         for x in parameters:
             outside |= (x < x[within].min()) | (x > x[within].max())
-        if weights[outside].sum() <= limits_formats.MAX_WEIGHT_OUTSIDE_WARM_BOX * weights[kept].sum():
+        if weights[outside].sum() <= limits.MAX_WEIGHT_OUTSIDE_WARM_BOX * weights[kept].sum():
             return kept
     return None

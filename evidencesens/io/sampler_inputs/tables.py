@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens import limits_formats
+from evidencesens import limits
 from evidencesens.arrays import Floats
 from evidencesens.io.sampler_inputs.python_source import TAIL_MASS, UnstatableError, finite_range
 from evidencesens.priors.compound import Tabulated
@@ -43,7 +43,7 @@ class DensityTable(NamedTuple):
         probes = np.unique(np.concatenate([self.x, (self.x[1:] + self.x[:-1]) / 2, _quantiles(family)]))
         cdf = np.interp(probes, self.x, np.append(0, np.cumsum(self.masses)) / self.masses.sum())
         misplaced = np.abs(np.diff(cdf - family.cdf(probes), prepend=0, append=0)).sum() / 2
-        return bool(misplaced < limits_formats.MAX_TABLE_MISFIT)
+        return bool(misplaced < limits.MAX_TABLE_MISFIT)
 
 
 def even_table(family: Family) -> DensityTable:
