@@ -16,7 +16,7 @@ parameter times a feature (see `flow_terms`).
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -35,6 +35,7 @@ from evidencesens.estimator.flow_terms import (
     feature_values,
     invert_warp,
 )
+from evidencesens.estimator.stretching import Stretch
 from evidencesens.estimator.whitening import Whitening
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
@@ -89,6 +90,12 @@ class Flow:
     @property
     def dimension(self) -> int:
         return len(self.whitening.mean)
+
+    @property
+    def coordinate(self) -> Ints:
+        """The coordinate whose conditional each term belongs to."""
+        d = self.dimension
+        return np.where(self.head < 2 * d, self.head % d, (self.head - 2 * d) // WARP_TERMS)
 
     def extended(self, head: Ints, feature: Ints) -> Flow:
         """The same density, with these terms added at zero."""
@@ -276,10 +283,14 @@ def _into_interval(z: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class FlowMixture:
-    """A target: one flow, or several with the weights softmax(`logits`) where one cannot follow the posterior."""
+    """A target: one flow, or several with the weights softmax(`logits`) where one cannot follow the posterior.
+
+    If there is a `stretch`, the flows are densities of the stretched columns.
+    """
 
     flows: tuple[Flow, ...]
     logits: Tensor
+    stretch: Stretch | None = None
 
     @property
     def theta(self) -> Tensor:
@@ -295,7 +306,7 @@ class FlowMixture:
     def with_theta(self, theta: Tensor) -> FlowMixture:
         by_flow, logits = self.split(theta)
         flows = [replace(flow, theta=own) for flow, own in zip(self.flows, by_flow, strict=True)]
-        return FlowMixture(tuple(flows), logits)
+        return replace(self, flows=tuple(flows), logits=logits)
 
     @property
     def log_weights(self) -> Floats:
@@ -303,6 +314,7 @@ class FlowMixture:
 
     def evaluate(self, x: Floats) -> tuple[Floats, Floats]:
         """ln of each flow's weight times its density (k, n), and the rows in each latent space (k, d, n)."""
+        x, log_jacobian = self._stretched(x, np.arange(x.shape[1]))
         log_components = np.empty((len(self.flows), len(x)))
         latent = np.empty((len(self.flows), *x.T.shape))
         for k, flow in enumerate(self.flows):
@@ -312,11 +324,18 @@ class FlowMixture:
                 latent_pieces.append(piece.latent())
             log_components[k] = torch.cat(density_pieces).cpu().numpy()
             latent[k] = torch.cat(latent_pieces, dim=1).cpu().numpy()
-        return log_components + self.log_weights[:, None], latent
+        return log_components + self.log_weights[:, None] + log_jacobian, latent
 
-    def log_conditional(self, x: Floats, leading: int) -> Floats:
-        """ln of the density of the other coordinates, given the `leading` ones that every flow takes first."""
-        return self._log_marginal(x, x.shape[1]) - self._log_marginal(x, leading)
+    def _stretched(self, x: Floats, columns: Ints) -> tuple[Floats, Floats]:
+        """The rows as the flows take them, and ln of the Jacobian of these `columns`."""
+        if self.stretch is None:
+            return x, np.zeros(len(x))
+        return self.stretch(x), self.stretch.log_slopes(x)[:, columns].sum(axis=1)
+
+    def log_conditional(self, x: Floats, leading: Sequence[int]) -> Floats:
+        """ln of the density of the other columns, given the `leading` ones that every flow takes first."""
+        x, log_jacobian = self._stretched(x, np.delete(np.arange(x.shape[1]), leading))
+        return self._log_marginal(x, x.shape[1]) - self._log_marginal(x, len(leading)) + log_jacobian
 
     def _log_marginal(self, x: Floats, count: int) -> Floats:
         by_flow = np.array([flow.log_marginal(x, count) for flow in self.flows])
@@ -334,10 +353,12 @@ class FlowMixture:
             for start in range(0, len(own), DRAWS_AT_ONCE):
                 piece = own[start : start + DRAWS_AT_ONCE]
                 x[piece] = flow.sample(torch.as_tensor(latent[:, piece], device=self.logits.device))
-        return x, latent, component
+        return x if self.stretch is None else self.stretch.inverse(x), latent, component
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"logits": self.logits.cpu().numpy()}
+        if self.stretch is not None:
+            arrays["stretch"] = np.array([self.stretch.centre, self.stretch.rate])
         for k, flow in enumerate(self.flows):
             arrays[f"{k}.head"] = flow.head
             arrays[f"{k}.feature"] = flow.feature
@@ -353,4 +374,5 @@ class FlowMixture:
             whitening = Whitening(**{field.name: arrays[f"{k}.{field.name}"] for field in fields(Whitening)})
             theta = torch.tensor(arrays[f"{k}.theta"])
             flows.append(Flow(whitening, arrays[f"{k}.head"], arrays[f"{k}.feature"], theta))
-        return cls(tuple(flows), torch.tensor(arrays["logits"]))
+        stretch = Stretch(*arrays["stretch"]) if "stretch" in arrays else None
+        return cls(tuple(flows), torch.tensor(arrays["logits"]), stretch)

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from evidencesens.arrays import Bools, Floats, Ints, normalised_weights
-from evidencesens.estimator.autoregressive import FlowMixture
+from evidencesens.estimator.alignment import NO_DENSITY, AlignedTarget
 from evidencesens.estimator.interface import WeightedPoints
 from evidencesens.estimator.whitening import Whitening
 from evidencesens.stats.weighted import moments, thin
@@ -73,17 +73,21 @@ class HeldOutRows:
     latent: Floats
 
     @classmethod
-    def of(cls, points: WeightedPoints, mixtures: Sequence[FlowMixture]) -> HeldOutRows:
-        log_components = np.empty((len(mixtures[0].flows), len(points.x)))
+    def of(cls, points: WeightedPoints, targets: Sequence[AlignedTarget]) -> HeldOutRows:
+        log_components = np.empty((targets[0].count, len(points.x)))
         latent = np.empty((len(log_components), *points.x.T.shape))
-        for fold, mixture in enumerate(mixtures):
+        for fold, target in enumerate(targets):
             own = np.flatnonzero(points.batches.fold == fold)
-            log_components[:, own], latent[:, :, own] = mixture.evaluate(points.x[own])
-        return cls(points, np.nan_to_num(log_components, nan=-1e30), latent)
+            log_components[:, own], latent[:, :, own] = target.evaluate(points.x[own])
+        return cls(points, np.nan_to_num(log_components, nan=NO_DENSITY), latent)
 
     @cached_property
     def weights(self) -> Floats:
         return normalised_weights(self.points.log_weights)
+
+    @cached_property
+    def fold_weights(self) -> Floats:
+        return np.bincount(self.points.batches.fold, self.weights, 2)
 
     @cached_property
     def effective_rows(self) -> float:
@@ -114,18 +118,23 @@ class HeldOutRows:
 class TargetDraws:
     """Draws `x` (m, d), their latent points (d, m), and the flow of the mixture that made each.
 
-    The first half are from fold 0's target, and the second half from fold 1's.
+    The first `from_first` are from fold 0's target, and the rest from fold 1's.
     """
 
     x: Floats
     latent: Floats
     component: Ints
+    from_first: int = 0
 
     @classmethod
-    def of(cls, mixtures: Sequence[FlowMixture], count: int, rng: np.random.Generator) -> TargetDraws:
-        halves = [mixture.sample(count // 2, rng) for mixture in mixtures]
-        x, latent, component = zip(*halves, strict=True)
-        return cls(np.concatenate(x), np.concatenate(latent, axis=1), np.concatenate(component))
+    def of(
+        cls, targets: Sequence[AlignedTarget], rows: HeldOutRows, count: int, rng: np.random.Generator
+    ) -> TargetDraws:
+        """Draws from each target in proportion to the weight of the rows that it scores."""
+        first = int(np.clip(count * rows.fold_weights[0], 1, count - 1))
+        parts = targets[0].sample(first, rng), targets[1].sample(count - first, rng)
+        x, latent, component = zip(*parts, strict=True)
+        return cls(np.concatenate(x), np.concatenate(latent, axis=1), np.concatenate(component), first)
 
     @cached_property
     def radius_squared(self) -> Floats:

@@ -18,7 +18,7 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, normalised_weights
-from evidencesens.estimator import guards, half_spaces
+from evidencesens.estimator import fine_structure, guards, half_spaces
 from evidencesens.estimator.guards import HeldOutRows, LatentBall, TargetDraws
 from evidencesens.estimator.interface import EmptyHalfSpace, WeightedPoints
 from evidencesens.estimator.training import TargetPair
@@ -39,6 +39,8 @@ SMALLER_BALLS, SMALLER_BALL_GAIN = (1e-3, 0.01, 0.05, 0.2, 0.5), 0.7
 MAX_UNSEEN_EDGE = 5e-4
 # The guards see only part of a leak that is spread out, so the error takes this multiple of what they see.
 LEAK_FACTOR = 1.5
+# A target with less scatter than this has missed no ridge, since the fall across one alone would give more.
+MIN_RIDGE_SCATTER = 0.3
 # Mass beyond the last row may be wrong by this fraction for each unit of scatter, up to this fraction.
 EXTRAPOLATION_ERROR_PER_SCATTER, MAX_EXTRAPOLATION_ERROR = 30, 0.3
 
@@ -75,7 +77,7 @@ def assess(
 
     Every choice rests on the rounded `points.log_posterior`, and only the final sum on `exact_log_posterior`.
     """
-    rows = HeldOutRows.of(points, target.mixtures)
+    rows = HeldOutRows.of(points, target.aligned)
     balls = _balls(target.scatter, points.x.shape[1])
     log_components = rows.components_within(balls[0], np.ones(len(points.x), bool))
     if not _covers_both_folds(rows, log_components):
@@ -109,8 +111,8 @@ def _balls(scatter: float, dimension: int) -> list[LatentBall]:
 def _covers_both_folds(rows: HeldOutRows, log_components: Floats) -> bool:
     """Whether each fold's target reaches a fair part of the fold that it was not trained on."""
     fold, reached = rows.points.batches.fold, np.isfinite(log_components).any(axis=0)
-    covered, total = np.bincount(fold, rows.weights * reached), np.bincount(fold, rows.weights)
-    return bool((covered > limits.MIN_FOLD_COVERAGE * total).all())
+    covered = np.bincount(fold, rows.weights * reached, 2)
+    return bool((covered > limits.MIN_FOLD_COVERAGE * rows.fold_weights).all())
 
 
 def _find_cuts(
@@ -121,7 +123,7 @@ def _find_cuts(
     rng: np.random.Generator,
 ) -> tuple[list[EmptyHalfSpace], float, TargetDraws]:
     """The cuts, the error for a cut that may be hidden, and draws with which to measure what the cuts leave."""
-    draws = TargetDraws.of(target.mixtures, SEARCH_DRAWS, rng)
+    draws = TargetDraws.of(target.aligned, rows, SEARCH_DRAWS, rng)
     target_weights = rows.target_weights(log_components)
     cuts, hidden_cut_error = half_spaces.find(rows, target_weights, draws, known_cuts, rng)
     # The search chose its cuts for the draws beyond them, so those draws would overstate what is removed.
@@ -129,7 +131,7 @@ def _find_cuts(
         count = np.clip(
             DRAWS_PER_EFFECTIVE_ROW * rows.effective_rows, MIN_MEASURING_DRAWS, MAX_MEASURING_DRAWS
         )
-        draws = TargetDraws.of(target.mixtures, int(count), rng)
+        draws = TargetDraws.of(target.aligned, rows, int(count), rng)
     in_box = draws.x[half_spaces.allowed(draws.x, rows.points, ())]
     cuts = [replace(cut, fraction=half_spaces.fraction_beyond_sharp_edge(cut, rows, in_box)) for cut in cuts]
     return cuts, hidden_cut_error, draws
@@ -206,17 +208,21 @@ def _run_guards(
     sharp_edges = [replace(cut, margin=0.0) for cut in cuts if cut.fraction > 0]
     compared = np.flatnonzero(half_spaces.allowed(draws.x, rows.points, sharp_edges))
     compared = compared[:: len(compared) // MAX_COMPARED_DRAWS + 1]
-    at_draws = np.stack([mixture.evaluate(draws.x[compared])[0] for mixture in target.mixtures])
-    from_second, is_kept = compared >= len(draws.x) // 2, kept[compared]
+    at_draws = np.stack([each.evaluate(draws.x[compared])[0] for each in target.aligned])
+    from_second, is_kept = compared >= draws.from_first, kept[compared]
     slope = guards.density_slope(rows, np.where(from_second, at_draws[1], at_draws[0]))
 
     target_weights = rows.target_weights(log_components)
     target_weights, mode_imbalance = guards.rebalance_modes(rows, target_weights, draws.component[kept])
+    drawn_fold = (np.arange(len(draws.x)) >= draws.from_first).astype(np.int64)
     leak = max(
         guards.latent_leak(rows, target_weights, draws, kept),
         guards.neighbour_leak(rows, target_weights, draws.x[compared[is_kept]], rng),
         guards.cell_leak(rows, target_weights, draws.x[kept], rng),
+        fine_structure.patch_leak(rows, target_weights, draws.x[kept & (drawn_fold == 1)], rng),
     )
+    if target.scatter > MIN_RIDGE_SCATTER:
+        leak = max(leak, fine_structure.ridge_leak(rows, target_weights, draws.x[kept], drawn_fold[kept], rng))
     # An exact fit extrapolates exactly, and any other may be off by a good part of what it guesses.
     extrapolation_error = min(MAX_EXTRAPOLATION_ERROR, EXTRAPOLATION_ERROR_PER_SCATTER * target.scatter)
     error = math.hypot(

@@ -4,6 +4,9 @@ With r = ln phi - ln(L pi), the loss is a robust variance of r, less a multiple 
 likelihood of the positions, up to a constant, and holds phi's mass on the rows. Its multiple shrinks with the
 scatter of r, so an exact fit stays exact.
 
+A row gives one value but d coordinates. So where the terms are nearly as many as the rows, or more, the positions
+fix what the values cannot, and help to choose the new terms.
+
 The numbers here only steer the fit. A poor choice gives a larger scatter, which is measured on held-out rows.
 """
 
@@ -41,6 +44,8 @@ FIRST_DAMPING, MIN_DAMPING, LIGHT_DAMPING = 1e-3, 2e-6, 0.02
 DAMPING_RISE, DAMPING_FALL, MAX_FAILED_STEPS = 8, 6, 6
 # A new term must explain this many times what chance would.
 MIN_TERM_SIGNIFICANCE = 12.0
+# With fewer rows than this for each term, the values alone cannot tell which terms are missing.
+MIN_ROWS_PER_TERM = 3
 # Candidate terms are ranked cheaply, and at least this many of the best are then weighed against each other.
 MIN_SHORTLIST = 120
 # A warp overlaps with its own location and scale, so the cheap ranking understates it. This factor makes up for that.
@@ -158,12 +163,11 @@ class Objective:
         """`mixture` after Levenberg-Marquardt steps on loss - pull * mean + ridge * |theta|^2 / 2."""
         designs, theta, damping = self._designs(mixture), mixture.theta, FIRST_DAMPING
         current = self._residuals(mixture, theta, designs)
-        # Positions are noisy, so they count for less where there are few of them to each parameter.
-        trust_in_positions = min(1.0, math.sqrt(self.training_set.effective_rows / len(theta)))
+        pull = 1.0
         for _ in range(max_steps):
             if not current.scatter > EXACT_SCATTER / 10:
                 break
-            pull = min(1.0, current.scatter * 0.5 * trust_in_positions)
+            pull = self._pull(current.scatter, len(theta), pull)
             # The ridge is a standard normal prior on each parameter, for values with this scatter.
             ridge = min(current.scatter, 1.0) ** 2 / self.effective_values
             before = _penalised_loss(current, theta, pull, ridge)
@@ -174,7 +178,7 @@ class Objective:
             )
             jacobian = current.centre_and_weight_(jacobian)
             gradient += jacobian @ (current.centred * current.robust_weights.sqrt())
-            curvature = gram(jacobian).mul_(1 + pull)
+            curvature = _with_positions_(gram(jacobian), _conditionals(mixture.flows), pull)
             diagonal = curvature.diagonal().clone()
 
             for _ in range(MAX_FAILED_STEPS):
@@ -197,12 +201,32 @@ class Objective:
                 break
         return mixture.with_theta(theta)
 
+    def _spare_fraction(self, terms: int, pull: float) -> float:
+        """The fraction of the values' degrees of freedom that a fit leaves, by the Marchenko-Pastur law."""
+        ratio = terms / self.effective_values
+        total = 1 + ratio + pull
+        return 1 - (total - math.sqrt(total**2 - 4 * ratio)) / 2
+
+    def _pull(self, scatter: float, terms: int, last_pull: float) -> float:
+        """The weight of the positions, from the scatter that new rows would have by generalised cross-validation."""
+        # Positions are noisy, so they count for less where there are few of them to each parameter.
+        trust = min(1.0, math.sqrt(self.training_set.effective_rows / terms))
+        return float(np.clip(0.5 * trust * scatter / self._spare_fraction(terms, last_pull), 1e-6, 1.0))
+
     def with_new_terms(self, mixture: FlowMixture, max_terms: int) -> FlowMixture | None:
         """`mixture` with the terms that best explain its residuals added at zero, or None if none is worth it."""
         current = self.residuals(mixture, all_warps=True)
         by_head = current.gradient_by_head()
         root_weights = current.robust_weights.sqrt()
-        weighted_residuals = current.centred * root_weights
+        terms, pull, min_gain = len(mixture.theta), 0.0, 0.0
+        if self.effective_values < MIN_ROWS_PER_TERM * terms:
+            pull = 1.0
+            for _ in range(5):
+                pull = self._pull(current.scatter, terms, pull)
+            noise = current.scatter**2 / self._spare_fraction(terms, pull) / self.effective_values
+            min_gain = MIN_TERM_SIGNIFICANCE * max(noise, pull / self.training_set.effective_rows)
+        position_weights = pull * self._weights * (current.centred > -LOST_RESIDUAL)
+        weighted_residuals = current.centred * root_weights - position_weights / root_weights.clamp(min=1e-12)
         shortlist_size = max(3 * max_terms, MIN_SHORTLIST) // len(mixture.flows)
         shortlists, new_gradients = [], []
         for flow, inputs, gradient in zip(mixture.flows, self.inputs, by_head, strict=True):
@@ -214,11 +238,23 @@ class Objective:
             new_gradients.append(gradient[head] * values[feature])
 
         present = current.jacobian(by_head, mixture.logits)
-        vectors = current.centre_and_weight_(torch.cat([present, *new_gradients, current.centred[None]]))
-        products = _partial_correlations(vectors, len(present))
-        if products is None:
+        vectors = torch.cat([present, *new_gradients, current.centred[None]])
+        by_positions = vectors[:-1] @ position_weights
+        products = gram(current.centre_and_weight_(vectors)).double()
+        products[-1, :-1] -= by_positions
+        products[:-1, -1] -= by_positions
+        longer = [flow.extended(*new) for flow, new in zip(mixture.flows, shortlists, strict=True)]
+        conditionals = _conditionals(longer)
+        if conditionals is not None:
+            # The logit of a single flow lies between its present terms and the new ones.
+            conditionals = np.insert(conditionals[:-1], terms - 1, -1)
+        _with_positions_(products[:-1, :-1], conditionals, pull)
+        min_gain /= float(products[-1, -1]) + 1e-24
+        partial = _partial_correlations(products, terms)
+        if partial is None:
             return None
-        chosen = forward_selection(products, max_terms, MIN_TERM_SIGNIFICANCE / self.effective_values)
+        min_fraction = MIN_TERM_SIGNIFICANCE / self.effective_values
+        chosen = forward_selection(partial, max_terms, min_fraction, min_gain)
         if not len(chosen):
             return None
         flows, start = [], 0
@@ -227,6 +263,23 @@ class Objective:
             flows.append(flow.extended(head[own], feature[own]))
             start += len(head)
         return FlowMixture(tuple(flows), mixture.logits)
+
+
+def _conditionals(flows: Sequence[Flow]) -> Ints | None:
+    """The conditional that each parameter of a single flow belongs to, and -1 for its logit. A mixture has none."""
+    return np.r_[flows[0].coordinate, -1] if len(flows) == 1 else None
+
+
+def _with_positions_(curvature: Tensor, conditionals: Ints | None, pull: float) -> Tensor:
+    """In place, add to the values' Gram matrix `pull` times the Fisher information of the positions.
+
+    The two are the same in expectation. But the gradients of different conditionals are uncorrelated, and setting
+    those products to zero gives an information of full rank even where there are fewer rows than terms.
+    """
+    if conditionals is None:
+        return curvature.mul_(1 + pull)
+    labels = torch.as_tensor(conditionals, device=curvature.device)
+    return curvature.add_(curvature * (labels == labels[:, None]), alpha=pull)
 
 
 def _penalised_loss(residuals: Residuals, theta: Tensor, pull: float, ridge: float) -> float:
@@ -252,9 +305,9 @@ def _shortlist(
     return best // len(values), best % len(values)
 
 
-def _partial_correlations(vectors: Tensor, count: int) -> Floats | None:
+def _partial_correlations(products: Tensor, count: int) -> Floats | None:
     """Inner products of the later vectors, at unit length, once the first `count` have explained what they can."""
-    products = gram(vectors).double().nan_to_num_(0, 0, 0)
+    products = products.nan_to_num(0, 0, 0)
     norms = products.diagonal().sqrt().clamp(min=1e-12)
     products /= norms * norms[:, None]
     # The products were summed in single precision, which the ridge allows for.
@@ -281,10 +334,11 @@ def cholesky_solve(factor: Tensor, vector: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
 
 
-def forward_selection(products: Floats, max_count: int, min_fraction: float) -> Ints:
+def forward_selection(products: Floats, max_count: int, min_fraction: float, min_gain: float = 0.0) -> Ints:
     """Up to `max_count` regressors, each of which explains `min_fraction` of what those before it leave.
 
-    `products` are inner products of vectors of length at most 1, the last of which is the one to explain.
+    `products` are inner products of vectors of length at most 1, the last of which is the one to explain. No
+    regressor that explains less than `min_gain` is taken.
     """
     squared_norms, overlaps = np.diag(products).copy(), products[-1].copy()
     basis = np.zeros((max_count, len(products)))
@@ -292,9 +346,9 @@ def forward_selection(products: Floats, max_count: int, min_fraction: float) -> 
     while len(chosen) < min(max_count, len(products) - 1):
         # The two small constants keep rounding error from being chosen, or from being explained.
         gains = overlaps[:-1] ** 2 / (np.maximum(squared_norms[:-1], 0) + 1e-3)
-        min_gain = max(min_fraction * squared_norms[-1], 5e-4 * products[-1, -1])
+        needed = max(min_gain, min_fraction * squared_norms[-1], 5e-4 * products[-1, -1])
         best = int(gains.argmax())
-        if gains[best] <= min_gain or squared_norms[best] <= 0:
+        if gains[best] <= needed or squared_norms[best] <= 0:
             break
         direction = (products[best] - basis[:, best] @ basis) / np.sqrt(squared_norms[best])
         basis[len(chosen)] = direction

@@ -113,7 +113,7 @@ def conditional(
     log_q = np.empty(len(points.x))
     for fold, mixture in enumerate(best.target.mixtures):
         own = points.batches.fold == fold
-        log_q[own] = mixture.log_conditional(points.x[own], len(leading))
+        log_q[own] = mixture.log_conditional(points.x[own], leading)
     return log_q
 
 
@@ -143,7 +143,11 @@ class _TargetSearch:
     ) -> list[Assessment]:
         """Try targets until a good one passes its guards, and return every assessment that was made."""
         lower, upper = self._points.lower, self._points.upper
-        builder = TargetBuilder(self._training_sets(resampled), lower, upper, device, leading)
+        d = len(lower)
+        # A few thousand values fix a flow, but there must be enough for the first regression on a quadratic.
+        size = int(max(min(1000 + 150 * d, 3000), 1.5 * quadratic_terms(d)))
+        training_sets, layout_sets = (self._samples_of_folds(resampled, each) for each in (size, 2 * size))
+        builder = TargetBuilder(training_sets, layout_sets, lower, upper, device, leading)
         known_cuts = _stored_cuts(start)
         assessed: list[Assessment] = []
         poor: list[TargetPair] = []
@@ -170,11 +174,8 @@ class _TargetSearch:
                     assessed.append(assessment)
         return assessed
 
-    def _training_sets(self, resampled: Ints | None) -> list[TrainingSet]:
-        points = self._points
-        d, fold = points.x.shape[1], points.batches.fold
-        # A few thousand values fix a flow, but there must be enough for the first regression on a quadratic.
-        size = int(max(min(1000 + 150 * d, 3000), 1.5 * quadratic_terms(d)))
+    def _samples_of_folds(self, resampled: Ints | None, size: int) -> list[TrainingSet]:
+        points, fold = self._points, self._points.batches.fold
         weights = normalised_weights(points.log_weights)
         # With few distinct draws, the rows that resampling passed over are needed as well.
         if resampled is not None and np.bincount(fold[np.unique(resampled)], minlength=2).min() > size:
@@ -264,7 +265,7 @@ def _has_normalised_conditional(
 
 def _notes(assessment: Assessment) -> tuple[Reason, ...]:
     notes = []
-    flows = len(assessment.target.mixtures[0].flows)
+    flows = max(len(mixture.flows) for mixture in assessment.target.mixtures)
     if flows > 1:
         notes.append(f"one flow could not follow the posterior's shape, so {flows} were fitted together")
     if assessment.leak > 0:

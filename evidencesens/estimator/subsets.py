@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.estimator.interface import WeightedPoints
+from evidencesens.estimator.stretching import Stretch
 from evidencesens.stats.weighted import thin
 
 # Rows lighter than this fraction of a typical one say nothing about where the posterior has mass.
@@ -42,3 +43,10 @@ class TrainingSet:
         weights, loss_weights = weights / weights.sum(), loss_weights / loss_weights.sum()
         effective_rows = min(kish_size / points.batches.tau, 1 / float(weights @ weights))
         return cls(points.x[kept], points.log_posterior[kept], weights, loss_weights, effective_rows)
+
+    def stretched(self, stretch: Stretch | None) -> TrainingSet:
+        """The same rows and their density in the stretched columns."""
+        if stretch is None:
+            return self
+        log_posterior = self.log_posterior - stretch.log_slopes(self.x).sum(axis=1)
+        return replace(self, x=stretch(self.x), log_posterior=log_posterior)

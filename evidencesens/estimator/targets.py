@@ -1,19 +1,23 @@
 """The targets to try, from the simplest up, and how each is laid over the rows.
 
 A layout is an order of the coordinates, a rotation of them, or a split of the rows into groups with a flow each.
+Each fold finds its own, since even a whitening that has seen the scored rows lowers ln Z, by about d^2 / rows.
 The numbers here only decide what is tried. Every target is then judged on held-out rows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from evidencesens.arrays import Bools, Floats, Ints
+from evidencesens.estimator import bends
+from evidencesens.estimator.stretching import most_gaussian
 from evidencesens.estimator.subsets import TrainingSet
-from evidencesens.estimator.training import TargetPair, quadratic_terms, train
+from evidencesens.estimator.training import Layout, TargetPair, quadratic_terms, train
 from evidencesens.estimator.whitening import Whitening, whiten
 from evidencesens.stats.mixtures import GaussianMixture
 from evidencesens.stats.weighted import moments
@@ -22,6 +26,12 @@ from evidencesens.stats.weighted import moments
 MAX_CHEAP_DIMENSION = 8
 # There, the reverse order is tried only if every single flow has had more scatter than this.
 REVERSE_ORDER_SCATTER = 0.6
+# The columns are stretched only if every single flow has had more scatter than this, and the stretch gains this much.
+STRETCH_SCATTER, MIN_STRETCH_GAIN = 0.1, 0.03
+# Ridges are looked for in the positions only if every single flow has had more scatter than this.
+RIDGE_SCATTER = 0.3
+# A column with more than this fraction of its rows piled up at an edge owes its skew to the edge, and is not stretched.
+MAX_PILED_UP_TO_STRETCH = 0.1
 # Each further group must gain this much mean log likelihood, beyond the penalty for its parameters.
 MIN_GROUP_GAIN = 0.02
 # A group that is thinner than this in some direction, against the whole, is rounding or a repeated value.
@@ -42,89 +52,165 @@ CUBIC_FIT_STEPS = 25
 class TargetBuilder:
     """Makes targets for one pair of training sets. Every flow takes the columns `leading` first.
 
-    The two folds' targets share a layout, found from both, so that their latent spaces can be tested together.
+    `layout_sets` are further samples of the same two folds, which may be larger, since a whitening costs little.
     """
 
     def __init__(
         self,
         training_sets: Sequence[TrainingSet],
+        layout_sets: Sequence[TrainingSet],
         lower: Floats,
         upper: Floats,
         device: torch.device,
         leading: Sequence[int] = (),
     ) -> None:
-        self._training_sets = training_sets
-        self._lower, self._upper = lower, upper
-        self._device = device
-        self._leading = leading
-        self._x = np.concatenate([each.x for each in training_sets])
-        self._weights = np.concatenate([each.weights for each in training_sets]) / 2
+        self._training_sets, self._device = training_sets, device
+        self._dimension, self._free = len(lower), len(lower) - len(leading)
+        self._folds = [
+            _FoldLayouts(rows, training, lower, upper, leading)
+            for rows, training in zip(layout_sets, training_sets, strict=True)
+        ]
 
     def in_turn(self, rotated_first: bool = False) -> Iterator[TargetPair]:
-        """One flow; one flow on rotated axes; mixtures of flows; and one flow in the reverse order."""
-        order = self._order(self._x, self._weights)
+        """One flow; one on rotated axes, on stretched columns and along ridges; mixtures; and one in reverse order."""
         scatters = []
         for make in (self.rotated, self.single) if rotated_first else (self.single, self.rotated):
-            target = make(order)
+            target = make()
             if target is not None:
                 scatters.append(target.scatter)
                 yield target
-        for membership in self.groupings():
-            yield self.mixture(membership)
-        d, fixed = len(order), len(self._leading)
-        if d > fixed + 1 and (d <= MAX_CHEAP_DIMENSION or min(scatters) > REVERSE_ORDER_SCATTER):
-            yield self.single(np.r_[order[:fixed], order[fixed:][::-1]])
+        for make, worth_trying in ((self.stretched, STRETCH_SCATTER), (self.along_ridges, RIDGE_SCATTER)):
+            target = make() if min(scatters) > worth_trying else None
+            if target is not None:
+                scatters.append(target.scatter)
+                yield target
+        for layouts in self.groupings():
+            yield self._train(layouts)
+        if self._free > 1 and (self._dimension <= MAX_CHEAP_DIMENSION or min(scatters) > REVERSE_ORDER_SCATTER):
+            yield self._train([fold.reversed() for fold in self._folds])
 
-    def single(self, order: Ints) -> TargetPair:
-        return self._train([self._whitening(order)], np.ones((1, len(self._x))))
+    def single(self) -> TargetPair:
+        return self._train([fold.single() for fold in self._folds])
 
-    def rotated(self, order: Ints) -> TargetPair | None:
+    def rotated(self) -> TargetPair | None:
+        layouts = [fold.rotated() for fold in self._folds]
+        return self._train(layouts) if any(layouts) else None
+
+    def stretched(self) -> TargetPair | None:
+        layouts = [fold.stretched() for fold in self._folds]
+        return self._train(layouts) if any(layouts) else None
+
+    def along_ridges(self) -> TargetPair | None:
+        layouts = [fold.along_ridges() for fold in self._folds]
+        return self._train(layouts) if any(layouts) else None
+
+    def groupings(self) -> list[list[Layout | None]]:
+        """Each fold's best grouping, and then each fold's split in two if some best one is much finer."""
+        by_fold = [fold.groupings() for fold in self._folds]
+        count = max(len(layouts) for layouts in by_fold)
+        return [[layouts[index] if layouts else None for layouts in by_fold] for index in (0, -1)[:count]]
+
+    def _train(self, layouts: Sequence[Layout | None]) -> TargetPair:
+        """A fold that has no layout of this kind takes the simplest."""
+        layouts_or_single = [layout or fold.single() for layout, fold in zip(layouts, self._folds, strict=True)]
+        return train(self._training_sets, layouts_or_single, self._device)
+
+
+class _FoldLayouts:
+    """The layouts that one fold's `rows` suggest, for the `training` rows of the same fold."""
+
+    def __init__(
+        self, rows: TrainingSet, training: TrainingSet, lower: Floats, upper: Floats, leading: Sequence[int]
+    ) -> None:
+        self._rows, self._training = rows, training
+        self._lower, self._upper, self._leading = lower, upper, leading
+        self._order = self._order_of(rows.x, rows.weights)
+
+    def single(self) -> Layout:
+        return self._one_flow(self._whitening(self._order))
+
+    def reversed(self) -> Layout:
+        fixed = len(self._leading)
+        return self._one_flow(self._whitening(np.r_[self._order[:fixed], self._order[fixed:][::-1]]))
+
+    def rotated(self) -> Layout | None:
         """One flow, with all but the bounded and the leading coordinates rotated towards the bends."""
-        fixed = np.isin(order, self._leading)
-        fixed[self._whitening(order).bounded] = True
-        free = int((~fixed).sum())
+        rows, (whitening, free) = self._rows, self._free_last()
         if not 2 <= free <= MAX_ROTATED_COORDINATES:
             return None
-        whitening = self._whitening(np.r_[order[fixed], order[~fixed]])
-        log_posterior = np.concatenate([each.log_posterior for each in self._training_sets])
-        loss_weights = np.concatenate([each.loss_weights for each in self._training_sets])
-        axes = _bending_axes(whitening.whiten(self._x), free, log_posterior, loss_weights)
-        return self._train([whitening.rotated(axes)], np.ones((1, len(self._x))))
+        axes = _bending_axes(whitening.whiten(rows.x), free, rows.log_posterior, rows.loss_weights)
+        return self._one_flow(whitening.rotated(axes))
 
-    def mixture(self, membership: Floats) -> TargetPair:
-        """One flow for each group. `membership` (k, n) says how much each row belongs to each."""
-        whitenings = []
-        for in_group in membership:
-            own = in_group > MIN_MEMBERSHIP_TO_WHITEN
-            x, weights = self._x[own], (self._weights * in_group)[own]
-            whitenings.append(Whitening.in_box(x, weights, self._order(x, weights), self._lower, self._upper))
-        return self._train(whitenings, membership)
+    def along_ridges(self) -> Layout | None:
+        """As `rotated`, but towards the bends in the positions, which few rows show where a cubic fit needs many."""
+        rows, (whitening, free) = self._rows, self._free_last()
+        if free < 2:
+            return None
+        y = whitening.whiten(rows.x)
+        along = bends.directions(y, rows.weights, rows.effective_rows, whitening.cholesky)
+        if not len(along):
+            return None
+        # The directions that the bends displace come last, so that each can follow all the others.
+        displaced = (np.square(y @ along.T).T * rows.weights) @ y
+        axes = np.linalg.qr(np.vstack([along, displaced])[:, -free:].T, mode="complete")[0].T
+        count = len(along)
+        return self._one_flow(whitening.rotated(np.vstack([axes[:count], axes[count:][::-1]])))
 
-    def groupings(self) -> list[Floats]:
-        """The membership of the grouping that best repays its parameters, then of that in two if it is much coarser."""
-        d = len(self._lower)
-        effective_rows = sum(each.effective_rows for each in self._training_sets)
-        penalty_per_group = 2 * quadratic_terms(d) / effective_rows + MIN_GROUP_GAIN
+    def _free_last(self) -> tuple[Whitening, int]:
+        """A whitening with the bounded and the leading coordinates first, and how many others there are."""
+        fixed = np.isin(self._order, self._leading)
+        fixed[self._whitening(self._order).bounded] = True
+        return self._whitening(np.r_[self._order[fixed], self._order[~fixed]]), int((~fixed).sum())
+
+    def stretched(self) -> Layout | None:
+        """One flow on stretched columns, if that makes the rows clearly more Gaussian."""
+        rows = self._rows
+        free = _piled_up(rows.x, rows.weights, self._lower, self._upper) < MAX_PILED_UP_TO_STRETCH
+        stretch, gain = most_gaussian(rows.x, rows.weights, rows.effective_rows, free)
+        if not gain > MIN_STRETCH_GAIN:
+            return None
+        lower, upper = stretch(self._lower), stretch(self._upper)
+        layouts = _FoldLayouts(rows.stretched(stretch), self._training.stretched(stretch), lower, upper, self._leading)
+        return replace(layouts.single(), stretch=stretch)
+
+    def groupings(self) -> list[Layout]:
+        """The grouping that best repays its parameters, and then that in two if it is much coarser."""
+        rows, d = self._training, len(self._lower)
+        penalty_per_group = quadratic_terms(d) / rows.effective_rows + MIN_GROUP_GAIN
         memberships, merits = [], []
-        for membership, gain in _ever_finer_groupings(self._x, self._weights):
+        for membership, gain in _ever_finer_groupings(rows.x, rows.weights):
             memberships.append(membership)
             merits.append(gain - penalty_per_group * (len(membership) - 1))
         if not memberships or (d > MAX_CHEAP_DIMENSION and max(merits) < -MIN_GROUP_GAIN):
             return []
         best = memberships[int(np.argmax(merits))]
-        return [best, memberships[0]] if len(best) > 3 else [best]
+        return [self._mixture(each) for each in ([best, memberships[0]] if len(best) > 3 else [best])]
 
-    def _order(self, x: Floats, weights: Floats) -> Ints:
+    def _mixture(self, membership: Floats) -> Layout:
+        """One flow for each group. `membership` (k, n) says how much each row belongs to each."""
+        rows, whitenings = self._training, []
+        for in_group in membership:
+            own = in_group > MIN_MEMBERSHIP_TO_WHITEN
+            x, weights = rows.x[own], (rows.weights * in_group)[own]
+            whitenings.append(Whitening.in_box(x, weights, self._order_of(x, weights), self._lower, self._upper))
+        return Layout(whitenings, membership)
+
+    def _one_flow(self, whitening: Whitening) -> Layout:
+        return Layout([whitening], np.ones((1, len(self._training.x))))
+
+    def _order_of(self, x: Floats, weights: Floats) -> Ints:
         by_priority = np.argsort(-_priorities(x, weights, self._lower, self._upper), kind="stable")
         others = [j for j in by_priority if j not in self._leading]
         return np.array([*self._leading, *others], np.int64)
 
     def _whitening(self, order: Ints) -> Whitening:
-        return Whitening.in_box(self._x, self._weights, order, self._lower, self._upper)
+        return Whitening.in_box(self._rows.x, self._rows.weights, order, self._lower, self._upper)
 
-    def _train(self, whitenings: Sequence[Whitening], membership: Floats) -> TargetPair:
-        by_fold = np.split(membership, [len(self._training_sets[0].x)], axis=1)
-        return train(self._training_sets, whitenings, by_fold, self._device)
+
+def _piled_up(x: Floats, weights: Floats, lower: Floats, upper: Floats) -> Floats:
+    """For each column, the weight of the rows that lie against a prior edge."""
+    scale = np.sqrt(np.diag(moments(x, weights)[1]))
+    return weights @ (np.minimum(x - lower, upper - x) < NEAR_EDGE * scale)
 
 
 def _priorities(x: Floats, weights: Floats, lower: Floats, upper: Floats) -> Floats:
@@ -140,8 +226,7 @@ def _priorities(x: Floats, weights: Floats, lower: Floats, upper: Floats) -> Flo
     explained = ((square.T * weights) @ u) ** 2 / np.maximum(1 - correlation**2, 1e-12)
     gain = -0.5 * np.log1p(-np.minimum(explained, 1 - 1e-6))
     gain += ((u.T * weights) @ np.log(u**2 + 1e-3)) ** 2 / 8
-    at_edge = weights @ (np.minimum(x - lower, upper - x) < NEAR_EDGE * scale)
-    return (gain - gain.T).sum(axis=1) + 2 * at_edge
+    return (gain - gain.T).sum(axis=1) + 2 * _piled_up(x, weights, lower, upper)
 
 
 def _bending_axes(y: Floats, count: int, log_posterior: Floats, weights: Floats) -> Floats:
@@ -234,7 +319,7 @@ def _ever_finer_groupings(x: Floats, weights: Floats) -> Iterator[tuple[Floats, 
 
 def _can_hold_flows(y: Floats, weights: Floats, membership: Floats) -> bool:
     """Whether every group has some width in every direction, and a few rows of its own for each dimension."""
-    min_rows = 4 * y.shape[1] + 12
+    min_rows = 2 * y.shape[1] + 10
     for in_group in membership:
         own = np.where(in_group > 0.5, weights * in_group, 0.0)
         if own.sum() ** 2 <= min_rows * (own @ own):

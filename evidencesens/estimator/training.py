@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from evidencesens.arrays import Floats
+from evidencesens.estimator.alignment import AlignedTarget, aligned
 from evidencesens.estimator.autoregressive import Flow, FlowInputs, FlowMixture
 from evidencesens.estimator.flow_terms import all_features, coordinates_needed, feature_values
 from evidencesens.estimator.least_squares import (
@@ -19,6 +21,7 @@ from evidencesens.estimator.least_squares import (
     forward_selection,
     gram,
 )
+from evidencesens.estimator.stretching import Stretch
 from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.whitening import Whitening
 from evidencesens.stats.weighted import moments
@@ -29,8 +32,8 @@ GOAL_ERROR = 1e-4
 MAX_MULTIPLICATIONS = 1.2e10
 MAX_ROUNDS = 8
 MIN_STEPS_PER_ROUND, MAX_STEPS_PER_ROUND = 2, 8
-# A round may add half as many terms as there are, within these limits, while each term has three rows to fix it.
-MIN_NEW_TERMS, MAX_NEW_TERMS, MIN_ROWS_PER_TERM = 10, 80, 3
+# A round may add half as many terms as there are, within these limits.
+MIN_NEW_TERMS, MAX_NEW_TERMS = 10, 80
 # A round has stalled if it gains less than this fraction of the held-out scatter.
 MIN_GAIN = 0.08
 # Training ends at the first stalled round, or at the second in a row while the scatter is above this.
@@ -40,15 +43,29 @@ PATIENCE_SCATTER = 0.1
 MIN_PRECISION = 0.02
 # The start from values is taken whatever its mass if it has less than this fraction of the other start's scatter.
 MUCH_CLOSER = 0.3
-# A curved start is tried above this scatter, up to this dimension, and is taken if it gains this much.
-CURVED_START_SCATTER, MAX_DIMENSION_FOR_CURVED_START, MIN_CURVED_START_GAIN = 0.3, 20, 0.1
+# A curved start is tried above this scatter, and is taken if it gains this much.
+CURVED_START_SCATTER, MIN_CURVED_START_GAIN = 0.3, 0.1
 # In that start, a bend must explain this fraction of a coordinate's variance, and this many times what chance would.
 MIN_BEND_FRACTION, MIN_BEND_SIGNIFICANCE, MAX_BENDS = 0.05, 25.0, 4
+# Only this many of the best features for a coordinate are weighed against each other.
+BEND_SHORTLIST = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The fixed parts of one fold's target: a whitening for each flow, of columns that may first be stretched.
+
+    `membership` (k, n) says how much each of the fold's training rows belongs to each flow.
+    """
+
+    whitenings: Sequence[Whitening]
+    membership: Floats
+    stretch: Stretch | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class TargetPair:
-    """`mixtures[f]` scores fold f, and was trained on the other fold unless it is exact.
+    """`mixtures[f]` scores fold f, and was laid out and trained on the other fold.
 
     `scatter` is the held-out standard deviation of ln phi - ln(L pi).
     """
@@ -56,27 +73,25 @@ class TargetPair:
     mixtures: tuple[FlowMixture, FlowMixture]
     scatter: float
 
+    @cached_property
+    def aligned(self) -> list[AlignedTarget]:
+        return aligned(self.mixtures)
 
-def train(
-    training_sets: Sequence[TrainingSet],
-    whitenings: Sequence[Whitening],
-    memberships: Sequence[Floats],
-    device: torch.device,
-) -> TargetPair:
-    """Fit one flow for each whitening. `memberships[f]` (k, n) says how much each row of fold f belongs to each."""
-    objectives = [Objective(training_set, whitenings, device) for training_set in training_sets]
+
+def train(training_sets: Sequence[TrainingSet], layouts: Sequence[Layout], device: torch.device) -> TargetPair:
+    """Fit a target to each fold. `layouts[f]` was found from fold f."""
     mixtures: list[FlowMixture] = []
     loss = 0.0
     for held_out_fold, training_fold in ((0, 1), (1, 0)):
-        training, validation = objectives[training_fold], objectives[held_out_fold]
-        start = _best_start(whitenings, memberships[training_fold], training, validation)
+        layout = layouts[training_fold]
+        training, validation = (
+            Objective(training_sets[fold].stretched(layout.stretch), layout.whitenings, device)
+            for fold in (training_fold, held_out_fold)
+        )
+        start = _best_start(layout.whitenings, layout.membership, training, validation)
         mixture = _grow_and_fit(start, training, validation)
-        held_out = validation.residuals(mixture)
-        if held_out.scatter < EXACT_SCATTER and not mixtures:
-            # A target that is exact on rows that it never saw has learned nothing peculiar to its own.
-            return TargetPair((mixture, mixture), held_out.scatter)
-        mixtures.append(mixture)
-        loss += held_out.loss
+        mixtures.append(replace(mixture, stretch=layout.stretch))
+        loss += validation.residuals(mixture).loss
     return TargetPair((mixtures[0], mixtures[1]), math.sqrt(loss) if math.isfinite(loss) else math.inf)
 
 
@@ -89,11 +104,8 @@ def _grow_and_fit(start: FlowMixture, training: Objective, validation: Objective
     mixture, multiplications, stalled_rounds = start, 0.0, 0
     for round_number in range(MAX_ROUNDS):
         if round_number > 0:
-            terms = len(mixture.theta)
-            room = int(training.effective_values / MIN_ROWS_PER_TERM) - terms
-            if room <= 0:
-                break
-            grown = training.with_new_terms(mixture, min(room, max(MIN_NEW_TERMS, terms // 2), MAX_NEW_TERMS))
+            max_terms = int(np.clip(len(mixture.theta) // 2, MIN_NEW_TERMS, MAX_NEW_TERMS))
+            grown = training.with_new_terms(mixture, max_terms)
             if grown is None:
                 break
             mixture = grown
@@ -147,7 +159,7 @@ def _best_start(
         if much_closer or residuals.validation_loss < best_residuals.validation_loss:
             best, best_residuals = from_values, residuals
 
-    if best_residuals.scatter > CURVED_START_SCATTER and 1 < d <= MAX_DIMENSION_FOR_CURVED_START:
+    if best_residuals.scatter > CURVED_START_SCATTER and d > 1:
         flows = []
         for whitening, inputs, own in zip(whitenings, training.inputs, weights, strict=True):
             flows.append(_curved_from_positions(whitening, inputs, own, rows.effective_rows * own.sum()))
@@ -206,23 +218,27 @@ def _curved_from_positions(
     """
     d = len(inputs.y)
     features = all_features(d)
-    vectors = torch.cat([feature_values(inputs.atoms, features), inputs.y]).double()
-    products = gram(vectors.mul_(vectors.new_tensor(weights / weights.sum()).sqrt())).cpu().numpy()
-    norms = np.sqrt(np.diag(products)) + 1e-100
-    products /= np.outer(norms, norms)
+    vectors = torch.cat([feature_values(inputs.atoms, features), inputs.y]).double().cpu().numpy()
+    vectors *= np.sqrt(weights / weights.sum())
+    norms = np.linalg.norm(vectors, axis=1) + 1e-100
+    vectors /= norms[:, None]
+    # The linear features are always used, so the others compete for what those leave unexplained.
+    along_linear = vectors @ np.linalg.qr(vectors[:d].T)[0]
+    with_responses = vectors @ vectors[len(features) :].T
+    needed = coordinates_needed(features)
     min_fraction = max(MIN_BEND_FRACTION, MIN_BEND_SIGNIFICANCE / effective_rows)
 
     heads, used_features, slopes, log_scales = [], [], [], []
     for j in range(d):
-        response, linear = len(features) + j, np.arange(j + 1)
-        # The linear features are always used, so the others compete for what those leave unexplained.
-        others = np.r_[d + np.flatnonzero(coordinates_needed(features[d:]) <= j), response]
-        cross = products[np.ix_(linear, others)]
-        explained = cross.T @ np.linalg.lstsq(products[: j + 1, : j + 1], cross)[0]
-        bends = forward_selection(products[np.ix_(others, others)] - explained, MAX_BENDS, min_fraction)
-        used = np.r_[linear, others[bends]]
-        fitted = np.linalg.lstsq(products[np.ix_(used, used)], products[used, response])[0]
-        variance = max(1 - fitted @ products[used, response], 1e-10) * norms[response] ** 2
+        response, explained = len(features) + j, along_linear[:, : j + 1]
+        others = d + np.flatnonzero(needed[d:] <= j)
+        overlaps = with_responses[others, j] - explained[others] @ explained[response]
+        gains = overlaps**2 / (1.001 - np.square(explained[others]).sum(axis=1))
+        others = np.r_[others[np.argsort(-gains, kind="stable")[:BEND_SHORTLIST]], response]
+        products = vectors[others] @ vectors[others].T - explained[others] @ explained[others].T
+        used = np.r_[np.arange(j + 1), others[forward_selection(products, MAX_BENDS, min_fraction)]]
+        fitted = np.linalg.lstsq(vectors[used] @ vectors[used].T, with_responses[used, j])[0]
+        variance = max(1 - fitted @ with_responses[used, j], 1e-10) * norms[response] ** 2
         heads.append(np.full(len(used), j))
         used_features.append(used)
         slopes.append(fitted * norms[response] / norms[used])

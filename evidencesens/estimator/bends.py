@@ -1,0 +1,92 @@
+"""Thin curved ridges, found from the rows' positions.
+
+Across such a ridge ln(L pi) falls steeply, and a target that has missed the bend puts most of its mass beside the
+ridge, where no row could ever show it. Its scatter is then only that of one unexplained dimension, about 0.7.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evidencesens.arrays import Floats
+from evidencesens.stats.weighted import moments
+
+# Every start takes the first few steps, and only this many of the best take the rest.
+FIRST_STEPS, LAST_STEPS, FINALISTS = 12, 30, 12
+# Directions are taken as the same bend if the cosine between them is above this.
+SAME_BEND_COSINE = 0.7
+MAX_BENDS, SKEWED_AXES = 4, 5
+# A bend must explain this many times what its free parameters would by chance.
+CHANCE_FACTOR = 2.0
+
+
+def directions(y: Floats, weights: Floats, effective_rows: float, columns: Floats) -> Floats:
+    """Unit vectors a (k, d), strongest first, for which (a . y)^2 is nearly linear in the other directions of y.
+
+    `y` is whitened, and `columns` (d, d) gives each sampled column as a function of it. The search starts from those
+    columns and their principal axes, since a bend usually lies near one of them, and from the third moments.
+    """
+    d = y.shape[1]
+    columns = _unit_rows(columns)
+    y, weights = y.clip(-8, 8).astype(np.float32), (weights / weights.sum()).astype(np.float32)
+    skewed = _most_skewed(y, weights)
+    first, second = np.triu_indices(len(skewed), 1)
+    mixed = np.vstack([skewed[first] + skewed[second], skewed[first] - skewed[second]])
+    starts = _unit_rows(np.vstack([columns, np.linalg.svd(columns)[2], skewed, mixed])).astype(np.float32)
+    found, explained = _ascend(y, weights, starts, FIRST_STEPS)
+    found, explained = _ascend(y, weights, found[np.argsort(-explained)[:FINALISTS]], LAST_STEPS)
+    taken: list[int] = []
+    for i in np.argsort(-explained):
+        is_new = not (np.abs(found[taken] @ found[i]) > SAME_BEND_COSINE).any()
+        if is_new and explained[i] > min(0.35, CHANCE_FACTOR * 2 * d / effective_rows):
+            taken.append(i)
+    return found[taken[:MAX_BENDS]].astype(float)
+
+
+def _most_skewed(y: Floats, weights: Floats) -> Floats:
+    """The axes (rows) that take most part in the third moments T: the first eigenvectors of T_ijk T_ljk."""
+    radius_squared = np.square(y).sum(axis=1)
+    third = np.array([((y.T * (weights * column)) @ y).ravel() for column in y.T])
+    # Each row's product with itself is left out, or the outermost rows would decide.
+    own = (y.T * (weights * radius_squared) ** 2) @ y
+    return np.linalg.eigh(third @ third.T - own)[1].T[-SKEWED_AXES:]
+
+
+def _ascend(y: Floats, weights: Floats, found: Floats, steps: int) -> tuple[Floats, Floats]:
+    """Each direction after some steps uphill, and its explained fraction. A step that fails is halved."""
+    explained, uphill = _explained(y, weights, found)
+    lengths = np.full(len(found), 0.25, np.float32)
+    for _ in range(steps):
+        trial = _unit_rows(found + lengths[:, None] * uphill)
+        trial_explained, trial_uphill = _explained(y, weights, trial)
+        better = trial_explained > explained
+        found, uphill = np.where(better[:, None], [trial, trial_uphill], [found, uphill])
+        explained, lengths = np.maximum(explained, trial_explained), np.where(better, 1.2 * lengths, lengths / 2)
+    return found, explained
+
+
+def _explained(y: Floats, weights: Floats, found: Floats) -> tuple[Floats, Floats]:
+    """The fraction of the variance of each direction's square that the others explain, and the gradient of its log."""
+    along = found @ y.T
+    square = along * along
+    square -= (square @ weights)[:, None]
+    # A direction's own skew is no bend, so that part of its square is left out.
+    skew = ((square * along) @ weights)[:, None]
+    square -= skew * along
+    slopes = (square * weights) @ y
+    variance = np.square(square) @ weights + 1e-9
+    explained = np.square(slopes).sum(axis=1) / variance + 1e-9
+    by_row = (slopes @ y.T - explained[:, None] * square) * (2 * along - skew)
+    return explained, 2 * (by_row * weights) @ y / (variance * explained)[:, None]
+
+
+def across_thinnest_ridge(features: Floats, weights: Floats, drawn_features: Floats) -> Floats:
+    """The combination of the features that varies least among the rows, against how it varies among the draws."""
+    variances, axes = np.linalg.eigh(moments(drawn_features, np.ones(len(drawn_features)))[1])
+    independent = variances > 1e-9 * variances[-1]
+    basis = axes[:, independent] / np.sqrt(variances[independent])
+    return basis @ np.linalg.eigh(moments(features @ basis, weights)[1])[1][:, 0]
+
+
+def _unit_rows(vectors: Floats) -> Floats:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30)
