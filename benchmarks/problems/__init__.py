@@ -53,6 +53,12 @@ _HARD: _Table = {
         for percent in [3, 10, 40]
     },
     "few_rows": ("few_rows", partial(hard.ridge, d=5, bend=0.15), "metropolis", 1_400),
+    "short_lensing_15": ("short", partial(ordinary.lensing, d=15), "exact", 500),
+    "short_lensing_24": ("short", partial(ordinary.lensing, d=24), "exact", 1_200),
+    "short_lensing_39": ("short", partial(ordinary.lensing, d=39), "exact", 3_000),
+    "short_banana_20": ("short", partial(hard.banana, d=20), "exact", 800),
+    "short_gaussian_60": ("short", partial(ordinary.gaussian, d=60), "exact", 3_000),
+    "patches_3": ("patches", hard.patches, "exact", 4_000),
 }
 # Outside the benchmark, for studies of the example.
 _EXTRA: _Table = {"bkp_log_r": ("bkp", partial(bkp.bkp, log_r=True), "metropolis", 7_000)}

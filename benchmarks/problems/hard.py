@@ -19,7 +19,7 @@ from benchmarks.problems.base import (
     rotation,
     units,
 )
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Bools, Floats
 
 
 def modes(rng: Generator, count: int, d: int = 5) -> Problem:
@@ -113,6 +113,42 @@ def ridge(rng: Generator, d: int = 6, bend: float = 2.0) -> Problem:
 
     matrix = units(rng, d) * rotation(rng, d) * np.r_[1, rng.uniform(0.15, 0.3, d - 1)]
     return boxed(rng, lambda u: log_standard(u - shift(u)), exact, matrix, 10 + 30 * curve, jump=0.005 * bend)
+
+
+def banana(rng: Generator, d: int) -> Problem:
+    """One thin bend, along no axis, in a posterior that is otherwise Gaussian."""
+    bend = rng.uniform(2, 4) * np.eye(d)[1]
+
+    def exact(rng: Generator, n: int) -> Floats:
+        z = rng.standard_normal((n, d))
+        return z + bend * z[:, :1] ** 2
+
+    matrix = units(rng, d) * rotation(rng, d)
+    return boxed(rng, lambda u: log_standard(u - bend * u[:, :1] ** 2), exact, matrix, 150)
+
+
+def patches(rng: Generator, d: int = 3) -> Problem:
+    """A Gaussian whose likelihood code fails in patches, about a sigma apart in three parameters, that hold a fifth."""
+    frequency, phase = rng.uniform(4, 6), rng.uniform(0, 2 * np.pi, 3)
+
+    def works(u: Floats) -> Bools:
+        return np.cos(frequency * u[:, :3] + phase).sum(axis=1) < 1
+
+    def some(rng: Generator, n: int) -> Floats:
+        u = rng.standard_normal((n, d))
+        return u[works(u)]
+
+    # At these frequencies the three phases are uniform to a part in a thousand.
+    cosines = np.cos((np.arange(400) + 0.5) * np.pi / 400)
+    mass = 1 - np.arccos((1 - cosines - cosines[:, None]).clip(-1, 1)).mean() / np.pi
+    return boxed(
+        rng,
+        lambda u: np.where(works(u), log_standard(u), -np.inf),
+        keep_drawing(some),
+        np.diag(units(rng, d).ravel()),
+        7,
+        log_mass=np.log(mass),
+    )
 
 
 def wrapped_angle(rng: Generator, d: int = 4) -> Problem:

@@ -53,6 +53,37 @@ def rosenbrock(rng: Generator, swapped: bool = False) -> Problem:
     )
 
 
+def lensing(rng: Generator, d: int = 24) -> Problem:
+    """A thin power-law degeneracy among a third of the parameters, which move with the rest.
+
+    The rest are known only through their priors, half of them uniform and half normal.
+    """
+    measured, flat = d // 3, 2 * (d // 3)
+    slopes = rng.normal(0, 1.5 / np.sqrt(d - measured), (d - measured, measured))
+    length, width, power = rng.uniform(0.15, 0.22), rng.uniform(0.02, 0.04), rng.uniform(0.4, 0.6)
+
+    def log_likelihood(x: Floats) -> Floats:
+        ratio = x[:, :1] / 0.3
+        t = np.c_[np.log(ratio) / length, (x[:, 1:measured] * ratio**power - 1) / width]
+        log_volume = np.log(length * x[:, 0]) + (measured - 1) * np.log(width / ratio[:, 0] ** power)
+        return log_standard(t - x[:, measured:] @ slopes) - log_volume
+
+    def exact(rng: Generator, n: int) -> Floats:
+        nuisances = np.c_[rng.uniform(-1, 1, (n, flat - measured)), rng.standard_normal((n, d - flat))]
+        t = rng.standard_normal((n, measured)) + nuisances @ slopes
+        ratio = np.exp(length * t[:, :1])
+        return np.c_[0.3 * ratio, (1 + width * t[:, 1:]) / ratio**power, nuisances]
+
+    is_measured = np.arange(d) < measured
+    normals = dict.fromkeys(range(flat, d), (0.0, 1.0))
+    return Problem(
+        **factorised(np.where(is_measured, 0.0, -1.0), np.where(is_measured, 5.0, 1.0), normals=normals),
+        log_likelihood=log_likelihood,
+        log_z=float(-measured * np.log(5)),
+        exact=exact,
+    )
+
+
 def planck_like(rng: Generator) -> Problem:
     """27 parameters in random order, with scales from 1e-9 to 1e3.
 

@@ -6,11 +6,12 @@ to the posterior, the smaller the error. Read the modules in this order:
 - `interface`: what goes in (`WeightedPoints`) and what comes out (`Fit`);
 - `search`: a fit from start to end, and when ln Z is withheld (`limits`);
 - `screening`: the faults that the rows show before any training;
-- `targets`: which targets are tried;
+- `targets`, with `stretching` and `bends`: which targets are tried;
 - `training` and `least_squares`: how one is fitted, on the rows that `subsets` picks;
 - `autoregressive`, `flow_terms` and `whitening`: the flow itself;
 - `harmonic_mean`: ln Z and its error from one target;
-- `guards` and `half_spaces`: the tests for mass that the target puts where the posterior has none.
+- `guards`, `half_spaces` and `fine_structure`: the tests for mass that the target puts where the posterior has none,
+  made on both folds at once through `alignment`.
 
 PyTorch is used as an array library that can also run on a GPU. There is no `torch.nn`, autograd or torch
 optimiser: the flow's gradients are written out in `autoregressive.FlowPass.by_head`. Importing this package

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Floats, Ints
 from evidencesens.stats.weighted import moments
 
 # Every start takes the first few steps, and only this many of the best take the rest.
 FIRST_STEPS, LAST_STEPS, FINALISTS = 12, 30, 12
 # Directions are taken as the same bend if the cosine between them is above this.
-SAME_BEND_COSINE = 0.7
+SAME_BEND_COSINE = 0.5
 MAX_BENDS, SKEWED_AXES = 4, 5
-# A bend must explain this many times what its free parameters would by chance.
-CHANCE_FACTOR = 2.0
+# A bend must explain this many times what its free parameters would by chance, or else this fraction.
+CHANCE_FACTOR, SURE_BEND = 2.0, 0.35
 
 
 def directions(y: Floats, weights: Floats, effective_rows: float, columns: Floats) -> Floats:
@@ -27,6 +27,8 @@ def directions(y: Floats, weights: Floats, effective_rows: float, columns: Float
     columns and their principal axes, since a bend usually lies near one of them, and from the third moments.
     """
     d = y.shape[1]
+    if d < 2:
+        return np.zeros((0, d))
     columns = _unit_rows(columns)
     y, weights = y.clip(-8, 8).astype(np.float32), (weights / weights.sum()).astype(np.float32)
     skewed = _most_skewed(y, weights)
@@ -34,13 +36,26 @@ def directions(y: Floats, weights: Floats, effective_rows: float, columns: Float
     mixed = np.vstack([skewed[first] + skewed[second], skewed[first] - skewed[second]])
     starts = _unit_rows(np.vstack([columns, np.linalg.svd(columns)[2], skewed, mixed])).astype(np.float32)
     found, explained = _ascend(y, weights, starts, FIRST_STEPS)
-    found, explained = _ascend(y, weights, found[np.argsort(-explained)[:FINALISTS]], LAST_STEPS)
+    found = found[_distinct(found, explained)[:FINALISTS]]
+    found, explained = _ascend(y, weights, np.vstack([found, _partners(y, weights, found[0])]), LAST_STEPS)
+    taken = _distinct(found, explained)[:MAX_BENDS]
+    return found[taken[explained[taken] > min(SURE_BEND, CHANCE_FACTOR * 2 * d / effective_rows)]].astype(float)
+
+
+def _distinct(found: Floats, explained: Floats) -> Ints:
+    """The best direction of each bend, best first."""
     taken: list[int] = []
     for i in np.argsort(-explained):
-        is_new = not (np.abs(found[taken] @ found[i]) > SAME_BEND_COSINE).any()
-        if is_new and explained[i] > min(0.35, CHANCE_FACTOR * 2 * d / effective_rows):
+        if not (np.abs(found[taken] @ found[i]) > SAME_BEND_COSINE).any():
             taken.append(i)
-    return found[taken[:MAX_BENDS]].astype(float)
+    return np.array(taken)
+
+
+def _partners(y: Floats, weights: Floats, bend: Floats) -> Floats:
+    """Starts for other bends that displace the same direction as this one, as the two of a saddle do."""
+    displaced = _unit_rows(((y @ bend) ** 2 * weights @ y)[None])[0]
+    others = y - np.outer(y @ displaced, displaced)
+    return np.linalg.eigh((others.T * (weights * (y @ displaced))) @ others)[1].T[[0, -2, -1]]
 
 
 def _most_skewed(y: Floats, weights: Floats) -> Floats:

@@ -19,6 +19,8 @@ from evidencesens.stats.weighted import thin
 
 # More rows and draws than these add only time.
 MAX_RIDGE_ROWS, MAX_RIDGE_DRAWS, MAX_PATCH_ROWS = 2000, 4000, 20_000
+# A ridge may follow any quadratic if there are this many rows for each product of two coordinates.
+ROWS_PER_PRODUCT = 8
 # A ridge ends where this many independent rows are left on each side, and this many must be missing beyond.
 ROWS_BEYOND_RIDGE, MIN_MISSING_ROWS = 2.0, 12.0
 # Cells are made in every set of two or three parameters if there are no more sets than this, and in all of a few.
@@ -58,15 +60,21 @@ def _across_ridge(
     x = rows.points.x[kept]
     whitening = Whitening.of(x, weights)
     effective_rows = min(rows.effective_rows / 2, len(x))
-    found = bends.directions(whitening.whiten(x), weights, effective_rows, whitening.cholesky)
+    first, second = np.triu_indices(x.shape[1])
+    whole_quadratic = len(first) * ROWS_PER_PRODUCT < min(len(x), len(drawn))
+    found = np.zeros((0, x.shape[1]))
+    if not whole_quadratic:
+        found = bends.directions(whitening.whiten(x), weights, effective_rows, whitening.cholesky)
 
     def features(x: Floats) -> Floats:
-        """The coordinates, the square of each column, the bends' products, and what would tilt the first two."""
+        """The coordinates, curves in each column, and all products or else those that hold and tilt the bends."""
         y = whitening.whiten(x).clip(-30, 30)
-        along = y @ found.T
-        products = (along[:, :, None] * along[:, None]).reshape(len(y), -1)
-        tilts = (along[:, :2, None] * y[:, None]).reshape(len(y), -1)
-        return np.hstack([y, np.square(y @ whitening.cholesky.T), products, tilts])
+        u, along = y @ whitening.cholesky.T, y @ found.T
+        curves = [y, u * u, np.tanh(u)]
+        if whole_quadratic:
+            return np.hstack([*curves, y[:, first] * y[:, second]])
+        products = [along[:, :, None] * along[:, None], along[:, :2, None] * y[:, None]]
+        return np.hstack([*curves, *(each.reshape(len(y), -1) for each in products)])
 
     drawn_features = features(drawn)
     across = bends.across_thinnest_ridge(features(x), weights, drawn_features)

@@ -15,6 +15,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from evidencesens import limits_est
 from evidencesens.arrays import Bools, Floats, Ints, normalised_weights
 from evidencesens.estimator.alignment import NO_DENSITY, AlignedTarget
 from evidencesens.estimator.interface import WeightedPoints
@@ -269,13 +270,22 @@ def cell_leak(rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np.
 def tail_index(log_ratio: Floats, weights: Floats, effective_rows: float) -> float:
     """Hill's (1975) estimate for the largest ratios. From 0.5 their variance is infinite, and from 1 their mean."""
     order = np.argsort(-log_ratio)
-    # The tail is as long as in Pareto-smoothed importance sampling (Vehtari et al. 2024).
-    tail_mass = min(0.2, 3 / math.sqrt(effective_rows))
-    end = int(np.searchsorted(np.cumsum(weights[order]), tail_mass)) + 1
+    end = int(np.searchsorted(np.cumsum(weights[order]), _tail_mass(effective_rows))) + 1
     tail, threshold = order[:end], log_ratio[order[end]]
     if not np.isfinite(threshold):
         return math.inf
     return float(np.average(log_ratio[tail], weights=weights[tail]) - threshold)
+
+
+def highest_tail_index(index: float, effective_rows: float) -> float:
+    """The most that the tail index could be, if `tail_index` gave this one. Hill's error is k / sqrt(rows in the tail)."""
+    tail_rows = _tail_mass(effective_rows) * effective_rows
+    return index * (1 + limits_est.HARMONIC_TAIL_SIGMAS / math.sqrt(tail_rows))
+
+
+def _tail_mass(effective_rows: float) -> float:
+    """The tail is as long as in Pareto-smoothed importance sampling (Vehtari et al. 2024)."""
+    return min(0.2, 3 / math.sqrt(effective_rows))
 
 
 def disputed_mass(rows: HeldOutRows, at_draws: Floats, from_second: Bools) -> float:

@@ -39,8 +39,9 @@ SMALLER_BALLS, SMALLER_BALL_GAIN = (1e-3, 0.01, 0.05, 0.2, 0.5), 0.7
 MAX_UNSEEN_EDGE = 5e-4
 # The guards see only part of a leak that is spread out, so the error takes this multiple of what they see.
 LEAK_FACTOR = 1.5
-# A target with less scatter than this has missed no ridge, since the fall across one alone would give more.
-MIN_RIDGE_SCATTER = 0.3
+# A missed ridge leaves more scatter than the first of these. That of a derived column, across which ln(L pi) does not
+# fall, leaves more than the second, and is looked for where there are too many dimensions for neighbours to show it.
+MIN_RIDGE_SCATTER, MIN_DERIVED_SCATTER = 0.3, 0.001
 # Mass beyond the last row may be wrong by this fraction for each unit of scatter, up to this fraction.
 EXTRAPOLATION_ERROR_PER_SCATTER, MAX_EXTRAPOLATION_ERROR = 30, 0.3
 
@@ -50,7 +51,7 @@ class Assessment:
     """ln Z from one target, and what was found about it.
 
     The `cuts` and the prior box remove the fraction `cut_away` of the target, and `leak` of the rest still lies
-    where the rows are not. `tail_index` and `slope` are those of `guards.tail_index` and `guards.density_slope`.
+    where the rows are not. `tail_index` is from `guards.highest_tail_index`, and `slope` from `guards.density_slope`.
     """
 
     target: TargetPair
@@ -98,7 +99,8 @@ def assess(
     leak, guard_error, slope = _run_guards(rows, log_components, target, draws, kept_draws, cuts, rng)
     error = math.hypot(guard_error, hidden_cut_error, *[cut.error for cut in cuts])
     cut_away = 1 - float(uncut_draws.mean())
-    return Assessment(target, log_z.widened(error), tuple(cuts), cut_away, leak, best.tail_index, slope)
+    tail_index = guards.highest_tail_index(best.tail_index, rows.effective_rows)
+    return Assessment(target, log_z.widened(error), tuple(cuts), cut_away, leak, tail_index, slope)
 
 
 def _balls(scatter: float, dimension: int) -> list[LatentBall]:
@@ -221,7 +223,8 @@ def _run_guards(
         guards.cell_leak(rows, target_weights, draws.x[kept], rng),
         fine_structure.patch_leak(rows, target_weights, draws.x[kept & (drawn_fold == 1)], rng),
     )
-    if target.scatter > MIN_RIDGE_SCATTER:
+    neighbours_serve = draws.x.shape[1] <= guards.MAX_NEIGHBOUR_DIMENSION
+    if target.scatter > (MIN_RIDGE_SCATTER if neighbours_serve else MIN_DERIVED_SCATTER):
         leak = max(leak, fine_structure.ridge_leak(rows, target_weights, draws.x[kept], drawn_fold[kept], rng))
     # An exact fit extrapolates exactly, and any other may be off by a good part of what it guesses.
     extrapolation_error = min(MAX_EXTRAPOLATION_ERROR, EXTRAPOLATION_ERROR_PER_SCATTER * target.scatter)

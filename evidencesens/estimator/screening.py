@@ -28,6 +28,12 @@ MIN_REGRESSION_ROWS = 1500
 THIN_VARIANCE = 0.05
 # Such rows are a ridge if a quadratic leaves less than this fraction of their width, or if the width is below this.
 RIDGE_RESIDUAL, RIDGE_WIDTH = 0.2, 0.0025
+# Rows fill a side of the prior box if they have this fraction of the spread of a uniform.
+MIN_FILLING = 0.6
+# The two signs of ln(L pi) are normalised on this many points of the box.
+BOX_POINTS = 20_000
+# The other sign is believed from these log odds, which sound rows reach less than once in e^this.
+WRONG_SIGN_LOG_ODDS = 6.0
 
 
 def refusal(points: WeightedPoints) -> Fit | None:
@@ -125,8 +131,38 @@ def _wrong_sign(points: WeightedPoints, weights: Floats) -> Fit | None:
     log_gaussian = -0.5 * np.square(whiten(points.x, weights)).sum(axis=1)
     covariance = moments(np.column_stack([log_gaussian, points.log_posterior]), weights)[1]
     lowest = limits.MIN_GAUSSIAN_CORRELATION * math.sqrt(covariance[0, 0] * covariance[1, 1])
-    if covariance[0, 1] < lowest and covariance[1, 1] > FLAT_VARIANCE:
+    is_inverted = covariance[0, 1] < lowest and covariance[1, 1] > FLAT_VARIANCE
+    if is_inverted or _log_odds_of_other_sign(points, weights) > WRONG_SIGN_LOG_ODDS:
         text = "the stored ln(L pi) is lowest where the rows are densest"
         reason = Reason(Code.MISREAD_LOG_LIKELIHOOD, text, "check the sign of that column")
         return Fit(Value.absent(reason), slope=float(covariance[0, 1] / covariance[1, 1]))
     return None
+
+
+def _log_odds_of_other_sign(points: WeightedPoints, weights: Floats) -> float:
+    """How much better 1 / (L pi) explains the rows than L pi does, if they fill the prior box, and otherwise 0.
+
+    Such a posterior is too flat for a slope to be measured, but both signs can be normalised over the box.
+    """
+    d, width = points.x.shape[1], points.upper - points.lower
+    if not (12 * np.diag(moments(points.x, weights)[1]) > (MIN_FILLING * width) ** 2).all():
+        return 0.0
+    rng = np.random.default_rng(0)
+    kept, weights = thin(weights, MIN_REGRESSION_ROWS, rng)
+    first, second = np.triu_indices(d + 1)
+    if kish(np.log(weights)) < 2 * len(first):
+        used = (first == 0) | (first == second)
+        first, second = first[used], second[used]
+    weights, values = weights / weights.sum(), points.log_posterior[kept]
+    values = values - weights @ values
+    padded = np.column_stack([np.ones(len(kept)), (points.x[kept] - points.lower) / width - 0.5])
+    design, form = padded[:, first] * padded[:, second], np.zeros((d + 1, d + 1))
+    form[first, second] = np.linalg.lstsq(design * np.sqrt(weights)[:, None], values * np.sqrt(weights))[0]
+    # A quadratic that does not follow the values cannot stand for them in the rest of the box.
+    if not weights @ (design @ form[first, second] - values) ** 2 < 0.1 * weights @ values**2:
+        return 0.0
+    box = np.column_stack([np.ones(BOX_POINTS), rng.uniform(-0.5, 0.5, (BOX_POINTS, d))])
+    in_box = ((box @ form) * box).sum(axis=1)
+    # The values have a mean of zero on the rows, so only the two normalisations are left.
+    per_row = np.logaddexp.reduce(in_box) - np.logaddexp.reduce(-in_box)
+    return float(per_row) * min(points.batches.effective_rows(points.log_weights), len(kept))
