@@ -39,7 +39,9 @@ def directions(y: Floats, weights: Floats, effective_rows: float, columns: Float
     found = found[_distinct(found, explained)[:FINALISTS]]
     found, explained = _ascend(y, weights, np.vstack([found, _partners(y, weights, found[0])]), LAST_STEPS)
     taken = _distinct(found, explained)[:MAX_BENDS]
-    return found[taken[explained[taken] > min(SURE_BEND, CHANCE_FACTOR * 2 * d / effective_rows)]].astype(float)
+    return found[taken[explained[taken] > min(SURE_BEND, CHANCE_FACTOR * 2 * d / effective_rows)]].astype(
+        float
+    )
 
 
 def _distinct(found: Floats, explained: Floats) -> Ints:
@@ -76,7 +78,10 @@ def _ascend(y: Floats, weights: Floats, found: Floats, steps: int) -> tuple[Floa
         trial_explained, trial_uphill = _explained(y, weights, trial)
         better = trial_explained > explained
         found, uphill = np.where(better[:, None], [trial, trial_uphill], [found, uphill])
-        explained, lengths = np.maximum(explained, trial_explained), np.where(better, 1.2 * lengths, lengths / 2)
+        explained, lengths = (
+            np.maximum(explained, trial_explained),
+            np.where(better, 1.2 * lengths, lengths / 2),
+        )
     return found, explained
 
 

@@ -34,7 +34,7 @@ MIN_ROWS_PER_CELL, MAX_ROWS_PER_CELL = 0.2, 100
 def ridge_leak(
     rows: HeldOutRows, target_weights: Floats, drawn: Floats, drawn_fold: Ints, rng: np.random.Generator
 ) -> float:
-    """The fraction of the target that lies beside a curved ridge, beyond the rows. `drawn_fold` says whose each draw is."""
+    """The fraction of the target that lies beside a curved ridge, beyond the rows. Each draw has its fold."""
     points, weights = rows.points, target_weights.sum(axis=0)
     missing = seen = 0.0
     for fold, share in enumerate(rows.fold_weights):
@@ -117,7 +117,9 @@ def patch_leak(rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np
             least_variance = at_draws.var() / row_count + draw_variance
             if seen - expected > LEAK_SIGMAS * math.sqrt(least_variance):
                 replicates = batches.sums(scored * at_rows) / replicate_totals
-                if seen - expected > LEAK_SIGMAS * math.sqrt(batches.count * replicates.var() + draw_variance):
+                if seen - expected > LEAK_SIGMAS * math.sqrt(
+                    batches.count * replicates.var() + draw_variance
+                ):
                     leak = max(leak, 1 - expected / seen)
     return leak
 

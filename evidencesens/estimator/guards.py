@@ -278,7 +278,7 @@ def tail_index(log_ratio: Floats, weights: Floats, effective_rows: float) -> flo
 
 
 def highest_tail_index(index: float, effective_rows: float) -> float:
-    """The most that the tail index could be, if `tail_index` gave this one. Hill's error is k / sqrt(rows in the tail)."""
+    """The most that a measured tail index could truly be. Hill's error is k / sqrt(rows in the tail)."""
     tail_rows = _tail_mass(effective_rows) * effective_rows
     return index * (1 + limits_est.HARMONIC_TAIL_SIGMAS / math.sqrt(tail_rows))
 

@@ -225,7 +225,9 @@ def _run_guards(
     )
     neighbours_serve = draws.x.shape[1] <= guards.MAX_NEIGHBOUR_DIMENSION
     if target.scatter > (MIN_RIDGE_SCATTER if neighbours_serve else MIN_DERIVED_SCATTER):
-        leak = max(leak, fine_structure.ridge_leak(rows, target_weights, draws.x[kept], drawn_fold[kept], rng))
+        leak = max(
+            leak, fine_structure.ridge_leak(rows, target_weights, draws.x[kept], drawn_fold[kept], rng)
+        )
     # An exact fit extrapolates exactly, and any other may be off by a good part of what it guesses.
     extrapolation_error = min(MAX_EXTRAPOLATION_ERROR, EXTRAPOLATION_ERROR_PER_SCATTER * target.scatter)
     error = math.hypot(

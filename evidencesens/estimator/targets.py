@@ -86,7 +86,9 @@ class TargetBuilder:
                 yield target
         for layouts in self.groupings():
             yield self._train(layouts)
-        if self._free > 1 and (self._dimension <= MAX_CHEAP_DIMENSION or min(scatters) > REVERSE_ORDER_SCATTER):
+        if self._free > 1 and (
+            self._dimension <= MAX_CHEAP_DIMENSION or min(scatters) > REVERSE_ORDER_SCATTER
+        ):
             yield self._train([fold.reversed() for fold in self._folds])
 
     def single(self) -> TargetPair:
@@ -112,7 +114,9 @@ class TargetBuilder:
 
     def _train(self, layouts: Sequence[Layout | None]) -> TargetPair:
         """A fold that has no layout of this kind takes the simplest."""
-        layouts_or_single = [layout or fold.single() for layout, fold in zip(layouts, self._folds, strict=True)]
+        layouts_or_single = [
+            layout or fold.single() for layout, fold in zip(layouts, self._folds, strict=True)
+        ]
         return train(self._training_sets, layouts_or_single, self._device)
 
 
@@ -170,7 +174,9 @@ class _FoldLayouts:
         if not gain > MIN_STRETCH_GAIN:
             return None
         lower, upper = stretch(self._lower), stretch(self._upper)
-        layouts = _FoldLayouts(rows.stretched(stretch), self._training.stretched(stretch), lower, upper, self._leading)
+        layouts = _FoldLayouts(
+            rows.stretched(stretch), self._training.stretched(stretch), lower, upper, self._leading
+        )
         return replace(layouts.single(), stretch=stretch)
 
     def groupings(self) -> list[Layout]:
@@ -192,7 +198,9 @@ class _FoldLayouts:
         for in_group in membership:
             own = in_group > MIN_MEMBERSHIP_TO_WHITEN
             x, weights = rows.x[own], (rows.weights * in_group)[own]
-            whitenings.append(Whitening.in_box(x, weights, self._order_of(x, weights), self._lower, self._upper))
+            whitenings.append(
+                Whitening.in_box(x, weights, self._order_of(x, weights), self._lower, self._upper)
+            )
         return Layout(whitenings, membership)
 
     def _one_flow(self, whitening: Whitening) -> Layout:

@@ -78,7 +78,9 @@ class TargetPair:
         return aligned(self.mixtures)
 
 
-def train(training_sets: Sequence[TrainingSet], layouts: Sequence[Layout], device: torch.device) -> TargetPair:
+def train(
+    training_sets: Sequence[TrainingSet], layouts: Sequence[Layout], device: torch.device
+) -> TargetPair:
     """Fit a target to each fold. `layouts[f]` was found from fold f."""
     mixtures: list[FlowMixture] = []
     loss = 0.0
