@@ -24,8 +24,9 @@ from evidencesens.stats.weighted import moments, thin
 
 # A difference counts from this many standard errors, because one fit makes up to hundreds of comparisons.
 LEAK_SIGMAS = 4.5
-# Modes are judged apart if each holds this many independent rows, and they overlap in no more than this mass.
-MIN_ROWS_PER_MODE, MAX_MODE_OVERLAP = 30, 0.005
+# Modes are judged apart if each holds this many independent rows of a fold, and no two overlap in more than this
+# fraction of the lighter.
+MIN_ROWS_PER_MODE, MAX_MODE_OVERLAP = 15, 0.01
 # The latent radii that are compared have these fractions of a standard normal outside them.
 OUTSIDE_RADII = (0.03, 0.2, 0.5, 0.8)
 # Distances between neighbours say little in more dimensions than this.
@@ -143,21 +144,35 @@ class TargetDraws:
 
 
 def rebalance_modes(
-    rows: HeldOutRows, target_weights: Floats, drawn_components: Ints
+    rows: HeldOutRows, target_weights: Floats, drawn_components: Ints, drawn_fold: Ints
 ) -> tuple[Floats, float]:
     """`target_weights` with separate, well-sampled modes given the target's masses, and how far off they were.
 
     Samplers seldom visit separate modes in proportion, and a target that is fitted to values does not need them to.
+    The folds are taken one at a time, since their targets may share out a mode among different flows.
     """
-    seen = target_weights.sum(axis=1)
-    well_sampled = seen**2 > MIN_ROWS_PER_MODE * rows.points.batches.tau * np.square(target_weights).sum(
-        axis=1
-    )
-    overlap = (target_weights.sum(axis=0) - target_weights.max(axis=0)).sum()
-    if not well_sampled.all() or overlap > MAX_MODE_OVERLAP:
-        return target_weights, 0.0
-    expected = np.bincount(drawn_components, minlength=len(seen)) / len(drawn_components)
-    return target_weights * (expected / seen)[:, None], float(np.abs(expected - seen).sum())
+    batches, balanced, change = rows.points.batches, target_weights.copy(), np.zeros(len(target_weights))
+    for fold in (0, 1):
+        own = batches.fold == fold
+        weights = target_weights[:, own]
+        drawn = np.bincount(drawn_components[drawn_fold == fold], minlength=len(weights))
+        same_mode = _same_mode(weights) | (np.eye(len(weights)) > 0)
+        by_mode = same_mode @ weights
+        seen = by_mode.sum(axis=1)
+        well_sampled = seen**2 > MIN_ROWS_PER_MODE * batches.tau * np.square(by_mode).sum(axis=1)
+        if drawn.any() and well_sampled[drawn > 0].all():
+            expected = same_mode @ drawn / drawn.sum() * weights.sum()
+            factors = np.divide(expected, seen, out=np.ones(len(seen)), where=well_sampled)
+            balanced[:, own] *= factors[:, None]
+            change += (factors - 1) * weights.sum(axis=1)
+    return balanced, float(np.abs(change).sum())
+
+
+def _same_mode(weights: Floats) -> Bools:
+    """Which flows (k, k) overlap on the rows, directly or through others."""
+    overlaps = np.array([np.minimum(weights, each).sum(axis=1) for each in weights])
+    lighter = np.minimum.outer(np.diag(overlaps), np.diag(overlaps))
+    return np.linalg.matrix_power((overlaps > MAX_MODE_OVERLAP * lighter).astype(float), len(weights)) > 0
 
 
 def latent_leak(rows: HeldOutRows, target_weights: Floats, draws: TargetDraws, kept: Bools) -> float:

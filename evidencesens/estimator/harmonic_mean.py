@@ -215,8 +215,10 @@ def _run_guards(
     slope = guards.density_slope(rows, np.where(from_second, at_draws[1], at_draws[0]))
 
     target_weights = rows.target_weights(log_components)
-    target_weights, mode_imbalance = guards.rebalance_modes(rows, target_weights, draws.component[kept])
     drawn_fold = (np.arange(len(draws.x)) >= draws.from_first).astype(np.int64)
+    target_weights, mode_imbalance = guards.rebalance_modes(
+        rows, target_weights, draws.component[kept], drawn_fold[kept]
+    )
     leak = max(
         guards.latent_leak(rows, target_weights, draws, kept),
         guards.neighbour_leak(rows, target_weights, draws.x[compared[is_kept]], rng),

@@ -10,7 +10,7 @@ from benchmarks import calibration
 from benchmarks.problems import make
 from benchmarks.samplers import draw
 from evidencesens import limits
-from evidencesens.estimator import fit, guards, half_spaces, search, targets
+from evidencesens.estimator import fine_structure, fit, guards, half_spaces, search, targets
 from evidencesens.stats import batches
 from tests.estimator.made import (
     confidently_wrong,
@@ -97,6 +97,7 @@ def test_the_end_of_a_reweighted_tail_is_not_a_cut():
 
 def test_slivers_beside_a_curved_edge_are_counted_in_the_error(monkeypatch):
     cases = [excluding(lambda x: x[:, 0] > 1.6 - 0.4 * x[:, 1] ** 2, 10, seed=seed) for seed in range(4)]
+    monkeypatch.setattr(fine_structure, "patch_leak", lambda *_: 0.0)
     assert rms_pull((fit(rows), truth) for rows, truth in cases) < 1.5
     monkeypatch.setattr(half_spaces, "CURVED_EDGE_ERROR", 0.0)
     assert rms_pull((fit(rows), truth) for rows, truth in cases) > 1.5
@@ -121,6 +122,7 @@ def test_latent_radii_see_a_missing_outer_shell(without):
 
 def test_cells_see_a_hole_in_two_of_many_parameters(without):
     cases = [excluding(lambda x: np.hypot(x[:, 0] - 0.5, x[:, 1]) < 0.5, 10, seed=seed) for seed in range(4)]
+    without(fine_structure, "patch_leak", 0.0)
     assert all(honest(fit(rows), truth) for rows, truth in cases)
     without(guards, "cell_leak", 0.0)
     assert any(confidently_wrong(fit(rows), truth) for rows, truth in cases)
@@ -129,6 +131,7 @@ def test_cells_see_a_hole_in_two_of_many_parameters(without):
 def test_neighbours_see_holes_that_leave_the_moments_alone(without):
     rows, truth = excluding(lambda x: (np.abs(x[:, :2] % 1.2 - 0.6) < 0.2).all(axis=1), 2)
     without(guards, "cell_leak", 0.0)
+    without(fine_structure, "patch_leak", 0.0)
     assert honest(fit(rows), truth)
     without(guards, "neighbour_leak", 0.0)
     assert confidently_wrong(fit(rows), truth)
@@ -144,7 +147,7 @@ def test_separate_modes_get_a_flow_each(without):
 
 def test_modes_visited_out_of_proportion_are_still_answered(monkeypatch):
     assert honest(fit(two_modes(0.5)), within=1e-3)
-    monkeypatch.setattr(guards, "rebalance_modes", lambda rows, weights, components: (weights, 0.0))
+    monkeypatch.setattr(guards, "rebalance_modes", lambda rows, weights, *_: (weights, 0.0))
     assert fit(two_modes(0.5)).log_z.estimate is None
 
 

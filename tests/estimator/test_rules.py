@@ -13,6 +13,7 @@ from benchmarks.samplers import draw
 from evidencesens import limits
 from evidencesens.estimator import (
     Fit,
+    fine_structure,
     fit,
     guards,
     half_spaces,
@@ -73,6 +74,7 @@ def test_a_curved_relation_among_many_columns_is_refused(monkeypatch):
     points = rows_of(np.c_[x, x.sum(axis=1) + 0.03 * (x * x).sum(axis=1)], log_normal(x))
     assert fit(points).log_z.has(Code.NOT_SAMPLED)
     monkeypatch.setattr(screening, "_is_unsupported_ridge", lambda *_: False)
+    monkeypatch.setattr(fine_structure, "ridge_leak", lambda *_: 0.0)
     assert confidently_wrong(fit(points))
 
 
@@ -237,8 +239,8 @@ def test_the_error_allows_for_the_part_of_a_leak_that_the_guards_miss(monkeypatc
 def test_a_leak_along_no_axis_is_seen_in_all_the_latent_means_together(monkeypatch):
     cases = []
     for seed in range(3):
-        x = normal(seed, 6000, 20)
-        outside_slot = np.abs(x.sum(axis=1) / np.sqrt(20) - 0.8) > 0.2
+        x = normal(seed, 10_000, 30)
+        outside_slot = np.abs(x.sum(axis=1) / np.sqrt(30) - 0.8) > 0.2
         cases.append((rows_of(x[outside_slot]), np.log(stats.norm.sf(1.0) + stats.norm.cdf(0.6))))
     found = count_honest(cases)
     monkeypatch.setattr(guards, "_oblique_leak", lambda *_: 0.0)
