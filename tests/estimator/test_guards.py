@@ -96,7 +96,7 @@ def test_the_end_of_a_reweighted_tail_is_not_a_cut():
 
 
 def test_slivers_beside_a_curved_edge_are_counted_in_the_error(monkeypatch):
-    cases = [excluding(lambda x: x[:, 0] > 1.6 - 0.4 * x[:, 1] ** 2, 10, seed=seed) for seed in range(4)]
+    cases = [excluding(lambda x: x[:, 0] > 1.6 - 0.4 * x[:, 1] ** 2, 10, seed=seed) for seed in range(8)]
     monkeypatch.setattr(fine_structure, "patch_leak", lambda *_: 0.0)
     assert rms_pull((fit(rows), truth) for rows, truth in cases) < 1.5
     monkeypatch.setattr(half_spaces, "CURVED_EDGE_ERROR", 0.0)
