@@ -34,7 +34,7 @@ def directions(y: Floats, weights: Floats, effective_rows: float, columns: Float
     skewed = _most_skewed(y, weights)
     first, second = np.triu_indices(len(skewed), 1)
     mixed = np.vstack([skewed[first] + skewed[second], skewed[first] - skewed[second]])
-    starts = _unit_rows(np.vstack([columns, np.linalg.svd(columns)[2], skewed, mixed])).astype(np.float32)
+    starts = _unit_rows(np.vstack([columns, np.linalg.svd(columns)[2], skewed, mixed]).astype(y.dtype))
     found, explained = _ascend(y, weights, starts, FIRST_STEPS)
     found = found[_distinct(found, explained)[:FINALISTS]]
     found, explained = _ascend(y, weights, np.vstack([found, _partners(y, weights, found[0])]), LAST_STEPS)

@@ -89,7 +89,7 @@ class HeldOutRows:
 
     @cached_property
     def fold_weights(self) -> Floats:
-        return np.bincount(self.points.batches.fold, self.weights, 2)
+        return np.bincount(self.points.batches.fold, self.weights, 2).astype(float)
 
     @cached_property
     def effective_rows(self) -> float:
