@@ -15,16 +15,18 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from evidencesens import limits_est
 from evidencesens.arrays import Bools, Floats, Ints, normalised_weights
-from evidencesens.estimator.autoregressive import FlowMixture
+from evidencesens.estimator.alignment import NO_DENSITY, AlignedTarget
 from evidencesens.estimator.interface import WeightedPoints
 from evidencesens.estimator.whitening import Whitening
 from evidencesens.stats.weighted import moments, thin
 
 # A difference counts from this many standard errors, because one fit makes up to hundreds of comparisons.
 LEAK_SIGMAS = 4.5
-# Modes are judged apart if each holds this many independent rows, and they overlap in no more than this mass.
-MIN_ROWS_PER_MODE, MAX_MODE_OVERLAP = 30, 0.005
+# Modes are judged apart if each holds this many independent rows of a fold, and no two overlap in more than this
+# fraction of the lighter.
+MIN_ROWS_PER_MODE, MAX_MODE_OVERLAP = 15, 0.01
 # The latent radii that are compared have these fractions of a standard normal outside them.
 OUTSIDE_RADII = (0.03, 0.2, 0.5, 0.8)
 # Distances between neighbours say little in more dimensions than this.
@@ -73,17 +75,21 @@ class HeldOutRows:
     latent: Floats
 
     @classmethod
-    def of(cls, points: WeightedPoints, mixtures: Sequence[FlowMixture]) -> HeldOutRows:
-        log_components = np.empty((len(mixtures[0].flows), len(points.x)))
+    def of(cls, points: WeightedPoints, targets: Sequence[AlignedTarget]) -> HeldOutRows:
+        log_components = np.empty((targets[0].count, len(points.x)))
         latent = np.empty((len(log_components), *points.x.T.shape))
-        for fold, mixture in enumerate(mixtures):
+        for fold, target in enumerate(targets):
             own = np.flatnonzero(points.batches.fold == fold)
-            log_components[:, own], latent[:, :, own] = mixture.evaluate(points.x[own])
-        return cls(points, np.nan_to_num(log_components, nan=-1e30), latent)
+            log_components[:, own], latent[:, :, own] = target.evaluate(points.x[own])
+        return cls(points, np.nan_to_num(log_components, nan=NO_DENSITY), latent)
 
     @cached_property
     def weights(self) -> Floats:
         return normalised_weights(self.points.log_weights)
+
+    @cached_property
+    def fold_weights(self) -> Floats:
+        return np.bincount(self.points.batches.fold, self.weights, 2).astype(float)
 
     @cached_property
     def effective_rows(self) -> float:
@@ -114,18 +120,23 @@ class HeldOutRows:
 class TargetDraws:
     """Draws `x` (m, d), their latent points (d, m), and the flow of the mixture that made each.
 
-    The first half are from fold 0's target, and the second half from fold 1's.
+    The first `from_first` are from fold 0's target, and the rest from fold 1's.
     """
 
     x: Floats
     latent: Floats
     component: Ints
+    from_first: int = 0
 
     @classmethod
-    def of(cls, mixtures: Sequence[FlowMixture], count: int, rng: np.random.Generator) -> TargetDraws:
-        halves = [mixture.sample(count // 2, rng) for mixture in mixtures]
-        x, latent, component = zip(*halves, strict=True)
-        return cls(np.concatenate(x), np.concatenate(latent, axis=1), np.concatenate(component))
+    def of(
+        cls, targets: Sequence[AlignedTarget], rows: HeldOutRows, count: int, rng: np.random.Generator
+    ) -> TargetDraws:
+        """Draws from each target in proportion to the weight of the rows that it scores."""
+        first = int(np.clip(count * rows.fold_weights[0], 1, count - 1))
+        parts = targets[0].sample(first, rng), targets[1].sample(count - first, rng)
+        x, latent, component = zip(*parts, strict=True)
+        return cls(np.concatenate(x), np.concatenate(latent, axis=1), np.concatenate(component), first)
 
     @cached_property
     def radius_squared(self) -> Floats:
@@ -133,21 +144,35 @@ class TargetDraws:
 
 
 def rebalance_modes(
-    rows: HeldOutRows, target_weights: Floats, drawn_components: Ints
+    rows: HeldOutRows, target_weights: Floats, drawn_components: Ints, drawn_fold: Ints
 ) -> tuple[Floats, float]:
     """`target_weights` with separate, well-sampled modes given the target's masses, and how far off they were.
 
     Samplers seldom visit separate modes in proportion, and a target that is fitted to values does not need them to.
+    The folds are taken one at a time, since their targets may share out a mode among different flows.
     """
-    seen = target_weights.sum(axis=1)
-    well_sampled = seen**2 > MIN_ROWS_PER_MODE * rows.points.batches.tau * np.square(target_weights).sum(
-        axis=1
-    )
-    overlap = (target_weights.sum(axis=0) - target_weights.max(axis=0)).sum()
-    if not well_sampled.all() or overlap > MAX_MODE_OVERLAP:
-        return target_weights, 0.0
-    expected = np.bincount(drawn_components, minlength=len(seen)) / len(drawn_components)
-    return target_weights * (expected / seen)[:, None], float(np.abs(expected - seen).sum())
+    batches, balanced, change = rows.points.batches, target_weights.copy(), np.zeros(len(target_weights))
+    for fold in (0, 1):
+        own = batches.fold == fold
+        weights = target_weights[:, own]
+        drawn = np.bincount(drawn_components[drawn_fold == fold], minlength=len(weights))
+        same_mode = _same_mode(weights) | (np.eye(len(weights)) > 0)
+        by_mode = same_mode @ weights
+        seen = by_mode.sum(axis=1)
+        well_sampled = seen**2 > MIN_ROWS_PER_MODE * batches.tau * np.square(by_mode).sum(axis=1)
+        if drawn.any() and well_sampled[drawn > 0].all():
+            expected = same_mode @ drawn / drawn.sum() * weights.sum()
+            factors = np.divide(expected, seen, out=np.ones(len(seen)), where=well_sampled)
+            balanced[:, own] *= factors[:, None]
+            change += (factors - 1) * weights.sum(axis=1)
+    return balanced, float(np.abs(change).sum())
+
+
+def _same_mode(weights: Floats) -> Bools:
+    """Which flows (k, k) overlap on the rows, directly or through others."""
+    overlaps = np.array([np.minimum(weights, each).sum(axis=1) for each in weights])
+    lighter = np.minimum.outer(np.diag(overlaps), np.diag(overlaps))
+    return np.linalg.matrix_power((overlaps > MAX_MODE_OVERLAP * lighter).astype(float), len(weights)) > 0
 
 
 def latent_leak(rows: HeldOutRows, target_weights: Floats, draws: TargetDraws, kept: Bools) -> float:
@@ -260,13 +285,22 @@ def cell_leak(rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np.
 def tail_index(log_ratio: Floats, weights: Floats, effective_rows: float) -> float:
     """Hill's (1975) estimate for the largest ratios. From 0.5 their variance is infinite, and from 1 their mean."""
     order = np.argsort(-log_ratio)
-    # The tail is as long as in Pareto-smoothed importance sampling (Vehtari et al. 2024).
-    tail_mass = min(0.2, 3 / math.sqrt(effective_rows))
-    end = int(np.searchsorted(np.cumsum(weights[order]), tail_mass)) + 1
+    end = int(np.searchsorted(np.cumsum(weights[order]), _tail_mass(effective_rows))) + 1
     tail, threshold = order[:end], log_ratio[order[end]]
     if not np.isfinite(threshold):
         return math.inf
     return float(np.average(log_ratio[tail], weights=weights[tail]) - threshold)
+
+
+def highest_tail_index(index: float, effective_rows: float) -> float:
+    """The most that a measured tail index could truly be. Hill's error is k / sqrt(rows in the tail)."""
+    tail_rows = _tail_mass(effective_rows) * effective_rows
+    return index * (1 + limits_est.HARMONIC_TAIL_SIGMAS / math.sqrt(tail_rows))
+
+
+def _tail_mass(effective_rows: float) -> float:
+    """The tail is as long as in Pareto-smoothed importance sampling (Vehtari et al. 2024)."""
+    return min(0.2, 3 / math.sqrt(effective_rows))
 
 
 def disputed_mass(rows: HeldOutRows, at_draws: Floats, from_second: Bools) -> float:
