@@ -331,6 +331,12 @@ MAX_FLOW_LOG_Z_ERROR: Annotated[
     "The largest error with which ln Z is given. The parts of the error are first-order estimates, which a larger "
     "error would strain.",
 ] = 0.35
+HARMONIC_TAIL_SIGMAS: Annotated[
+    float,
+    "Evidence",
+    "The tail index of the harmonic mean's terms must be below its limit by this many standard errors. A target that "
+    "has missed a thin ridge has an index of 1, which a short run shows as 0.6 to 0.8.",
+] = 2.5
 
 MAX_K_HAT: Annotated[
     float,

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from evidencesens import limits_est
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints, normalised_weights
 from evidencesens.estimator.alignment import NO_DENSITY, AlignedTarget
 from evidencesens.estimator.interface import WeightedPoints
@@ -295,7 +295,7 @@ def tail_index(log_ratio: Floats, weights: Floats, effective_rows: float) -> flo
 def highest_tail_index(index: float, effective_rows: float) -> float:
     """The most that a measured tail index could truly be. Hill's error is k / sqrt(rows in the tail)."""
     tail_rows = _tail_mass(effective_rows) * effective_rows
-    return index * (1 + limits_est.HARMONIC_TAIL_SIGMAS / math.sqrt(tail_rows))
+    return index * (1 + limits.HARMONIC_TAIL_SIGMAS / math.sqrt(tail_rows))
 
 
 def _tail_mass(effective_rows: float) -> float:

@@ -8,7 +8,7 @@ import torch
 from scipy import integrate, stats
 
 from benchmarks.problems import make
-from evidencesens import limits_est
+from evidencesens import limits
 from evidencesens.estimator import (
     Fit,
     alignment,
@@ -73,7 +73,7 @@ def test_a_ridge_that_nothing_finds_is_refused_for_its_tail(only_gaussians, monk
         x = z + 2 * np.eye(15)[1] * (z[:, :1] ** 3 - 3 * z[:, :1])
         cases.append(rows_of(x @ stats.ortho_group.rvs(15, random_state=seed), log_normal(z)))
     assert not any(confidently_wrong(fit(points)) for points in cases)
-    monkeypatch.setattr(limits_est, "HARMONIC_TAIL_SIGMAS", 0.0)
+    monkeypatch.setattr(limits, "HARMONIC_TAIL_SIGMAS", 0.0)
     results = (fit(points) for points in cases)
     assert any(each.log_z.known and not honest(each) for each in results)
 
