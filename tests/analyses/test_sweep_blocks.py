@@ -15,7 +15,7 @@ def run_with(prior="x ~ uniform(0, 1); y ~ normal(0, 5)", weighted=False):
     columns = {"x": rng.beta(1.2, 6, 3000), "y": rng.normal(1, 1, 3000)}
     if weighted:
         columns["weight"] = np.exp(-12 * rng.random(3000))
-    return es.read(columns, prior=prior, kind="independent")
+    return es.read(columns, prior=prior, kind="independent", weight="weight" if weighted else None)
 
 
 def from_blocks(result):

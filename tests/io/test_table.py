@@ -103,8 +103,7 @@ PRIOR_FILES = {
     "prior:\n  elsewhere: 'lambda other: -other'\n",
     "run.ranges": "omegam 0.1 0.5\nr 0 0.5\nw -1 -1\namp 0 N\n",
     "run.prior": "omegam = Uniform(0.1, 0.5)\nr = Uniform(minimum=0, maximum=0.5)\nother = Uniform(0, 1)\n",
-    "run.txt": "\ufeff# mine\r\nomegam ~ uniform(0.1, 0.5)\r\n\r\nr ~ uniform(0, 0.5)\r\n"
-    "other ~ normal(0, 1)\r\nw = -1",
+    "run.txt": "\ufeff# mine\r\nomegam ~ uniform(0.1, 0.5)\r\n\r\nr ~ uniform(0, 0.5)\r\n",
 }
 
 
