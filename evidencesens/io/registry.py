@@ -17,7 +17,13 @@ from evidencesens import inputs
 from evidencesens.errors import ReadError, closest, suggestion
 from evidencesens.io.files import as_path, first_bytes, plain_name
 from evidencesens.io.hdf5 import SUFFIXES as HDF5
-from evidencesens.io.read_options import COLUMN_FIELDS, VALUE_FIELDS, ReadOptions, with_common_options
+from evidencesens.io.read_options import (
+    COLUMN_FIELDS,
+    VALUE_FIELDS,
+    ReadOptions,
+    with_column_options,
+    with_common_options,
+)
 from evidencesens.io.text import read_head
 from evidencesens.messages import joined, option, quoted
 from evidencesens.samples import Samples
@@ -117,7 +123,7 @@ def read_samples(source: str | os.PathLike[str] | object, options: ReadOptions =
     """Read a run from its root, any one of its files or its folder, or from a sampler's own object."""
     formats = _formats_called(options.format)
     if isinstance(source, Samples):
-        samples = source
+        samples = with_column_options(source, options)
     elif isinstance(source, str | os.PathLike):
         samples = _read_path(os.fspath(source), formats, options)
     else:

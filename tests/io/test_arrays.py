@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+import evidencesens as es
 from evidencesens.errors import ReadError
 from evidencesens.io.original_prior import with_prior
 from evidencesens.io.readers.plain_arrays import from_arrays
@@ -176,3 +177,12 @@ def test_harmonics_own_chains():
     samples = with_prior(read(chains, names=posterior.NAMES), posterior.PRIOR)
     assert np.bincount(samples.chain).tolist() == [200, 300]
     np.testing.assert_allclose(samples.log_likelihood, posterior.log_likelihood(x), 0, 1e-9)
+
+
+def test_columns_can_be_named_beside_keywords_that_hold_values():
+    x, weights = np.random.default_rng(0).random((2, 500))
+    columns = {"x": x, "w": weights, "chi2": x**2}
+    samples = es.read(columns, kind="independent", weight="w", log_likelihood="-0.5*chi2").samples
+    assert samples.sampled == ("x",)
+    np.testing.assert_allclose(np.exp(samples.log_weights), weights)
+    np.testing.assert_allclose(samples.log_likelihood, -0.5 * x**2)
