@@ -312,8 +312,8 @@ class _ExportedSample:
         # Points that were made from one row count as one.
         weights = np.bincount(self.posterior.rows, self.posterior.weights)
         counts = [kish(np.log(weights[weights > 0])) / self.posterior.batches.tau, self.draws or math.inf]
-        if self.approximation.reasons:
-            # The summaries' errors include what the rows cannot show, such as the error of a fitted density.
+        if self.approximation.reasons or self.posterior.batches.drift is not None:
+            # The summaries' errors include what the rows cannot show: a fitted density's error, or doubtful weights.
             for name in self.run.samples.sampled:
                 if name not in self.prior.fixed and (summary := self.posterior.summary(name)).mean_err > 0:
                     counts.append((summary.sd / summary.mean_err) ** 2)

@@ -11,6 +11,7 @@ import numpy as np
 from evidencesens.arrays import Bools, normalised_weights
 from evidencesens.audit import (
     doubts,
+    mode_shares,
     row_density,
     sampled_columns,
     sampler_checks,
@@ -64,9 +65,10 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
     if any_spoils(found.findings, "everything", "values", "parameters"):
         return found
     effective_rows = selected.batches.effective_rows(selected.log_weights)
-    return row_density.checked(found) or found.adding(
+    found = row_density.checked(found) or found.adding(
         stored_likelihood.check_roughly(samples, draws, effective_rows)
     )
+    return found if any_spoils(found.findings, "everything", "values") else mode_shares.checked(found)
 
 
 def _is_burn_in(value: object) -> bool:
