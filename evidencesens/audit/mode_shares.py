@@ -53,8 +53,8 @@ def checked(audit: Audit) -> Audit:
     due = normalised_weights(log_masses)
     held = [audit.batches.mean(weights, (mode == each).astype(float)) for each in range(len(cores))]
     shares, errors = np.array([(share.value, share.error) for share in held]).T
-    # The correction for a mode's shape is trusted only to within twice its own size.
-    allowed = limits.MISMATCH_SIGMAS * errors + due * (1 - due) * variances.sum()
+    # The correction for a mode's shape is trusted only to within twice the largest of them.
+    allowed = limits.MISMATCH_SIGMAS * errors + due * (1 - due) * variances.max()
     worst = np.argmax(np.abs(shares - due) - allowed)
     if abs(shares[worst] - due[worst]) <= allowed[worst]:
         return audit

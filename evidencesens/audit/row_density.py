@@ -15,7 +15,7 @@ from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.audit import doubts, stated_prior
 from evidencesens.audit.findings import Audit, Finding
-from evidencesens.audit.stein import Ratio, SteinTest
+from evidencesens.audit.stein import SHARP_EDGE, Ratio, SteinTest
 from evidencesens.audit.stored_likelihood import NAME_THE_COLUMN, ask_which_is_right
 from evidencesens.messages import option
 from evidencesens.reasons import Code
@@ -41,6 +41,12 @@ MISREAD_POWERS = (-1.0, 0.5, 2.0, -0.5, -2.0, math.log(10), 1 / math.log(10))
 
 # A power within this of a half may be a half, and one that is below zero by more has the wrong sign.
 NEAR_POWER = 0.1
+# This fraction of the rows shows how abruptly they end.
+OUTERMOST = 0.05
+
+STATE_THE_PRIOR = (
+    "state the prior that was sampled, with any cuts, in " + option("prior") + "; " + NAME_THE_COLUMN
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +135,12 @@ def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -
     z = test.coordinates.whiten(every_row.x)
     basis = ratio.basis(z, every_row.log_likelihood)
     text = f"the rows {_described(audit.samples, test, ratio)} (a difference of {test.worst:.0f} errors)"
+    # Tempering keeps the posterior's edges. Any other approximation may have made an edge of its own.
+    if is_plain and not ratio.terms[0].is_power and (name := _stops_short(audit.samples, rows.x)):
+        text += (
+            f", and stop abruptly short of the prior's edge in {name}, so they may lack part of the posterior"
+        )
+        return audit.adding([Finding(Code.NOT_THE_POSTERIOR, text, STATE_THE_PRIOR, "everything")])
     obstacle = "the prior of some parameters is not known"
     if complete:
         obstacle = _why_not_reweighted(audit, test, ratio, z, ratio.coefficients @ basis)
@@ -137,9 +149,18 @@ def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -
     if not (is_large and is_plain):
         finding = Finding(Code.NOT_THE_POSTERIOR, f"{text}; the errors include that")
         return doubts.with_finding(audit, finding, ratio.coefficients @ basis)
-    remedy = "state the prior that was sampled, with any cuts, in " + option("prior") + "; " + NAME_THE_COLUMN
     text += f", and cannot be reweighted, since {obstacle}"
-    return doubts.with_finding(audit, Finding(Code.NOT_THE_POSTERIOR, text, remedy, "everything"))
+    return doubts.with_finding(audit, Finding(Code.NOT_THE_POSTERIOR, text, STATE_THE_PRIOR, "everything"))
+
+
+def _stops_short(samples: Samples, x: Floats) -> str | None:
+    """A parameter whose rows end abruptly, with room before its prior's edge for as many again as lie outermost."""
+    for name, values in zip(samples.sampled, x.T, strict=True):
+        for sign, bound in zip((1, -1), samples.prior.bounds(name), strict=True):
+            end, inner = np.quantile(sign * values, [0, OUTERMOST])
+            if inner - end < min(SHARP_EDGE * values.std(), end - sign * bound):
+                return name
+    return None
 
 
 def _misreading(test: SteinTest) -> Finding | None:
