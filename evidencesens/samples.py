@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from evidencesens.arrays import Bools, Columns, Floats, Ints
 from evidencesens.errors import ReadError
 from evidencesens.priors.constants import reads_derived
@@ -155,6 +157,10 @@ class Samples:
         for name, values in (*self.columns.items(), *((name, getattr(self, name)) for name in optional)):
             if values is not None and values.shape != (self.n_rows,):
                 raise ReadError(f"{where}: {name} has shape {values.shape}, but there are {self.n_rows} rows")
+
+    def positions(self, rows: Ints) -> Floats:
+        """The sampled parameters on these rows, as rows x parameters."""
+        return np.column_stack([self.columns[name][rows] for name in self.sampled])
 
     @property
     def n_rows(self) -> int:

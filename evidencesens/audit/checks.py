@@ -94,7 +94,7 @@ def _select_from_draws(samples: Samples, usable: Bools) -> Audit:
     """For nested runs and independent draws, which have no burn-in."""
     rows, log_weights = usable_rows.merge_repeats(samples, np.flatnonzero(usable), in_time_order=False)
     if samples.kind == "nested" and samples.log_likelihood is not None:
-        x = np.column_stack([samples.columns[name][rows] for name in samples.sampled])
+        x = samples.positions(rows)
         row_batches = batches.nested(log_weights, samples.log_likelihood[rows], x=x)
     else:
         row_batches = batches.independent(len(rows))

@@ -25,21 +25,19 @@ from evidencesens.stats.weighted import moments, thin
 def checked(audit: Audit) -> Audit:
     """The audit, with a finding if the run has nearly Gaussian modes that it visited out of proportion."""
     samples = audit.samples
-    if not all(stated_prior.is_known(samples, name) for name in samples.sampled):
-        return audit
     weights = normalised_weights(audit.log_weights)
     kept, kept_weights = thin(weights, modes.SEARCHED_ROWS, np.random.default_rng(0))
-    log_posterior = stated_prior.log_posterior_at(samples, audit.rows[kept])
-    if log_posterior is None or not np.isfinite(log_posterior).all():
+    log_posterior = stated_prior.whole_log_posterior_at(samples, audit.rows[kept])
+    if log_posterior is None:
         return audit
     order = np.argsort(log_posterior)
     kept, kept_weights, log_posterior = kept[order], kept_weights[order], log_posterior[order]
-    x = np.column_stack([samples.columns[name][audit.rows[kept]] for name in samples.sampled])
+    x = samples.positions(audit.rows[kept])
     cores = _cores(x, kept_weights)
     if len(cores) < 2:
         return audit
 
-    every_x = np.column_stack([samples.columns[name][audit.rows] for name in samples.sampled])
+    every_x = samples.positions(audit.rows)
     mode = np.argmax([_log_gaussian(every_x, x[rows], kept_weights[rows]) for rows in cores], axis=0)
     members = [np.flatnonzero(mode[kept] == each) for each in range(len(cores))]
     if min(map(len, members)) < modes.ROWS_PER_PARAMETER * (x.shape[1] + 1):

@@ -63,7 +63,7 @@ class _Rows:
         if log_posterior is None or not np.isfinite(log_posterior).all():
             return None
         log_likelihood = log_posterior if samples.log_likelihood is None else samples.log_likelihood[rows]
-        x = np.column_stack([samples.columns[name][rows] for name in samples.sampled])
+        x = samples.positions(rows)
         return cls(x, log_likelihood - np.median(log_likelihood), log_posterior - log_likelihood)
 
 

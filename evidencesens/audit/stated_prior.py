@@ -38,8 +38,11 @@ def is_complete(samples: Samples) -> bool:
 
 def is_known(samples: Samples, name: str) -> bool:
     """Whether `log_posterior_at` holds the prior of this parameter."""
-    prior_is_stored = samples.log_posterior is not None or samples.log_prior is not None
-    return prior_is_stored or name in samples.prior.parameters
+    return _is_stored(samples) or name in samples.prior.parameters
+
+
+def _is_stored(samples: Samples) -> bool:
+    return samples.log_posterior is not None or samples.log_prior is not None
 
 
 def log_posterior_at(samples: Samples, rows: Ints) -> Floats | None:
@@ -47,12 +50,19 @@ def log_posterior_at(samples: Samples, rows: Ints) -> Floats | None:
 
     If no prior is stored, the result lacks any factor that is not stated.
     """
-    prior_is_stored = samples.log_posterior is not None or samples.log_prior is not None
-    if samples.log_likelihood is None or (prior_is_stored and not is_complete(samples)):
+    if samples.log_likelihood is None or (_is_stored(samples) and not is_complete(samples)):
         stored = stored_log_posterior(samples)
         return None if stored is None else stored[rows]
     with np.errstate(invalid="ignore"):
         return samples.log_likelihood[rows] + _log_prior_at(samples, rows)
+
+
+def whole_log_posterior_at(samples: Samples, rows: Ints) -> Floats | None:
+    """As `log_posterior_at`, but None unless it holds every sampled parameter's prior and is finite on every row."""
+    if not all(is_known(samples, name) for name in samples.sampled):
+        return None
+    log_posterior = log_posterior_at(samples, rows)
+    return log_posterior if log_posterior is not None and np.isfinite(log_posterior).all() else None
 
 
 def _log_prior_at(samples: Samples, rows: Ints) -> Floats:

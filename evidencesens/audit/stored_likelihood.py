@@ -52,12 +52,10 @@ def check_columns(samples: Samples, draws: Ints) -> list[Finding]:
 
 def check_roughly(samples: Samples, draws: Ints, effective_rows: float) -> list[Finding]:
     """The gross faults, for a posterior on which Stein's test cannot be made."""
-    if not all(stated_prior.is_known(samples, name) for name in samples.sampled):
+    log_posterior = stated_prior.whole_log_posterior_at(samples, draws)
+    if log_posterior is None:
         return []
-    log_posterior = stated_prior.log_posterior_at(samples, draws)
-    if log_posterior is None or not np.isfinite(log_posterior).all():
-        return []
-    x = np.column_stack([samples.columns[name][draws] for name in samples.sampled])
+    x = samples.positions(draws)
     log_likelihood = log_posterior if samples.log_likelihood is None else samples.log_likelihood[draws]
     log_posterior = log_posterior - np.median(log_posterior)
     if _follows_prior(samples, x, log_likelihood, min(effective_rows, len(draws))):
