@@ -96,6 +96,7 @@ class Posterior:
     prior: Prior
     log_posterior: Floats | None = None
     definitions: Mapping[str, Expr] = field(default_factory=dict)
+    periodic: tuple[str, ...] = ()  # The sampled parameters whose range wraps round.
     moved: bool = False
     perturbed_weights: Floats | None = None
     perturbed_columns: Callable[[str], list[Floats]] | None = None

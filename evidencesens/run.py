@@ -102,6 +102,7 @@ class Run:
             prior=self.sampled_under,
             log_posterior=self._log_posterior(columns),
             definitions=samples.definitions,
+            periodic=samples.periodic,
         )
 
     def _log_posterior(self, columns: LazyColumns) -> Floats | None:
