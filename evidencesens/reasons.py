@@ -60,6 +60,11 @@ class Code(StrEnum):
     BEYOND_OTHER_CHAIN = auto()
     ESTIMATES_DISAGREE = auto()
 
+    # The routes that go past the rows, and the bounds that hold without them.
+    CANNOT_EXTRAPOLATE = auto()
+    TOO_FEW_CALLS = auto()
+    BOUND = auto()
+
     # Two runs cannot be set against each other.
     NOT_COMPARABLE = auto()
 

@@ -232,6 +232,8 @@ class UnderPrior(Result):
         Bounds on it, where it is withheld but can be bounded.
     null_reason, null_reasons
         As `reason` and `reasons`, for the Bayes factor against the null.
+    likelihood_calls
+        How often the likelihood was called, for all the questions that were asked together.
     """
 
     name: str
@@ -247,6 +249,7 @@ class UnderPrior(Result):
     log_bf_vs_null_upper: float | None = None
     null_reasons: tuple[Reason, ...] = field(default=(), repr=False)
     null_reason: str | None = field(init=False)
+    likelihood_calls: int = 0
     make_posterior: Callable[[], Posterior] | None = field(default=None, repr=False, compare=False)
     quantities: tuple[str, ...] = field(default=(), repr=False)
 
@@ -374,8 +377,8 @@ class Alternative(UnderPrior):
     Attributes
     ----------
     verdict
-        How it was answered: "reuse", "retrain", "reweight" or "marginal". "refit" means that the chain cannot
-        answer it, and the sampler must be run again.
+        How it was answered: "reuse", "retrain", "reweight" or "marginal" from the rows, "extrapolated" from a fit to
+        their ln L, or "top_up" from likelihood calls. "refit" means that it could not be answered.
     changes
         The statements in which this prior differs from the original.
     touched
@@ -420,8 +423,9 @@ class Alternative(UnderPrior):
         """Whether ln B, ln Z or a summary is missing."""
         if self.log_bf is None or self.log_z is None:
             return True
-        # No other route gives ln B without the summaries, so theirs need not be worked out.
-        return self.verdict == "marginal" and any(name not in self.summaries for name in self.quantities)
+        # Weights never give ln B without the summaries, so theirs need not be worked out.
+        by_weights = self.verdict in ("reuse", "retrain", "reweight")
+        return not by_weights and any(name not in self.summaries for name in self.quantities)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -436,11 +440,14 @@ class Comparison(Result):
         The answer for each other prior, in the order given.
     null
         The simpler model, if one was named: an `Alternative` for a spec, and an `Evidence` for a chain.
+    likelihood_calls
+        How often the likelihood was called.
     """
 
     original: Evidence
     alternatives: tuple[Alternative, ...]
     null: Alternative | Evidence | None = None
+    likelihood_calls: int = 0
     labels: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __getitem__(self, key: str | int) -> Alternative:

@@ -21,7 +21,7 @@ from evidencesens.weights.gate import Diagnostics
 from evidencesens.weights.importance import Reweighting, reweight
 
 # The route that gave an answer. "refit" means that none did, so the sampler itself must be run again.
-Verdict = Literal["reuse", "retrain", "reweight", "marginal", "refit"]
+Verdict = Literal["reuse", "retrain", "reweight", "marginal", "extrapolated", "top_up", "refit"]
 
 
 class Effort(Enum):
