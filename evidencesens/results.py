@@ -6,13 +6,14 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, final
 
 import numpy as np
 
-from evidencesens.answering import Verdict
+from evidencesens import inputs
+from evidencesens.answering import Answer, Verdict
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.io.atomic import write_text
@@ -79,9 +80,17 @@ def by_name(rows: Sequence[_Row], name: str, noun: str) -> _Row:
     return found[name]
 
 
+def _files_being_read() -> set[str]:
+    with inputs.recording() as noted:
+        return noted
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """What every analysis returns. It shows as a table in a notebook, converts to other forms, and pickles."""
+
+    # The files that it was made from, which its own output may not replace.
+    input_files: set[str] = field(default_factory=_files_being_read, repr=False, compare=False)
 
     # A subclass says what it holds by overriding the next two methods. They keep both wordings of each message,
     # and `to_dict` and `records` then choose one.
@@ -157,9 +166,7 @@ class Result:
             A withheld number is an empty cell. Text that a spreadsheet would run gets a leading apostrophe.
         """
         text = as_data.csv_text(Table.of(self.records()))
-        if path is not None:
-            write_text(text, path, overwrite)
-        return text
+        return self._written(text, path, overwrite)
 
     def to_latex(
         self,
@@ -186,8 +193,13 @@ class Result:
         """
         labels = getattr(self, "labels", {})  # Only the results that name a chain's columns have them.
         text = as_latex.tabular(digest(self.records(), columns, labels))
+        return self._written(text, path, overwrite)
+
+    def _written(self, text: str, path: str | os.PathLike[str] | None, overwrite: bool) -> str:
         if path is not None:
-            write_text(text, path, overwrite)
+            with inputs.recording():
+                inputs.note(self.input_files)
+                write_text(text, path, overwrite)
         return text
 
     def _repr_html_(self) -> str:
@@ -232,6 +244,8 @@ class UnderPrior(Result):
         Bounds on it, where it is withheld but can be bounded.
     null_reason, null_reasons
         As `reason` and `reasons`, for the Bayes factor against the null.
+    null_verdict
+        How the null was answered under this prior. If it is "extrapolated", so is `log_bf_vs_null`.
     likelihood_calls
         How often the likelihood was called, for all the questions that were asked together.
     """
@@ -249,13 +263,24 @@ class UnderPrior(Result):
     log_bf_vs_null_upper: float | None = None
     null_reasons: tuple[Reason, ...] = field(default=(), repr=False)
     null_reason: str | None = field(init=False)
+    null_verdict: Verdict | None = field(init=False)
     likelihood_calls: int = 0
     make_posterior: Callable[[], Posterior] | None = field(default=None, repr=False, compare=False)
     quantities: tuple[str, ...] = field(default=(), repr=False)
+    # The answers that it was written from. The null's is there if `log_bf_vs_null` has a value.
+    origin: Answer | None = field(default=None, repr=False, compare=False)
+    null_origin: Answer | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reason", explained(self.reasons))
         object.__setattr__(self, "null_reason", explained(self.null_reasons))
+        object.__setattr__(self, "null_verdict", self.null_origin.verdict if self.null_origin else None)
+        for name in ("origin", "null_origin"):
+            # An answer's function holds a ratio for every row, which the cells of a sweep must not keep.
+            if (found := getattr(self, name)) and found.make_posterior:
+                object.__setattr__(self, name, replace(found, make_posterior=None))
+        if self.origin and not self.input_files:  # A sweep makes its cells later, when they are asked for.
+            object.__setattr__(self, "input_files", self.origin.run.inputs)
 
     @cached_property
     def posterior(self) -> Posterior | None:

@@ -110,6 +110,18 @@ def test_a_run_remembers_its_inputs_and_no_others(monkeypatch):
     es.import_(run, "../slope.csv", overwrite=True)
 
 
+def test_a_result_does_not_write_over_its_own_inputs():
+    compared = es.compare("rows.csv", 'a ~ tabulated("slope.csv")', prior="box.txt")
+    before = contents()
+    for result in (compared, compared[0], pickle.loads(pickle.dumps(compared))):
+        for used in ("rows.csv", "box.txt", "slope.csv"):
+            for write in (result.to_csv, result.to_latex):
+                with pytest.raises(es.InputError, match="one of the inputs"):
+                    write(used, overwrite=True)
+    assert contents() == before
+    es.info("rows.csv").to_csv("slope.csv", overwrite=True)
+
+
 def test_a_chain_that_a_spec_names_is_kept_when_it_is_not_read_again():
     es.import_("rows.csv", "other.h5", prior=BOX)
     run = es.read(columns(900), prior=BOX)
