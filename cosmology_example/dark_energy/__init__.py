@@ -1,0 +1,1 @@
+"""The second worked example: evolving dark energy against a cosmological constant."""
