@@ -55,6 +55,8 @@ def alternative_row(
         log_bf_vs_null_lower=vs_null.lower,
         log_bf_vs_null_upper=vs_null.upper,
         null_reasons=vs_null.reasons,
+        origin=found,
+        null_origin=null.answer(model) if null and vs_null.known else None,
         k_hat=found.diagnostics.k_hat,
         ess_fraction=found.diagnostics.ess_fraction,
         effective_rows=found.diagnostics.effective_rows,

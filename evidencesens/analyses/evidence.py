@@ -86,6 +86,8 @@ def evidence_row(
         log_bf_vs_null_lower=vs_null.lower,
         log_bf_vs_null_upper=vs_null.upper,
         null_reasons=vs_null.reasons,
+        origin=original,
+        null_origin=null.answer(original.model) if null and vs_null.known else None,
         sampler_log_z=sampler.value if sampler else None,
         sampler_log_z_err=sampler.error if sampler and sampler.error else None,
         harmonic_log_z=harmonic.value if harmonic else None,

@@ -194,6 +194,12 @@ def export(
     )
 
 
+def exported_rows(name: str, found: Answer, posterior: Posterior) -> ExportedRows:
+    """The weighted rows of a posterior that has been found already."""
+    sample = _ExportedSample(name, found, posterior, None)
+    return sample.outgoing(*sample.points())
+
+
 def _check_arguments(to: str | None, output: str | os.PathLike[str] | None, resample: object) -> None:
     if to is not None and to not in export_formats.FORMATS:
         raise InputError(f"cannot export to {to!r}; {suggestion(str(to), export_formats.FORMATS)}")
