@@ -37,8 +37,9 @@ class Model:
         for density in prior.densities:
             if not density.proper and density not in run.prior.densities:
                 raise SpecError(f"{density.text} is improper, so it has no evidence: give finite limits")
-        typed = [extra for extra in stated.extras if extra not in prior.extras]
-        held = [extra for extra in prior.extras if extra not in (*run.prior.extras, *stated.extras)]
+        kept, given = set(prior.extras), {*run.prior.extras, *stated.extras}
+        typed = [extra for extra in stated.extras if extra not in kept]
+        held = [extra for extra in prior.extras if extra not in given]
         return cls(prior, as_stated=dict(zip(held, typed, strict=True)) if len(held) == len(typed) else {})
 
     @property

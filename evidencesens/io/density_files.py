@@ -34,7 +34,7 @@ def with_files(statement: Statement, *, named: bool = True) -> Statement:
             table = tabulated(paths[0])
             return replace(expr, leaf=NamedFamily(f'tabulated("{paths[0]}")', table) if named else table)
         last = expr.args[-1]
-        if expr.op == "mvnormal" and unkeyed(last).op == "string":
+        if expr.op.lower() == "mvnormal" and unkeyed(last).op == "string":
             matrix = covariance(paths[0], [target.leaf or target.text for target in statement.targets])
             argument = Expr("list", tuple(Expr("list", tuple(map(number, row))) for row in matrix))
             if last.op == "keyword":

@@ -7,7 +7,7 @@ from typing import Any
 
 from evidencesens.errors import SpecError, suggestion
 from evidencesens.priors.compound import Mixture, Tabulated, truncated
-from evidencesens.priors.expressions import OPERATIONS, Expr
+from evidencesens.priors.expressions import OPERATIONS, Expr, number
 from evidencesens.priors.factors import Gaussian
 from evidencesens.priors.families import Beta, Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.from_scipy import scipy_named
@@ -27,7 +27,29 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "tabulated": lambda x, density: Tabulated(x, density),
     "truncated": lambda family, lo, hi: truncated(family, lo, hi),
 }
-_SYNONYMS = {"gaussian": "normal", "flat": "uniform"}
+_SYNONYMS = {
+    **dict.fromkeys(["u", "unif", "flat"], "uniform"),
+    **dict.fromkeys(["n", "gauss", "gaussian"], "normal"),
+    **dict.fromkeys(["logu", "logflat"], "loguniform"),
+    **dict.fromkeys(["truncatednormal", "truncatedgaussian"], "truncnormal"),
+    "halfgaussian": "halfnormal",
+    "multivariatenormal": "mvnormal",
+}
+# Other words for each argument. `scale` is never a width of `uniform`, which scipy means by it.
+_KEYWORDS = {
+    "lo": ("min", "minimum", "low", "lower", "a"),
+    "hi": ("max", "maximum", "high", "upper", "b"),
+    "mean": ("mu", "loc"),
+    "sd": ("sigma", "std", "scale"),
+    "mean_ln": ("mu",),
+    "sd_ln": ("sigma",),
+    "centre": ("center", "loc"),
+    "index": ("alpha",),
+    "shape": ("k",),
+    "a": ("alpha",),
+    "b": ("beta",),
+    "covariance": ("cov",),
+}
 
 
 def constant(expr: Expr) -> float:
@@ -47,12 +69,39 @@ def _listed(expr: Expr, item: Callable[[Expr], Any] = constant) -> tuple[Any, ..
 
 
 def _bound_arguments(call: Expr, name: str, function: Callable[..., Any]) -> dict[str, Expr]:
-    keywords = {arg.leaf: arg.args[0] for arg in call.args if arg.op == "keyword"}
     signature = inspect.signature(function)
+    own = {word: key for key in signature.parameters for word in _KEYWORDS.get(key, ())}
+    if name == "truncnormal":  # scipy counts its a and b in standard deviations.
+        del own["a"], own["b"]
+    positional = [arg for arg in call.args if arg.op != "keyword"]
+    if call.op.lower() == "n" and len(positional) == 2:
+        positional[1] = _sd_of_n(call)
+    keywords = {}
+    for arg in call.args:
+        if arg.op == "keyword":
+            word, value = arg.leaf.lower(), arg.args[0]
+            if word in ("var", "variance") and "sd" in signature.parameters:
+                word, value = "sd", Expr("sqrt", (value,))
+            keywords[own.get(word, word)] = value
     try:
-        return signature.bind(*(arg for arg in call.args if arg.op != "keyword"), **keywords).arguments
+        if len(positional) + len(keywords) < len(call.args):
+            raise TypeError("an argument is given twice")
+        return signature.bind(*positional, **keywords).arguments
     except TypeError:
         raise SpecError(f"{call.text[:60]}: write {name}({', '.join(signature.parameters)})") from None
+
+
+def _sd_of_n(call: Expr) -> Expr:
+    """Papers write both N(mean, sd) and N(mean, variance), so only what both would read alike is taken."""
+    mean, second = call.args[:2]
+    if second == number(1):
+        return second
+    if second.op == "**" and second.args[1] == number(2):
+        return second.args[0]
+    raise SpecError(
+        f"{call.text[:60]} can be read in two ways: write normal({mean.text}, {second.text}) if {second.text} is the "
+        f"standard deviation, or normal({mean.text}, sqrt({second.text})) if it is the variance"
+    )
 
 
 def _terms(expr: Expr) -> list[tuple[float, Expr]]:
@@ -69,6 +118,13 @@ def _terms(expr: Expr) -> list[tuple[float, Expr]]:
 def _standard(written: str) -> str:
     name = written.lower().replace("_", "")
     return _SYNONYMS.get(name, name)
+
+
+def is_family(expr: Expr) -> bool:
+    """Whether it is a call of a family, or a weighted sum with one in it, and so no arithmetic."""
+    if expr.op in ("+", "*"):
+        return any(map(is_family, expr.args))
+    return _standard(expr.op) in FAMILIES or expr.op.lower().startswith("scipy.")
 
 
 def plain(expr: Expr) -> tuple[Callable[..., Family], list[Expr]] | None:
@@ -92,7 +148,7 @@ def family(expr: Expr) -> Family:
         raise SpecError(
             f"{expr.text[:60]}: a prior is always normalised, so it takes a weight only in a mixture"
         )
-    if expr.op.startswith("scipy."):
+    if expr.op.lower().startswith("scipy."):
         keywords = {arg.leaf: constant(arg.args[0]) for arg in expr.args if arg.op == "keyword"}
         numbers = [constant(arg) for arg in expr.args if arg.op != "keyword"]
         return scipy_named(expr.op.rpartition(".")[2], *numbers, **keywords)
@@ -109,7 +165,7 @@ def gaussians(expr: Expr) -> tuple[Gaussian, ...]:
     """The parts of "mvnormal(mean, covariance)", or of a weighted sum of them."""
     parts = []
     for weight, call in _terms(expr):
-        if call.op != "mvnormal":
+        if _standard(call.op) != "mvnormal":
             raise SpecError(
                 f"a prior on several parameters is mvnormal(mean, covariance), not {call.text[:60]}"
             )

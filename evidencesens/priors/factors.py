@@ -20,7 +20,7 @@ from evidencesens.cache import Cache
 from evidencesens.errors import SpecError
 from evidencesens.priors.compound import Mixture, list_text
 from evidencesens.priors.expressions import Expr, column, name_text, number_text
-from evidencesens.priors.families import Family, Fixed, Normal, require
+from evidencesens.priors.families import Family, Fixed, Normal, Uniform, require
 
 # A Python function is evaluated on this many rows when it is stated, so that a later change in it shows.
 PROBE_ROWS = 3
@@ -41,7 +41,7 @@ class Factor(ABC):
     @property
     @abstractmethod
     def names(self) -> tuple[str, ...]:
-        """The columns that it reads."""
+        """The parameters that a density owns, or the columns that any other factor reads."""
 
     @property
     @abstractmethod
@@ -52,9 +52,19 @@ class Factor(ABC):
     def log_density(self, columns: Columns) -> Floats: ...
 
     @property
+    def parents(self) -> tuple[str, ...]:
+        """The other sampled columns that a density depends on, as m2 ~ uniform(3, m1) does on m1."""
+        return ()
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Every column that `log_density` needs."""
+        return (*self.names, *self.parents)
+
+    @property
     def inputs(self) -> tuple[str, ...]:
-        """The columns that it is a function of. They differ from `names` if a sampler stored its values."""
-        return self.names
+        """The columns that it is a function of. They differ from `reads` if a sampler stored its values."""
+        return self.reads
 
     @property
     def is_density(self) -> bool:
@@ -67,7 +77,7 @@ class Factor(ABC):
 
     @property
     def has_point(self) -> bool:
-        """Whether it fixes something, so that there is no density to take a ratio with."""
+        """Whether it has no density to take a ratio with: a fixed value, a relation, a forward map or draws."""
         return False
 
     @property
@@ -140,19 +150,49 @@ class Factor(ABC):
 
 
 class Density(Factor):
-    """The whole prior of the sampled parameters `names`, before any extra factor multiplies it."""
+    """The whole prior of the sampled parameters `names`, before any extra factor multiplies it.
+
+    A subclass overrides `draw`, or `place` if it has parents or parameters of its own.
+    """
 
     @property
     def is_density(self) -> bool:
         return True
 
-    @abstractmethod
-    def draw(self, unit: Floats) -> Floats:
-        """Points of the unit cube (m x len(names)) mapped to draws; NaN where a draw does not exist."""
+    @property
+    def fixes(self) -> bool:
+        """Whether it holds its parameters, or a function of them, at one value."""
+        return any(isinstance(family, Fixed) for _, family in self.univariate)
 
-    @abstractmethod
+    @property
+    def dimensions(self) -> int:
+        """How many coordinates of the unit cube `place` takes."""
+        return len(self.names) - sum(isinstance(family, Fixed) for _, family in self.univariate)
+
+    @property
+    def own_parameters(self) -> tuple[str, ...]:
+        """The model's own parameters, such as a number of e-folds, which are no columns of the chain."""
+        return ()
+
+    def place(self, unit: Floats, columns: Columns) -> dict[str, Floats]:
+        """Points of the unit cube (m x `dimensions`) mapped to values of its `names` and its `own_parameters`.
+
+        `columns` holds the `parents` at each point. A value is NaN where it does not exist.
+        """
+        if self.fixes:
+            free = [not isinstance(family, Fixed) for _, family in self.univariate]
+            given, unit = unit, np.full((len(unit), len(free)), 0.5)
+            unit[:, free] = given
+        return dict(zip(self.names, self.draw(unit).T, strict=True))
+
+    def draw(self, unit: Floats) -> Floats:
+        """As `place`, for a density with no parents: m x len(names) points, as a matrix of the same shape."""
+        placed = self.place(unit[:, : self.dimensions], {})
+        return np.column_stack([placed[name] for name in self.names])
+
     def marginal(self, name: str) -> Family:
-        """The marginal prior of one of its parameters."""
+        """The marginal prior of one of its parameters. Only the whole `Prior` knows it if there are `parents`."""
+        return Uniform(-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -384,7 +424,7 @@ class Cut(Factor):
         return Cut(self.test.substituted(meanings))
 
     def log_density(self, columns: Columns) -> Floats:
-        return log(self.test(columns))
+        return np.where(self.test.holds(columns), 0.0, -np.inf)
 
 
 @dataclass(frozen=True)

@@ -27,13 +27,18 @@ _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _CONSTANTS = {"inf": math.inf, "Inf": math.inf, "np.inf": math.inf}
 # What a PDF or a word processor makes of the signs that a user copies from it.
 _TYPESET = str.maketrans("\u2212\u2013\u223c\u02dc\u201c\u201d\u2018\u2019\xa0\xd7", "--~~\"\"'' *")
+_SPELLED_OUT = str.maketrans({"\u2264": "<=", "\u2265": ">=", "\u2a7d": "<=", "\u2a7e": ">="})
+# A family's name as papers hyphenate it. Before a bracket it cannot be a difference, since `log` is no column.
+_HYPHENATED = r"\b(log|half|trunc|truncated|power)[- ](?=(?:uniform|normal|gaussian|law)\s*\()"
 # An error bar, as in "71 +- 1" or "71 +2 -1", which would otherwise pass for a sum.
 _ERROR_BAR = r"\+/?-|-/?\+|\+ +- |\xb1|(?<![<>*])=\s*-?[\d.]+\s*\+\s*[\d.]+\s*/?-\s*[\d.]+\s*(?=$|[;\n])"
 
 _GRAMMAR = rf"""
 start: statement? (_END statement?)*
 statement: targets (TILDE | EQUALS | TIMES_EQUALS) test | test
-targets: test ("," test)* | "(" test ("," test)+ ")"
+targets: target ("," target)* | "(" target ("," target)+ ")" | "(" pattern ")"
+?target: test | pattern
+pattern: PATTERN
 ?test: both | test "or" both -> either
 ?both: relation | both "and" relation
 ?relation: sum (RELATION sum)*
@@ -46,6 +51,7 @@ targets: test ("," test)* | "(" test ("," test)+ ")"
 arguments: argument ("," argument)*
 ?argument: test | NAME EQUALS test -> keyword
 NUMBER.2: /(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])/
+PATTERN.3: /[^\W\d]\w*(?:(?:--|\.)\w*)*(?:\*|\[\*\])(?=[ \t]*[~,)])/
 NAME: /{PLAIN_NAME}/
 QUOTED: /{_QUOTED}/
 RELATION: /[<>]=?/
@@ -92,6 +98,7 @@ class _Builder:
     power = staticmethod(lambda c: Expr("**", tuple(c)))
     number = staticmethod(lambda c: number(float(c[0])))
     name = staticmethod(lambda c: number(_CONSTANTS[c[0]]) if c[0] in _CONSTANTS else column(str(c[0])))
+    pattern = staticmethod(lambda c: Expr("pattern", leaf=str(c[0])))
     quoted = staticmethod(lambda c: Expr("name" if c[0][0] == "`" else "string", leaf=str(c[0][1:-1])))
     call = staticmethod(lambda c: _call(str(c[0]), tuple(c[1] or ())))
     keyword = staticmethod(lambda c: Expr("keyword", (c[2],), str(c[0])))
@@ -99,7 +106,7 @@ class _Builder:
 
 
 def _call(function: str, args: tuple[Expr, ...]) -> Expr:
-    if function in ("number", "name", "string", "keyword", "neg", "and", "or"):
+    if function in ("number", "name", "string", "pattern", "keyword", "neg", "and", "or"):
         raise SpecError(f"there is no function {function!r}")
     return Expr(function, args)
 
@@ -117,12 +124,14 @@ def parse(spec: str, names: Iterable[str] = ()) -> list[Statement]:
 
     if len(spec) > MAX_SPEC_CHARACTERS:
         raise SpecError(f"a spec may hold at most {MAX_SPEC_CHARACTERS:,} characters")
-    text = spec.translate(_TYPESET)
+    text = spec.translate(_TYPESET).translate(_SPELLED_OUT)
     # A name such as `100*theta_s` is put in backticks, the longest first so that none is split by a shorter one.
     odd = sorted((name for name in names if name_text(name) != name and name in text), key=len, reverse=True)
     if odd:
         pattern = rf"({_QUOTED})|(?<![\w.])({'|'.join(map(re.escape, odd))})(?![\w.])"
         text = re.sub(pattern, lambda match: match[1] or f"`{match[2]}`", text)
+    text = re.sub(rf"({_QUOTED})|\xb2", lambda match: match[1] or "**2", text)
+    text = re.sub(rf"(?i)({_QUOTED})|{_HYPHENATED}", lambda match: match[1] or match[2], text)
     if re.search(_ERROR_BAR, re.sub(rf"{_QUOTED}|#[^\n]*", "", text)):
         raise SpecError(
             f"cannot read the spec {spec[:80]!r}: write a value with an error as 'x ~ normal(value, sd)', "

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from evidencesens import limits
 from evidencesens.arrays import Columns, Floats, log_sum
 from evidencesens.cache import cached
+from evidencesens.errors import SpecError
 from evidencesens.priors.conditionals import log_mean_over, own_parameters
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.factors import Density, Factor, Univariate
@@ -70,7 +72,21 @@ class Prior:
     @property
     def fixed(self) -> set[str]:
         """The parameters that it fixes, or fixes a function of."""
-        return {name for density in self.densities if density.has_point for name in density.names}
+        return {name for density in self.densities if density.fixes for name in density.names}
+
+    @property
+    def has_point(self) -> bool:
+        return any(density.has_point for density in self.densities)
+
+    @property
+    def own_parameters(self) -> tuple[str, ...]:
+        """The model's own parameters, which are no columns of the chain."""
+        return tuple(name for density in self.densities for name in density.own_parameters)
+
+    @property
+    def dimensions(self) -> int:
+        """How many coordinates of the unit cube `draw` takes."""
+        return sum(density.dimensions for density in self.densities)
 
     @property
     def improper(self) -> list[str]:
@@ -112,19 +128,30 @@ class Prior:
     def on(self, names: Iterable[str]) -> Prior:
         """The factors that read nothing but these columns."""
         allowed = set(names)
-        return Prior.of([factor for factor in self.factors if allowed.issuperset(factor.names)])
+        return Prior.of([factor for factor in self.factors if allowed.issuperset(factor.reads)])
 
     def log_density(self, columns: Columns) -> Floats:
         total = np.zeros(len(next(iter(columns.values()))))
+        allowed = np.ones(len(total), bool)
         for factor in self.factors:
-            total += factor.log_density(columns)
+            if test := factor.inequality:
+                allowed &= test.holds(columns)
+            else:
+                total += factor.log_density(columns)
+        total[~allowed] = -np.inf
         return total
 
-    def draw(self, unit: Floats) -> dict[str, Floats]:
-        """Points of the unit cube mapped to draws from the densities, before the extras."""
-        parts = np.split(unit, np.cumsum([len(density.names) for density in self.densities])[:-1], axis=1)
-        draws = np.hstack([density.draw(part) for density, part in zip(self.densities, parts, strict=True)])
-        return dict(zip(self.parameters, draws.T, strict=True))
+    def draw(self, unit: Floats, given: Columns | None = None) -> dict[str, Floats]:
+        """Points of the unit cube mapped to draws from the densities, before the extras.
+
+        Only the first `dimensions` coordinates are used. `given` holds any parents that are not among its parameters.
+        The result has the parameters in their order, and then the `own_parameters`.
+        """
+        starts = np.cumsum([0, *(density.dimensions for density in self.densities)])
+        drawn = dict(given or {})
+        for i in parents_first(self.densities):
+            drawn |= self.densities[i].place(unit[:, starts[i] : starts[i + 1]], drawn)
+        return {name: drawn[name] for name in (*self.parameters, *self.own_parameters)}
 
     @property
     def proposal(self) -> Prior:
@@ -134,10 +161,9 @@ class Prior:
         shaped = {extra.names for extra in self.extras if len(extra.names) == 1}
         densities = []
         for density in self.densities:
-            family = self.marginal(density.names[0]) if density.names in shaped else None
-            densities.append(
-                Univariate(density.names[0], family) if family and not density.has_point else density
-            )
+            is_shaped = density.names in shaped and not density.has_point and not density.parents
+            family = self.marginal(density.names[0]) if is_shaped else None
+            densities.append(Univariate(density.names[0], family) if family else density)
         return Prior(tuple(densities))
 
     def blocks(self) -> list[Prior]:
@@ -161,10 +187,11 @@ class Prior:
             return self.recorded, ()
         total, left = Estimate(0.0), list[Factor]()
         for block in self.blocks() if self.extras else ():
-            known = tuple(extra for extra in block.extras if set(extra.names) <= set(block.parameters))
+            parameters = set(block.parameters)
+            known = tuple(extra for extra in block.extras if parameters.issuperset(extra.names))
             integral = _log_integral(known[-1], Prior(block.densities, known)) if known else None
             total += integral or 0.0
-            left += [extra for extra in block.extras if integral is None or extra not in known]
+            left += [e for e in block.extras if integral is None or not parameters.issuperset(e.names)]
         return total, tuple(left)
 
 
@@ -176,14 +203,15 @@ def _log_integral(newest: Factor, block: Prior) -> Estimate | None:
     long as that statement does, and a prior that is stated again is integrated again.
     """
     proposals = [block.proposal]
-    for extra in () if block.fixed else block.extras:
+    for extra in () if block.has_point else block.extras:
         # A correlated factor far narrower than the prior is found only by drawing from it.
         if extra.multivariate:
             others = [
                 density for density in proposals[0].densities if not set(density.names) & set(extra.names)
             ]
             proposals.append(Prior((extra.multivariate, *others)))
-    usable = [p for p in proposals if set(p.parameters) == set(block.parameters) and not p.improper]
+    needed = {name for density in block.densities for name in density.reads}
+    usable = [p for p in proposals if set(p.parameters) == needed and not p.improper]
     integrals = [_sampled_integral(block, proposal) for proposal in usable]
     if usable and min(integral.systematic for integral in integrals) > TARGET_ERROR:
         integrals += _conditional_integrals(block)
@@ -197,7 +225,7 @@ def _sampled_integral(block: Prior, proposal: Prior) -> Estimate:
     below = Prior(tuple(own for own in proposal.densities if own not in block.densities))
 
     def log_values(size: int, seed: int) -> Floats:
-        draws = proposal.draw(lattice(size, len(block.parameters), seed))
+        draws = proposal.draw(lattice(size, proposal.dimensions, seed))
         return above.log_density(draws) - below.log_density(draws)
 
     return _lattice_mean(log_values, LATTICE_SIZES)
@@ -208,7 +236,7 @@ def _conditional_integrals(block: Prior) -> list[Estimate]:
     own = own_parameters(block.densities, block.extras)
     densities = tuple(density for density in block.densities if density not in own.values())
     rest = Prior(densities, tuple(extra for extra in block.extras if extra not in own))
-    if not own or rest.proposal.improper or block.fixed:
+    if not own or rest.proposal.improper or block.has_point or any(each.parents for each in block.densities):
         return []
 
     def log_values(size: int, seed: int) -> Floats:
@@ -239,16 +267,33 @@ def _lattice_mean(log_values: Callable[[int, int], Floats], sizes: Sequence[int]
     return Estimate(mean, systematic=math.inf if is_heavy else error)
 
 
+def parents_first(densities: Sequence[Density]) -> list[int]:
+    """The places of `densities`, in an order in which each comes after those of its parents."""
+    if not any(density.parents for density in densities):
+        return list(range(len(densities)))
+    places = {name: i for i, density in enumerate(densities) for name in density.names}
+    needs = {i: [places[name] for name in own.parents if name in places] for i, own in enumerate(densities)}
+    try:
+        return list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        names = " and ".join(dict.fromkeys(densities[i].names[0] for i in error.args[1]))
+        raise SpecError(f"the prior of {names} depends on itself: state one of them outright") from None
+
+
 def connected(items: Sequence[Item], inputs: Sequence[Iterable[str]]) -> list[list[Item]]:
     """`items` grouped so that two which share an input are together, each group in the order given."""
-    groups: list[tuple[set[str], list[int]]] = []
+    leaders, first_with = list(range(len(items))), dict[str, int]()
+
+    def leader(i: int) -> int:
+        while leaders[i] != i:
+            leaders[i] = i = leaders[leaders[i]]
+        return i
+
     for i, own in enumerate(inputs):
-        names, members, apart = set(own), [i], []
-        for group_names, group_members in groups:
-            if group_names.isdisjoint(own):
-                apart.append((group_names, group_members))
-            else:
-                names |= group_names
-                members += group_members
-        groups = [*apart, (names, sorted(members))]
-    return [[items[i] for i in members] for members in sorted(members for _, members in groups)]
+        for name in own:
+            earlier, later = sorted((leader(first_with.setdefault(name, i)), leader(i)))
+            leaders[later] = earlier
+    groups: dict[int, list[Item]] = {}
+    for i, item in enumerate(items):
+        groups.setdefault(leader(i), []).append(item)
+    return list(groups.values())

@@ -12,7 +12,7 @@ from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
 from evidencesens.messages import option
 from evidencesens.priors import catalogue
-from evidencesens.priors.expressions import Expr, column
+from evidencesens.priors.expressions import OPERATIONS, Expr, column
 from evidencesens.priors.factors import (
     Cut,
     Density,
@@ -54,9 +54,8 @@ def apply(prior: Prior, spec: Spec, scope: Scope, *, keep_extras: bool = False) 
     densities = sorted([*kept, *stated.densities], key=lambda density: scope.sampled.index(density.names[0]))
     new = Prior(tuple(densities))
     old_extras = [extra for extra in prior.extras if keep_extras or not _is_replaced(extra, stated)]
-    new_extras = [
-        extra if extra in prior.extras else in_sampled_terms(extra, new, scope) for extra in stated.extras
-    ]
+    old = set(prior.extras)
+    new_extras = [extra if extra in old else in_sampled_terms(extra, new, scope) for extra in stated.extras]
     fixed = new.fixed
     # A point on the edge of a cut, such as r = 0 under r > 0, is the limit from inside it.
     extras = [
@@ -146,6 +145,9 @@ class _Collector:
         elif statement.relation == "*=" and right.op == "exp" and len(right.args) == 1:
             depends = None if targets[0].text == "_" else self._columns(targets)
             self.extras.append(Formula(self._varying(right.args[0]), depends))
+        elif statement.relation == "*=" and right.op in OPERATIONS and not catalogue.is_family(right):
+            depends = None if targets[0].text == "_" else self._columns(targets)
+            self.extras.append(Formula(Expr("log", (self._varying(right),)), depends))
         elif len(targets) > 1 and statement.relation == "*=":
             self.extras.append(JointTerm(Joint(self._stored(targets), catalogue.gaussians(right))))
         elif len(targets) > 1:
@@ -153,7 +155,7 @@ class _Collector:
         elif statement.relation == "*=":
             self.extras.append(Term(self._varying(targets[0]), catalogue.family(right)))
         elif statement.relation == "=":
-            if right.op.lower() in catalogue.FAMILIES:
+            if catalogue.is_family(right):
                 raise SpecError(f"'=' fixes a value; for a prior write {targets[0].text} ~ {right.text}")
             self.univariate.append((self._varying(targets[0]), Fixed(catalogue.constant(right))))
         else:

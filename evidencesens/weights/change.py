@@ -37,10 +37,10 @@ class Change:
     def added(self) -> tuple[Factor, ...]:
         return _lacking(self.new, self.old)
 
-    @property
+    @cached_property
     def touched(self) -> tuple[str, ...]:
         """The columns that the ratio of the priors depends on."""
-        return tuple(dict.fromkeys(name for factor in (*self.added, *self.removed) for name in factor.names))
+        return tuple(dict.fromkeys(name for factor in (*self.added, *self.removed) for name in factor.reads))
 
     @property
     def unknown(self) -> tuple[str, ...]:
@@ -50,17 +50,18 @@ class Change:
 
     @property
     def has_point(self) -> bool:
-        return any(density.has_point for density in self.new.densities)
+        return self.new.has_point
 
     def parts(self) -> list[Change]:
         """This change cut into changes from `old` that have no column in common."""
         factors = [*self.added, *self.removed]
-        return [self.restricted(part) for part in connected(factors, [factor.names for factor in factors])]
+        return [self.restricted(part) for part in connected(factors, [factor.reads for factor in factors])]
 
     def restricted(self, factors: list[Factor]) -> Change:
         """The change that adds or removes only `factors`."""
-        kept = [factor for factor in self.old.factors if factor not in factors]
-        added = [factor for factor in self.added if factor in factors]
+        chosen = set(factors)
+        kept = [factor for factor in self.old.factors if factor not in chosen]
+        added = [factor for factor in self.added if factor in chosen]
         return Change(self.old, Prior.of(kept + added))
 
     @property
@@ -119,6 +120,10 @@ def _log_density(factor: Factor, columns: Columns) -> Floats:
 
 def _lacking(prior: Prior, other: Prior) -> tuple[Factor, ...]:
     """The factors of `prior` that `other` lacks."""
-    others = other.factors
-    identical = set(map(id, others))  # Most are the very same objects, which spares comparing each with all.
-    return tuple(factor for factor in prior.factors if id(factor) not in identical and factor not in others)
+    identical = set(map(id, other.factors))  # Most are the very same objects, which spares hashing them.
+    unmatched = [factor for factor in prior.factors if id(factor) not in identical]
+    if not unmatched:
+        return ()
+    names = {factor.names for factor in unmatched}
+    others = {factor for factor in other.factors if factor.names in names}
+    return tuple(factor for factor in unmatched if factor not in others)

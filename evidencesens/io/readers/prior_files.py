@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from evidencesens.errors import InputError, ReadError, SpecError
+from evidencesens.io.density_files import with_files
 from evidencesens.io.files import plain_name, read_text
 from evidencesens.io.original_prior import with_flat_prior, without_flat
 from evidencesens.io.readers.bilby_priors import read_prior_text
@@ -36,7 +37,7 @@ def read_prior_file(path: str | PathLike[str], samples: Samples, chains: Sequenc
         _refuse_near_misses(file, limits, samples)
         limits = {_sampled_name(name, samples): ends for name, ends in limits.items()}
         prior = flat_prior(limits, samples.sampled)
-    elif suffix == ".prior":
+    elif suffix == ".prior" and not _holds_specs(read_text(file)):
         prior = _from_bilby_file(file, samples)
     else:
         prior = _from_specs(file, samples, chains)
@@ -45,6 +46,11 @@ def read_prior_file(path: str | PathLike[str], samples: Samples, chains: Sequenc
             f"{file}: states no prior for any of the chain's parameters ({', '.join(samples.sampled[:8])})"
         )
     return prior
+
+
+def _holds_specs(text: str) -> bool:
+    """Every line of bilby's begins "name =", so a "~" after the name tells a file of specs from one."""
+    return bool(re.search(r"(?m)^[^#=\n]*[~\u223c]", text)) or without_flat(text)[1]
 
 
 def _sampled_name(word: str, samples: Samples) -> str:
@@ -105,7 +111,7 @@ def _from_specs(file: Path, samples: Samples, chains: Sequence[Samples]) -> Prio
     for number, line in enumerate(text.split("\n"), 1):
         if line.partition("#")[0].strip("; \t\r"):
             try:
-                parsed = parse(line, samples.scope.names)
+                parsed = [with_files(part, named=False) for part in parse(line, samples.scope.names)]
             except SpecError as error:
                 raise SpecError(f"{file}, line {number}: " + error.message) from None
             for part in parsed:
