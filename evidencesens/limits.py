@@ -631,6 +631,23 @@ MAX_ROW_MISMATCH: Annotated[
     "For rows that cannot be reweighted, the most by which their mismatch with the stored ln P may move a mean, in "
     "standard deviations, or the logarithm of a variance. It enters the errors only to first order.",
 ] = 0.35
+LOST_MODE_SIGMAS: Annotated[
+    float,
+    "Audit: rows against ln P",
+    "The standard errors by which a mode of a nested run must fall short of the mass under its peak, for it to count "
+    "as having died out. A smaller shortfall is covered by the noise in its share of the live points.",
+] = 2.5
+MIN_ROWS_OF_LIVING_MODE: Annotated[
+    int,
+    "Audit: rows against ln P",
+    "The effective rows above which a mode of a nested run has not died out. A flow can then learn it, and the noise "
+    "in its share of the live points is in the errors.",
+] = 60
+MAX_LOST_MODE: Annotated[
+    float,
+    "Audit: rows against ln P",
+    "The largest fraction of the posterior that a mode which died out may lack, and be left to the errors.",
+] = 0.05
 MAX_CORRECTED_WIDENING: Annotated[
     float,
     "Audit: rows against ln P",

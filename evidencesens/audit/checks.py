@@ -11,6 +11,7 @@ import numpy as np
 from evidencesens.arrays import Bools, normalised_weights
 from evidencesens.audit import (
     doubts,
+    lost_modes,
     mode_shares,
     row_density,
     sampled_columns,
@@ -68,7 +69,10 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
     found = row_density.checked(found) or found.adding(
         stored_likelihood.check_roughly(samples, draws, effective_rows)
     )
-    return found if any_spoils(found.findings, "everything", "values") else mode_shares.checked(found)
+    for check in (lost_modes.checked, mode_shares.checked):
+        if not any_spoils(found.findings, "everything", "values"):
+            found = check(found)
+    return found
 
 
 def _is_burn_in(value: object) -> bool:

@@ -4,12 +4,14 @@ Samplers seldom cross between modes, and Stein's test sees only inside each. For
 ln(P / g) over a mode's rows is ln of its mass, plus the divergence of the mode from g. With g the mode's own Gaussian,
 that divergence is close to half the variance of ln(P / g), so long as this is small.
 
-A hole in one mode would look the same as too few rows there. So a difference enters the errors, and no weight changes.
+A hole in one mode would look the same as too few rows there. So the weights are moved only halfway, and the whole
+difference enters the errors. Those are of first order, and hold far better from the middle than from either end.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +40,7 @@ def checked(audit: Audit) -> Audit:
         return audit
 
     every_x = samples.positions(audit.rows)
-    mode = np.argmax([_log_gaussian(every_x, x[rows], kept_weights[rows]) for rows in cores], axis=0)
+    mode = np.argmax([log_gaussian(every_x, x[rows], kept_weights[rows]) for rows in cores], axis=0)
     members = [np.flatnonzero(mode[kept] == each) for each in range(len(cores))]
     if min(map(len, members)) < modes.ROWS_PER_PARAMETER * (x.shape[1] + 1):
         return audit
@@ -58,12 +60,12 @@ def checked(audit: Audit) -> Audit:
         return audit
     text = (
         f"one of {len(cores)} separate modes holds {shares[worst]:.0%} of the rows' weight, but {due[worst]:.0%} of "
-        "the stored ln L + ln prior; the errors include that"
+        "the stored ln L + ln prior; the weights were moved halfway, and the errors include the difference"
     )
     remedy = "for smaller errors, use a sampler that moves between modes"
-    return doubts.with_finding(
-        audit, Finding(Code.NOT_THE_POSTERIOR, text, remedy), np.log(shares / due)[mode]
-    )
+    log_excess = np.log(shares / due)[mode]
+    audit = replace(audit, log_weights=audit.log_weights - log_excess / 2)
+    return doubts.with_finding(audit, Finding(Code.NOT_THE_POSTERIOR, text, remedy), log_excess)
 
 
 def _cores(x: Floats, weights: Floats) -> list[Ints]:
@@ -76,11 +78,11 @@ def _cores(x: Floats, weights: Floats) -> list[Ints]:
 
 def _log_mass(x: Floats, weights: Floats, log_posterior: Floats) -> tuple[float, float]:
     """ln of a mode's mass, and the variance of ln P about its Gaussian."""
-    mean, variance = moments((log_posterior - _log_gaussian(x, x, weights))[:, None], weights)
+    mean, variance = moments((log_posterior - log_gaussian(x, x, weights))[:, None], weights)
     return mean.item() - variance.item() / 2, variance.item()
 
 
-def _log_gaussian(at: Floats, x: Floats, weights: Floats) -> Floats:
+def log_gaussian(at: Floats, x: Floats, weights: Floats) -> Floats:
     """ln of the Gaussian with the moments of `x`, short of the constant that all modes share."""
     mean, covariance = moments(x, weights)
     sd = np.maximum(np.sqrt(np.diag(covariance)), 1e-100)

@@ -34,6 +34,8 @@ EFFECTIVE_ROWS_PER_PARAMETER = 5
 MAX_PLANES = 4
 # A cut is sought, and told from a mismatch in the interior, from this many errors.
 SIGN_SIGMAS = 3
+# Where rows stop short of an edge, the edge names the one test to make, so fewer errors count.
+MOVED_OFF_EDGE_SIGMAS = 2.5
 # The interior of the rows begins and is complete at these quantiles of their ratio to the stored posterior.
 INTERIOR = (0.15, 0.6)
 # The powers of L that the rows follow if the column holds the wrong sign, chi-squared, or a logarithm to base 10.
@@ -105,6 +107,10 @@ def checked(audit: Audit) -> Audit | None:
         tempered = test.against((test.power - 1) * test.likelihood_gradient)
         test = replace(tempered.within_planes(MAX_PLANES, SIGN_SIGMAS), gradient=test.gradient)
     if test.worst < sigmas:
+        if name := _moved_off_an_edge(samples, rows.x, test):
+            return audit.adding(
+                [_lacking_a_part("the rows are displaced from the stored ln L + ln prior", name)]
+            )
         return audit
     return _with_mismatch(audit, test, rows, complete=bool(known.all()))
 
@@ -136,16 +142,15 @@ def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -
     basis = ratio.basis(z, every_row.log_likelihood)
     text = f"the rows {_described(audit.samples, test, ratio)} (a difference of {test.worst:.0f} errors)"
     # Tempering keeps the posterior's edges. Any other approximation may have made an edge of its own.
-    if is_plain and not ratio.terms[0].is_power and (name := _stops_short(audit.samples, rows.x)):
-        text += (
-            f", and stop abruptly short of the prior's edge in {name}, so they may lack part of the posterior"
-        )
-        return audit.adding([Finding(Code.NOT_THE_POSTERIOR, text, STATE_THE_PRIOR, "everything")])
+    is_tempered = ratio.terms[0].is_power and ratio.coefficients[0] < 0
+    if is_plain and not is_tempered and (ends := _short_ends(audit.samples, rows.x)):
+        return audit.adding([_lacking_a_part(text, audit.samples.sampled[ends[0][0]])])
     obstacle = "the prior of some parameters is not known"
     if complete:
         obstacle = _why_not_reweighted(audit, test, ratio, z, ratio.coefficients @ basis)
     if not obstacle:
-        return _reweighted(audit, ratio, basis, text)
+        ratio = test.with_shape(ratio)
+        return _reweighted(audit, ratio, ratio.basis(z, every_row.log_likelihood), text)
     if not (is_large and is_plain):
         finding = Finding(Code.NOT_THE_POSTERIOR, f"{text}; the errors include that")
         return doubts.with_finding(audit, finding, ratio.coefficients @ basis)
@@ -153,14 +158,31 @@ def _with_mismatch(audit: Audit, test: SteinTest, rows: _Rows, complete: bool) -
     return doubts.with_finding(audit, Finding(Code.NOT_THE_POSTERIOR, text, STATE_THE_PRIOR, "everything"))
 
 
-def _stops_short(samples: Samples, x: Floats) -> str | None:
-    """A parameter whose rows end abruptly, with room before its prior's edge for as many again as lie outermost."""
-    for name, values in zip(samples.sampled, x.T, strict=True):
+def _short_ends(samples: Samples, x: Floats) -> list[tuple[int, int]]:
+    """The columns whose rows end abruptly, with room before the prior's edge for as many again as lie outermost.
+
+    Each comes with the sign of the direction that leads away from that edge.
+    """
+    ends = []
+    for column, (name, values) in enumerate(zip(samples.sampled, x.T, strict=True)):
         for sign, bound in zip((1, -1), samples.prior.bounds(name), strict=True):
             end, inner = np.quantile(sign * values, [0, OUTERMOST])
             if inner - end < min(SHARP_EDGE * values.std(), end - sign * bound):
-                return name
+                ends.append((column, sign))
+    return ends
+
+
+def _moved_off_an_edge(samples: Samples, x: Floats, test: SteinTest) -> str | None:
+    """A parameter whose rows stop short of its prior's edge, and are displaced from it besides, as no cut would do."""
+    for column, sign in _short_ends(samples, x):
+        if sign * test.displacement(column) > MOVED_OFF_EDGE_SIGMAS:
+            return samples.sampled[column]
     return None
+
+
+def _lacking_a_part(text: str, name: str) -> Finding:
+    text += f", and stop abruptly short of the prior's edge in {name}, so they may lack part of the posterior"
+    return Finding(Code.NOT_THE_POSTERIOR, text, STATE_THE_PRIOR, "everything")
 
 
 def _misreading(test: SteinTest) -> Finding | None:

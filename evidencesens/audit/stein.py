@@ -42,9 +42,10 @@ class Term:
     """A way for the rows to differ from P: in their whole scale, by a power of L, or along a whitened direction.
 
     "power" is measured by a field that points outwards, and "slope" is the same power by one that points downhill.
+    "skew" has the gradient sqrt(1 + t^2) at a distance t along its direction, which grows no faster than a width's.
     """
 
-    kind: Literal["scale", "power", "slope", "centre", "width"]
+    kind: Literal["scale", "power", "slope", "centre", "width", "skew"]
     direction: Floats
     sigmas: float = 0.0  # Positive if the rows are too wide, or lie too far along the direction.
 
@@ -57,7 +58,16 @@ class Term:
             return log_likelihood
         if self.kind == "scale":
             return np.einsum("ij,ij->i", z, z) / 2
-        return z @ self.direction if self.kind == "centre" else (z @ self.direction) ** 2 / 2
+        t = z @ self.direction
+        if self.kind == "skew":
+            return (t * np.hypot(1, t) + np.arcsinh(t)) / 2
+        return t if self.kind == "centre" else t**2 / 2
+
+    def slopes(self, t: Floats) -> tuple[Floats, Floats]:
+        """The first two derivatives of a term that has a direction, at distances `t` along it."""
+        if self.kind == "skew":
+            return np.hypot(1, t), t / np.hypot(1, t)
+        return (np.ones_like(t), np.zeros_like(t)) if self.kind == "centre" else (t, np.ones_like(t))
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,6 +262,12 @@ class SteinTest:
         """By how many errors the rows are wider than P as a whole."""
         return next(term.sigmas for term in self.terms if term.kind in ("scale", "slope"))
 
+    def displacement(self, column: int) -> float:
+        """By how many errors the rows lie too high in one column."""
+        return float(
+            self.sigmas(self._function(Term("centre", self.coordinates.marginals[column]))[:, None])[0]
+        )
+
     def _worst_directions(self) -> Floats:
         """The directions in which the rows are most displaced, widest and narrowest."""
         axes, inverse = self.coordinates.axes, self.coordinates.inverse
@@ -289,6 +305,20 @@ class SteinTest:
                 break
             ratio = self._extended(ratio.terms, left.terms[0])
         return ratio
+
+    def with_shape(self, ratio: Ratio) -> Ratio:
+        """`ratio` with a free centre, width and skew along the direction in which it differs most, if it has one.
+
+        Moving or stretching anything but a Gaussian changes all three. One that is too small to be found can still
+        move a mean by several errors, so it is fitted, and its noise then enters the errors.
+        """
+        terms = list(ratio.terms)
+        direction = next((term.direction for term in terms if term.direction.any()), None)
+        if direction is None:
+            return ratio
+        present = {term.kind for term in terms if np.array_equal(term.direction, direction)}
+        shapes = Term("centre", direction), Term("width", direction), Term("skew", direction)
+        return self.solved(terms + [term for term in shapes if term.kind not in present])
 
     def _extended(self, terms: Sequence[Term], new: Term) -> Ratio:
         if new.kind != "scale":
@@ -345,15 +375,15 @@ class SteinTest:
         if term.kind == "slope":
             return np.einsum("ij,ij->i", self.downhill, self.gradient) + self.downhill_divergence
         t, score, kept = (values[:, 0] for values in self._along(term.direction[None]))
-        return score if term.kind == "centre" else t * score + kept
+        slope, curvature = term.slopes(t)
+        return slope * score + curvature * kept
 
     def _gradient(self, term: Term) -> Floats:
         if term.is_power:
             return self.likelihood_gradient
         if term.kind == "scale":
             return self.z
-        size = np.ones(len(self.z)) if term.kind == "centre" else self.z @ term.direction
-        return np.outer(size, term.direction)
+        return np.outer(term.slopes(self.z @ term.direction)[0], term.direction)
 
     def _weighted_field(self, term: Term) -> Floats:
         if term.kind == "slope":

@@ -59,5 +59,8 @@ def _sign_of_weights(word: str, values: Floats, has_weights: bool) -> str | None
         # Repeats are mostly few, whereas a label or a row number takes each of its values about as often.
         mostly_few = values.mean() < (values.min() + values.max()) / 2.5
         return "holds counts" if mostly_few and len(np.unique(values)) > MAX_INDICATOR_VALUES else None
+    # Weights that come from logarithms are often scaled by the largest. A parameter does not just touch 1.
+    if values.max() == 1 and np.sort(values)[-2] < 1 - NORMALISED_PRECISION:
+        return "has a largest value of exactly 1"
     low, high = np.quantile(values[values > 0], [0.01, 0.99])
     return "spans decades" if high > limits.MIN_WEIGHT_COLUMN_SPAN * low else None

@@ -10,8 +10,8 @@ to the posterior, the smaller the error. Read the modules in this order:
 - `training` and `least_squares`: how one is fitted, on the rows that `subsets` picks;
 - `autoregressive`, `flow_terms` and `whitening`: the flow itself;
 - `harmonic_mean`: ln Z and its error from one target;
-- `guards`, `half_spaces` and `fine_structure`: the tests for mass that the target puts where the posterior has none,
-  made on both folds at once through `alignment`.
+- `guards`, `half_spaces`, `fine_structure` and `ripples`: the tests for mass that the target puts where the
+  posterior has none, made on both folds at once through `alignment`.
 
 PyTorch is used as an array library that can also run on a GPU. There is no `torch.nn`, autograd or torch
 optimiser: the flow's gradients are written out in `autoregressive.FlowPass.by_head`. Importing this package
@@ -31,7 +31,7 @@ __all__ = ["METHOD_VERSION", "EmptyHalfSpace", "Fit", "WeightedPoints", "conditi
 
 # Raise this whenever a change can move ln Z or its error, so that stored fits are made again. A fit that records no
 # version is of version 1.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 
 def fit(

@@ -18,7 +18,7 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, normalised_weights
-from evidencesens.estimator import fine_structure, guards, half_spaces
+from evidencesens.estimator import fine_structure, guards, half_spaces, ripples
 from evidencesens.estimator.guards import HeldOutRows, LatentBall, TargetDraws
 from evidencesens.estimator.interface import EmptyHalfSpace, WeightedPoints
 from evidencesens.estimator.training import TargetPair
@@ -224,6 +224,7 @@ def _run_guards(
         guards.neighbour_leak(rows, target_weights, draws.x[compared[is_kept]], rng),
         guards.cell_leak(rows, target_weights, draws.x[kept], rng),
         fine_structure.patch_leak(rows, target_weights, draws.x[kept & (drawn_fold == 1)], rng),
+        ripples.leak(rows, target_weights, draws.x[kept]),
     )
     neighbours_serve = draws.x.shape[1] <= guards.MAX_NEIGHBOUR_DIMENSION
     if target.scatter > (MIN_RIDGE_SCATTER if neighbours_serve else MIN_DERIVED_SCATTER):

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import evidencesens as es
 from evidencesens.audit import audit
 from evidencesens.io import read_samples
+from evidencesens.reasons import Code
 from tests.audit.made import made, normal, only, rounded, spoils
 
 N = 3000
@@ -266,3 +268,15 @@ def test_a_value_whose_square_overflows_counts_as_infinite():
     samples.columns["a"][0] = 1e308
     result = audit(samples)
     assert (result.findings, result.rows[0]) == ((), 1)
+
+
+def test_a_column_scaled_by_its_largest_value_may_hold_weights():
+    x = normal(N, 2)
+    values = np.exp(-0.2 * (x**2).sum(axis=1))
+
+    def codes(p):
+        run = es.read({"a": x[:, 0], "b": x[:, 1], "p": p}, prior="a ~ uniform(-9, 9); b ~ uniform(-9, 9)")
+        return [fault.code for fault in run.faults()]
+
+    assert codes(values / values.max()) == [Code.POSSIBLE_WEIGHTS]
+    assert Code.POSSIBLE_WEIGHTS not in codes(values)

@@ -52,3 +52,10 @@ def test_an_export_is_worth_no_more_rows_than_its_modes_allow():
     assert fair.effective_rows == pytest.approx(6000)
     # So many draws would miss the mode's mass by as much as these rows do.
     assert unfair.effective_rows < 4 * MASS * (1 - MASS) / (0.6 - MASS) ** 2
+
+
+def test_the_error_covers_a_number_that_is_stationary_in_the_rows_shares():
+    """With equal shares, a small change of them does not move the width at all."""
+    found = es.compare(two_modes(0.5, 3, seed=0), "x ~ uniform(-9, 9)")[0].summary("x")
+    truth = np.sqrt(4 * CENTRE**2 * MASS * (1 - MASS) + np.dot([MASS, 1 - MASS], np.square(WIDTHS)))
+    assert abs(found.sd - truth) < 2 * found.sd_err

@@ -7,7 +7,9 @@ import pytest
 from scipy import special, stats
 
 import evidencesens as es
+from benchmarks.broken_runs import truths
 from evidencesens.audit import audit
+from evidencesens.audit.stein import SteinTest
 from evidencesens.reasons import Code
 from tests.audit.made import made, normal, only, spoils
 from tests.audit.test_columns import N, product, ring
@@ -157,3 +159,27 @@ HONEST = {
 def test_poles_cores_and_unstated_cuts_are_no_mismatch(name):
     for seed in range(2):
         assert audit(made(*HONEST[name](np.random.default_rng(seed)))).findings == ()
+
+
+def test_displaced_rows_of_a_skewed_posterior_have_honest_errors(monkeypatch):
+    """The skew that the displacement adds is too small to be found, and yet moves the mean by several errors."""
+    model = truths.random_model(np.random.default_rng(0), "skewed", "normal", measured=3)
+    mean, sd = model.moments()
+
+    def rms_pull():
+        pulls = []
+        for seed in range(8):
+            rows = model.draws(np.random.default_rng(seed), 3600)
+            rows = model.rows_from(rows["x"] + 0.6 * sd, model.residuals(rows), np.empty((3600, 0)))
+            run = es.read(
+                rows, log_likelihood=model.log_likelihood(rows), prior=model.spec, kind="independent"
+            )
+            if not run.faults():
+                summary = run.posterior.summary("x")
+                pulls.append((summary.mean - mean) / summary.mean_err)
+        assert len(pulls) >= 3
+        return np.sqrt(np.mean(np.square(pulls)))
+
+    honest = rms_pull()
+    monkeypatch.setattr(SteinTest, "with_shape", lambda self, ratio: ratio)
+    assert honest < 2 < rms_pull()

@@ -10,7 +10,7 @@ from benchmarks import calibration
 from benchmarks.problems import make
 from benchmarks.samplers import draw
 from evidencesens import limits
-from evidencesens.estimator import fine_structure, fit, guards, half_spaces, search, targets
+from evidencesens.estimator import fine_structure, fit, guards, half_spaces, ripples, search, targets
 from evidencesens.stats import batches
 from tests.estimator.made import (
     confidently_wrong,
@@ -123,6 +123,7 @@ def test_latent_radii_see_a_missing_outer_shell(without):
 def test_cells_see_a_hole_in_two_of_many_parameters(without):
     cases = [excluding(lambda x: np.hypot(x[:, 0] - 0.5, x[:, 1]) < 0.5, 10, seed=seed) for seed in range(4)]
     without(fine_structure, "patch_leak", 0.0)
+    without(ripples, "leak", 0.0)
     assert all(honest(fit(rows), truth) for rows, truth in cases)
     without(guards, "cell_leak", 0.0)
     assert any(confidently_wrong(fit(rows), truth) for rows, truth in cases)
@@ -132,6 +133,7 @@ def test_neighbours_see_holes_that_leave_the_moments_alone(without):
     rows, truth = excluding(lambda x: (np.abs(x[:, :2] % 1.2 - 0.6) < 0.2).all(axis=1), 2)
     without(guards, "cell_leak", 0.0)
     without(fine_structure, "patch_leak", 0.0)
+    without(ripples, "leak", 0.0)
     assert honest(fit(rows), truth)
     without(guards, "neighbour_leak", 0.0)
     assert confidently_wrong(fit(rows), truth)

@@ -18,6 +18,7 @@ from evidencesens.estimator import (
     guards,
     half_spaces,
     harmonic_mean,
+    ripples,
     screening,
     search,
     targets,
@@ -50,6 +51,7 @@ def test_a_wrong_sign_is_refused_where_the_rows_nearly_fill_the_prior(monkeypatc
     points, truth = rows_of(x, 0.5 * (x[:, 0] / 0.75) ** 2, -1, 1), np.log(0.75 * 2.5066 * 0.8176)
     assert fit(points).log_z.has(Code.MISREAD_LOG_LIKELIHOOD)
     monkeypatch.setattr(screening, "_wrong_sign", lambda *_: None)
+    monkeypatch.setattr(ripples, "leak", lambda *_: 0.0)
     assert confidently_wrong(fit(points), truth)
 
 

@@ -15,6 +15,7 @@ from evidencesens.estimator import (
     conditional,
     fine_structure,
     fit,
+    ripples,
     screening,
     search,
     targets,
@@ -148,6 +149,7 @@ def test_scattered_patches_of_failed_likelihood_are_counted_in_the_error(d, monk
     points, truth = exact_rows("patches_3")
     others = normal(1, len(points.x), d - 3)
     points = rows_of(np.c_[others, points.x], points.log_posterior + log_normal(others))
+    monkeypatch.setattr(ripples, "leak", lambda *_: 0.0)
     assert honest(fit(points), truth)
     monkeypatch.setattr(fine_structure, "patch_leak", lambda *_: 0.0)
     assert confidently_wrong(fit(points), truth)
