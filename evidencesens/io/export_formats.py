@@ -336,7 +336,8 @@ def write_text_files(
 def _prior_lines(exported: ExportedRows) -> list[str]:
     """A prior file for reading the export back. A statement that the rows are no exact sample under is a comment."""
     source, exact = exported.samples.source, exported.samples.prior.statements
-    lines = ["# " + " ".join(for_command_line(text).split()) for text in (*source.notes, *source.warnings)]
+    lines = [export_places.PRIORS_HEADING]
+    lines += ["# " + " ".join(for_command_line(text).split()) for text in (*source.notes, *source.warnings)]
     for statement in exported.prior.statements:
         lines.append(statement if statement in exact else f"# {statement}")
     return lines

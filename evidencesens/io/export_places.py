@@ -17,6 +17,8 @@ from evidencesens.messages import listed, quoted
 
 # In ROOT.properties.ini, this key lists a digest of each chain file, by which a later export knows them as ours.
 CHAIN_DIGESTS = "evidencesens_chains"
+# A .priors file of ours starts with this line.
+PRIORS_HEADING = "# The prior of an export by evidencesens."
 
 # What follows the root in the names of chain files, of our other files, and of a sampler's run or another root.
 _CHAIN_ENDINGS = re.compile(r"([_.]\d+)?\.txt(\.gz)?", re.I)
@@ -48,9 +50,20 @@ def check(to: str, output: Path, overwrite: bool) -> None:
         else:
             raise InputError(f"cannot write {output}: the name must end in .csv")
     # What no option can mend is said first.
-    for may_replace in (True, overwrite):
-        for file in targets:
-            check_target(file, may_replace)
+    for file in targets:
+        check_target(file, overwrite=True)
+    with one_line_errors(output):
+        # The user names a root or a .csv, and may not know which other files go with it.
+        foreign = [
+            str(file) for file in targets if file != output and file.exists() and not _is_ours(file, output)
+        ]
+    if foreign:
+        raise InputError(
+            f"cannot write {output}: {listed(foreign)} would be read as part of it or replaced, and no export is "
+            "known to have written that; choose another name, or move it away"
+        )
+    for file in targets:
+        check_target(file, overwrite)
 
 
 def require_unshared_priors(to: str, output: Path, text: str) -> None:
@@ -69,14 +82,11 @@ def require_unshared_priors(to: str, output: Path, text: str) -> None:
 def surplus_chains(root: Path, written: Sequence[Path]) -> list[Path]:
     """The chains of an earlier export that the new files do not replace, and that would be read along with them."""
     with one_line_errors(root):
-        surplus = [file for file in _with_endings(root, _CHAIN_ENDINGS) if file not in written]
-        foreign = [str(file) for file in surplus if not _is_ours(file, root)]
-    if foreign:
-        raise InputError(
-            f"cannot write {root}: {listed(foreign)} would be read as part of it, and no export is known to have "
-            "written that; choose another root, or move it away"
-        )
-    return surplus
+        return [
+            file
+            for file in _with_endings(root, _CHAIN_ENDINGS)
+            if file not in written and _is_ours(file, root)
+        ]
 
 
 def _files_of_root(root: Path) -> list[Path]:
@@ -108,7 +118,11 @@ def _with_endings(root: Path, endings: re.Pattern[str]) -> list[Path]:
 
 
 def _is_ours(file: Path, root: Path) -> bool:
-    """Whether an export to `root` wrote this chain file under this name, and nobody has changed it since."""
+    """Whether an export to `root` wrote this file. A chain must also have kept its name and its content since."""
+    if file.suffix == ".priors":
+        return _text_of(file).startswith(PRIORS_HEADING)
+    if file.name.removeprefix(root.name) in _SIDE_ENDINGS:
+        return CHAIN_DIGESTS in _properties(root)
     digests = _properties(root).get(CHAIN_DIGESTS, "").split()
     recorded = {f"{root.name}_{number}.txt": value for number, value in enumerate(digests, 1)}
     return file.name in recorded and file.is_file() and digest(file) == recorded[file.name]

@@ -26,6 +26,11 @@ BLOCK = 2**18
 # The first block is smaller, because many files are opened only for their header.
 FIRST_BLOCK = 2**14
 
+# The usual endings of a table in text.
+TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".tab", ".ecsv")
+# What follows their common root in the roots of a run's repeats, such as "run_1" and "run-2-".
+REPEAT_NUMBER = r"[-_.]\d+[-_.]?"
+
 
 def as_path(given: str | os.PathLike[str]) -> Path:
     """The path that a user gave. As in a shell, a "~" that names no user stands for itself."""
@@ -47,9 +52,12 @@ def is_gzipped(path: Path) -> bool:
 
 
 def existing(root: Path, *endings: str) -> Path | None:
-    """The first file that is `root` followed by one of `endings`, gzipped or not."""
+    """The first file that is `root` followed by one of `endings`, gzipped or not. ".TXT" counts as ".txt"."""
     for ending in endings or ("",):
-        for path in (Path(f"{root}{ending}"), Path(f"{root}{ending}.gz")):
+        stem, suffix = os.path.splitext(f"{root}{ending}")  # noqa: PTH122
+        for path in (
+            Path(stem + case + packed) for case in (suffix, suffix.upper()) for packed in ("", ".gz")
+        ):
             if path.is_file():
                 return path
     return None

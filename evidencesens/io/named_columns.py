@@ -10,9 +10,10 @@ import numpy as np
 
 from evidencesens.arrays import Columns
 from evidencesens.errors import ReadError
-from evidencesens.io.read_options import ReadOptions, with_column_options
+from evidencesens.io.likelihood_advice import likelihood_advice
+from evidencesens.io.read_options import VALUE_FIELDS, ReadOptions, with_column_options
 from evidencesens.io.row_order import with_row_order
-from evidencesens.messages import option
+from evidencesens.messages import listed, option
 from evidencesens.priors.expressions import name_text
 from evidencesens.samples import Kind, Samples, Source
 
@@ -69,8 +70,8 @@ def from_named_columns(
 
     notes = list(source.notes)
     notes += [f"the column {name} is taken as " + option(field) for field, name in implied.items()]
-    if listed := [name for name in not_sampled if not re.fullmatch(_UNNAMED, _simplified(name))]:
-        notes.append(f"not taken as parameters: {', '.join(listed)}")
+    if shown := [name for name in not_sampled if not re.fullmatch(_UNNAMED, _simplified(name))]:
+        notes.append(f"not taken as parameters: {', '.join(shown)}")
     kept = (set(samples.sampled) - set(bookkeeping)) | declared
     several_chains = samples.chain is not None and samples.chain.any()
     samples = replace(
@@ -79,9 +80,14 @@ def from_named_columns(
         sampled=tuple(name for name in samples.sampled if name not in not_sampled),
         source=replace(source, notes=tuple(notes)),
         chain=samples.chain if several_chains else None,
-        no_likelihood_because=_why_no_likelihood(samples, ambiguous),
     )
-    return samples if kind else with_row_order(samples)
+    samples = samples if kind else with_row_order(samples)
+    return replace(samples, no_likelihood_because=_why_no_likelihood(samples, ambiguous))
+
+
+def names_a_log_density(names: list[str]) -> bool:
+    """Whether one of the names plainly stands for ln L, ln prior or ln posterior."""
+    return bool(_matching("|".join(_UNAMBIGUOUS[field] for field in VALUE_FIELDS), names))
 
 
 def _simplified(name: str) -> str:
@@ -121,9 +127,13 @@ def _why_no_likelihood(samples: Samples, ambiguous: list[str]) -> str:
     if samples.log_likelihood is not None:
         return ""
     if ambiguous:
-        name = name_text(ambiguous[0])
-        example = option("log_likelihood", f"-0.5*{name}" if _simplified(name).startswith("chi") else name)
-        return f"the column {name} has no one meaning; say how ln L follows, as in " + example
+        unclear = f"no name says which column is ln L, or with what sign ({listed(ambiguous)}); "
+        # A column that is named for the likelihood comes before one that is named for the posterior.
+        names = sorted(ambiguous, key=lambda name: bool(_matching(r".*(post|prob).*|.*(l|log|ln)p", [name])))
+        names = [name for name in names if not _matching(f".*prior.*|{_AMBIGUOUS_WEIGHT}", [name])]
+        return unclear + likelihood_advice(
+            samples, {name_text(name): samples.columns[name] for name in names}
+        )
     if samples.log_posterior is not None:
         choices = option("log_prior") + " or " + option("log_likelihood")
         return "there is ln posterior but no ln prior to take from it; add " + choices

@@ -90,7 +90,8 @@ class ReadOptions:
 def with_column_options(samples: Samples, options: ReadOptions, others: Columns | None = None) -> Samples:
     """`samples` with the meanings that `options` give to its columns, or to `others` that the file holds.
 
-    The readers of formats whose columns have no fixed meaning call this. A column that is used is no parameter.
+    The readers of formats whose columns have no fixed meaning call this. A column that is used is no parameter,
+    unless it only serves to take a parameter's prior out of another.
     """
     table = {**samples.columns, **(others or {})}
     changes: dict[str, Any] = {}
@@ -110,7 +111,7 @@ def with_column_options(samples: Samples, options: ReadOptions, others: Columns 
             changes["chain"] = np.unique(values, return_inverse=True)[1]
         else:
             changes[field] = values
-        used.update(expr.names)
+        used.update(_terms(expr, table, samples.roles_known))
         notes.append(f"{field.replace('_', ' ')} = {expr.text}, as given")
 
     log_posterior = changes.get("log_posterior", samples.log_posterior)
@@ -130,6 +131,25 @@ def with_column_options(samples: Samples, options: ReadOptions, others: Columns 
         changes["log_prior_normalised"] = False
     sampled = tuple(name for name in samples.sampled if name not in used)
     return with_notes(samples, *notes, sampled=sampled, **changes)
+
+
+def _terms(expr: Expr, table: Columns, roles_known: bool) -> list[str]:
+    """The columns that make up an expression's value, and are not parameters that it depends on.
+
+    Terms are added or scaled, so the value is linear in each. In "lp + 0.5*((y - 70)/5)**2" it is not linear in y.
+    """
+    if len(expr.names) == 1:
+        return list(expr.names)
+    if roles_known:
+        return []
+    terms = []
+    for name in expr.names:
+        with np.errstate(all="ignore"):
+            without, once, twice = (expr({**table, name: times * table[name]}) for times in (0, 1, 2))
+            is_linear = abs(twice - 2 * once + without) <= 1e-9 * (abs(once) + abs(without))
+        if is_linear[np.isfinite(once)].all():
+            terms.append(name)
+    return terms
 
 
 def _chosen_column(choice: str | int, columns: Columns, field: str) -> Expr:

@@ -15,7 +15,8 @@ import numpy as np
 
 from evidencesens import inputs
 from evidencesens.errors import ReadError, closest, suggestion
-from evidencesens.io.files import as_path, first_bytes, plain_name
+from evidencesens.io import numpy_files, parquet
+from evidencesens.io.files import REPEAT_NUMBER, TABLE_SUFFIXES, as_path, first_bytes, plain_name
 from evidencesens.io.hdf5 import SUFFIXES as HDF5
 from evidencesens.io.read_options import (
     COLUMN_FIELDS,
@@ -25,7 +26,7 @@ from evidencesens.io.read_options import (
     with_common_options,
 )
 from evidencesens.io.text import read_head
-from evidencesens.messages import joined, option, quoted
+from evidencesens.messages import counted, joined, option, quoted
 from evidencesens.samples import Samples
 
 # These two keep the search short when a path names, say, a home folder.
@@ -34,7 +35,8 @@ MAX_FILES = 20_000
 MAX_LISTED_RUNS = 12
 
 _COLUMN_OPTIONS = ("names", *COLUMN_FIELDS)
-_TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".dat")
+# In a folder, these are the files that are looked into for a table. A name with no ending counts as ending in ".".
+_TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".out", ".chain", ".")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class InputFormat:
     module: str = ""
     # Whether its files hold a live object, which its reader only `load`s.
     is_pickle: bool = False
+    # Whether files that are no chain can pass for it, which its reader's `is_stray` then tells.
+    has_strays: bool = False
+    # Whether one file holds several runs, of which FILE/LABEL names one.
+    has_labels: bool = False
 
     @property
     def reader(self) -> ModuleType:
@@ -75,7 +81,10 @@ class InputFormat:
 FORMATS: tuple[InputFormat, ...] = (
     # Formats that are one file, or live objects.
     InputFormat("store", "an HDF5 file written by evidencesens import", module="stored_run"),
-    InputFormat("anesthetic", "its CSV, Parquet or HDF5", (".csv", ".parquet", ".pq", *HDF5), ("pandas",)),
+    InputFormat("anesthetic", "its CSV, Parquet or HDF5", (".csv", *parquet.SUFFIXES, *HDF5), ("pandas",)),
+    InputFormat(
+        "pesummary", "a metafile in HDF5 or JSON", (".json", *HDF5), options=COLUMN_FIELDS, has_labels=True
+    ),
     InputFormat("bilby", "a result in JSON or HDF5", (".json", *HDF5), ("bilby",), options=COLUMN_FIELDS),
     InputFormat("emcee", "its HDF5 backend", packages=("emcee",)),
     InputFormat("nautilus", "its HDF5 checkpoint", HDF5, ("nautilus",), options=("names",)),
@@ -93,20 +102,25 @@ FORMATS: tuple[InputFormat, ...] = (
     InputFormat("harmonic", packages=("builtins",)),
     # Formats that are several text files.
     InputFormat("cobaya", "a header of weight and minuslogpost", packages=("cobaya", "builtins"), options=()),
-    InputFormat("cosmosis", "a header of section--name columns", _TABLE_SUFFIXES, options=VALUE_FIELDS),
+    InputFormat("cosmosis", "a header of section--name columns", _TEXT_SUFFIXES, options=VALUE_FIELDS),
     InputFormat("stan", "an lp__ column", (".csv",), options=VALUE_FIELDS),
     InputFormat("montepython", "log.param", options=()),
     InputFormat("ultranest", "chains/weighted_post.txt", options=()),
+    InputFormat("ptmcmc", "chain_1.txt with jumps.txt or pars.txt", (".txt", ".npy"), options=("names",)),
     InputFormat("multinest", "ROOTstats.dat", options=("names",)),
     InputFormat("polychord", "ROOT.stats or ROOT_dead-birth.txt", options=("names",)),
-    InputFormat("getdist", "ROOT.paramnames", packages=("getdist",), options=("names", *VALUE_FIELDS)),
+    InputFormat(
+        "getdist", "ROOT.paramnames", packages=("getdist",), options=("names", *VALUE_FIELDS), has_strays=True
+    ),
     # Numbers that no sampler has given a meaning.
     InputFormat("arrays", packages=("numpy", "builtins"), module="plain_arrays"),
     InputFormat(
         "table",
-        "rows of numbers in .txt, .csv, .tsv, .dat or .npz",
+        "rows of numbers, as text, Parquet, .npy or .npz",
+        (*_TEXT_SUFFIXES, *parquet.SUFFIXES, *numpy_files.SUFFIXES),
         packages=("pandas",),
         module="plain_table",
+        has_strays=True,
     ),
 )
 
@@ -116,6 +130,15 @@ class FoundRun(NamedTuple):
 
     format: InputFormat
     root: Path
+
+    @property
+    def is_stray(self) -> bool:
+        """Whether it is too short or too irregular for a chain, as a covariance, a summary or a log is."""
+        try:
+            with inputs.apart():
+                return self.format.has_strays and self.format.reader.is_stray(self.root)
+        except ReadError:  # It may be the chain, damaged, and then the user must hear of it.
+            return False
 
 
 @np.errstate(all="ignore")  # Files may hold inf and NaN, which the audit reports.
@@ -144,11 +167,14 @@ def names_a_run(path: str) -> bool:
     try:
         place = as_path(path)
         if place.is_file():
-            return _run_of(place, formats) is not None
+            return _run_of_named(place, formats) is not None
+        if _labelled_run(place, formats):
+            return True
         if place.is_dir() and (_runs_under(place, formats, faults) or faults):
             return True
         files = _files_starting_with(place)
-        if _with_root(place, _runs(files, formats, [])):
+        runs = _runs(files, formats, [])
+        if _with_root(place, runs) or _repeats(place, runs):
             return True
         own_files = [file for file in files if re.match(r"[._]", file.name.removeprefix(place.name))]
         _runs(own_files, formats, faults)
@@ -237,6 +263,8 @@ def locate(path: Path, formats: Sequence[InputFormat]) -> FoundRun:
     """The one run that `path` names. It is tried as a file, then as a folder, and then as a root."""
     if path.is_file():
         return _locate_file(path, formats)
+    if run := _labelled_run(path, formats):
+        return run
     faults: list[ReadError] = []
     if path.is_dir():
         if runs := _runs_under(path, formats, faults):
@@ -247,9 +275,10 @@ def locate(path: Path, formats: Sequence[InputFormat]) -> FoundRun:
     files = _files_starting_with(path)
     runs = _runs(files, formats, faults)
     if exact := _with_root(path, runs):
-        return _only(path, _of_samplers(exact) or exact)
+        return _only(path, _likeliest(exact))
+    _refuse_repeats(path, runs)
     if runs:
-        raise ReadError(f"{path}: is the root of no run; name one of: " + _listed(_of_samplers(runs) or runs))
+        raise ReadError(f"{path}: is the root of no run; name one of: " + _listed(_likeliest(runs)))
     if faults:
         raise faults[0]
     if files or path.is_dir():
@@ -261,21 +290,52 @@ def locate(path: Path, formats: Sequence[InputFormat]) -> FoundRun:
 
 
 def _locate_file(file: Path, formats: Sequence[InputFormat]) -> FoundRun:
-    if run := _run_of(file, formats):
+    if run := _run_of_named(file, formats):
         return run
+    stem = file.with_name(plain_name(file)).with_suffix("")
+    _refuse_repeats(stem, _runs(_files_starting_with(stem), formats, []))
     if not first_bytes(file).strip():
         raise ReadError(f"{file}: is empty")
     cause = ""
-    if plain_name(file).lower().endswith(_TABLE_SUFFIXES) and not read_head(file).first_row:
+    if first_bytes(file, 2) in (b"\xff\xfe", b"\xfe\xff"):
+        cause = "is UTF-16 and not UTF-8, so "
+    elif (
+        _ending(file) in _TEXT_SUFFIXES
+        and b"\0" not in first_bytes(file)
+        and not (head := read_head(file)).first_row
+    ):
+        head.require_no_lost_rows()
         cause = "holds no rows of numbers, so "
     raise ReadError(f"{file}: {cause}is not a chain that can be read (" + _requirements(formats) + ")")
 
 
-def _run_of(file: Path, formats: Sequence[InputFormat]) -> FoundRun | None:
-    name = plain_name(file).lower()
+def _run_of_named(file: Path, formats: Sequence[InputFormat]) -> FoundRun | None:
+    """A file that the user names may be a table whatever its ending, unless that is one of data with a structure."""
+    run, ending = _run_of(file, formats), _ending(file)
+    if run or ending in (*_TEXT_SUFFIXES, ".json", ".yaml", ".yml"):
+        return run
+    return _run_of(file, [format for format in formats if "." in format.suffixes], ending=".")
+
+
+def _labelled_run(path: Path, formats: Sequence[InputFormat]) -> FoundRun | None:
+    run = (
+        _run_of(path.parent, [format for format in formats if format.has_labels])
+        if path.parent.is_file()
+        else None
+    )
+    return run and FoundRun(run.format, path)
+
+
+def _ending(file: Path) -> str:
+    _, dot, ending = plain_name(file).lower().rpartition(".")
+    return f".{ending}" if dot else "."
+
+
+def _run_of(file: Path, formats: Sequence[InputFormat], ending: str = "") -> FoundRun | None:
+    ending = ending or _ending(file)
     with inputs.apart():  # The search looks into files that turn out to be no part of the run.
         for format in formats:
-            if name.endswith(format.suffixes) and (root := format.reader.root_of(file)):
+            if ending.endswith(format.suffixes) and (root := format.reader.root_of(file)):
                 return FoundRun(format, root)
     return None
 
@@ -294,25 +354,35 @@ def _runs(files: Iterable[Path], formats: Sequence[InputFormat], faults: list[Re
     return list(dict.fromkeys(runs))
 
 
-def _of_samplers(runs: list[FoundRun]) -> list[FoundRun]:
-    """Samplers leave tables and pickles beside their runs, so those count only where they stand alone."""
-    return [run for run in runs if run.format.name not in ("table", "pickle")]
+def _rank(run: FoundRun) -> int:
+    """Samplers leave tables and pickles beside their runs, and people leave matrices and logs beside either."""
+    if run.is_stray:
+        return 2
+    return 1 if run.format.name in ("table", "pickle") else 0
+
+
+def _likeliest(runs: list[FoundRun]) -> list[FoundRun]:
+    """The samplers' runs if there are any, or else the tables and pickles. Stray files count only where alone."""
+    ranks = list(map(_rank, runs))
+    return [run for run, rank in zip(runs, ranks, strict=True) if rank == min(ranks)]
 
 
 def _runs_under(folder: Path, formats: Sequence[InputFormat], faults: list[ReadError]) -> list[FoundRun]:
-    """The samplers' runs in the shallowest level of the folder that has any, or else the shallowest tables."""
+    """The likeliest runs in the folder, from the shallowest level that has any such."""
     level = [folder]
-    tables: list[FoundRun] = []
+    best: list[FoundRun] = []
     for _ in range(MAX_FOLDER_DEPTH):
         entries = [entry for parent in level for entry in sorted(parent.iterdir())]
         if len(entries) > MAX_FILES:
             raise ReadError(f"{folder}: holds more than {MAX_FILES:,} files; name the run itself")
-        runs = _runs(entries, formats, faults)
-        if sampler_runs := _of_samplers(runs):
-            return sampler_runs
-        tables = tables or runs
+        runs = _likeliest(_runs(entries, formats, faults))
+        if runs and (not best or _rank(runs[0]) < _rank(best[0])):
+            best = runs
+        if best and _rank(best[0]) == 0:
+            break
         level = [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
-    return tables
+    # Where the chain itself is damaged, its fault says more than a stray file would.
+    return [] if faults and best and best[0].is_stray else best
 
 
 def _siblings(path: Path) -> list[Path]:
@@ -334,7 +404,24 @@ def _with_root(root: Path, runs: list[FoundRun]) -> list[FoundRun]:
     return [run for run in runs if re.fullmatch(whole, run.root.name) or run.root == root.parent]
 
 
+def _repeats(root: Path, runs: list[FoundRun]) -> list[FoundRun]:
+    """The nested runs ROOT_1, ROOT_2, ..., whose files look like those of the Markov chains of ROOT."""
+    nested = [run for run in runs if run.format.name in ("multinest", "polychord")]
+    return [run for run in nested if re.fullmatch(re.escape(root.name) + REPEAT_NUMBER, run.root.name)]
+
+
+def _refuse_repeats(root: Path, runs: list[FoundRun]) -> None:
+    """Nothing in their files says that they are of one model and one set of data, so only the user may pool them."""
+    if repeats := _repeats(root, runs):
+        pool = ", or give them all to compare, which pools them" if len(repeats) > 1 else ""
+        raise ReadError(
+            f"{root} stands for {counted(len(repeats), 'nested run')}; name one{pool}: " + _listed(repeats)
+        )
+
+
 def _only(path: Path, runs: list[FoundRun]) -> FoundRun:
+    # A run whose root is this very folder has no other name by which it could be chosen.
+    runs = [run for run in runs if path.is_dir() and run.root.absolute() == path.absolute()] or runs
     # GetDist saves its copy of a run under the sampler's own root, and the sampler's files say more.
     originals = {run.root for run in runs if run.format.name != "getdist"}
     runs = [run for run in runs if run.format.name != "getdist" or run.root not in originals]

@@ -2,7 +2,7 @@
 
 Calling independent rows a Markov chain costs nothing, so that is the answer unless the rows show otherwise.
 Cutting burn-in from rows that are sorted by likelihood, or missing it in interleaved walkers, gives a wrong number.
-The thresholds are rules of thumb. None of them withholds an answer.
+The thresholds are rules of thumb. Only that on repeats of a nested run can refuse the rows.
 """
 
 from __future__ import annotations
@@ -13,9 +13,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints
+from evidencesens.arrays import Floats, Ints, normalised_weights
+from evidencesens.errors import ReadError
 from evidencesens.io.notes import with_notes
 from evidencesens.samples import Kind, Samples
+from evidencesens.stats.weighted import moments
 
 # Fewer rows than this show no order.
 MIN_ROWS = 30
@@ -42,6 +44,8 @@ MAX_RESAMPLED_DISTINCT_FRACTION = 0.95
 MIN_SPIKE, MIN_SPIKE_SIGMAS = 0.03, 7
 # The joins of chains must stand out by this many standard errors, which fewer than ten chains cannot do.
 MIN_JOIN_SIGMAS, MIN_JOINED_CHAINS = 4.5, 10
+# The posterior means of repeats of a nested run lie within this many standard deviations of each other.
+MAX_REPEAT_SHIFT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +93,41 @@ def row_order(parameters: Sequence[Floats], log_weights: Floats, log_target: Flo
     return one_chain
 
 
-def steps_come_first(x: Floats) -> bool:
+def order_of_files(
+    file: Ints, parameters: Sequence[Floats], log_weights: Floats, log_target: Floats | None, where: str
+) -> RowOrder:
+    """Numbered files are Markov chains, unless each is a nested run. `file` numbers each row's file from 0."""
+    order = _sorted_order(log_weights, log_target)
+    if order is None or order.kind != "nested" or log_target is None:
+        return RowOrder("mcmc", file, "")
+    # No test of convergence will compare them, so runs on other data or models must be told apart here.
+    runs = [np.flatnonzero((file == number) & np.isfinite(log_weights)) for number in range(file.max() + 1)]
+    runs = [rows for rows in runs if len(rows)]
+    for values in (log_target, *parameters):
+        found = [moments(values[rows, None], normalised_weights(log_weights[rows])) for rows in runs]
+        means, variances = ([part.item() for part in parts] for parts in zip(*found, strict=True))
+        if np.ptp(means) > MAX_REPEAT_SHIFT * math.sqrt(min(variances)) + 1e-9 * np.abs(means).max():
+            raise ReadError(
+                f"{where}: its {len(runs)} files are nested runs, and differ too much to be repeats of one; "
+                "give each ROOT_N.txt its own ROOT_N.paramnames, and name one"
+            )
+    note = f"the {len(runs)} files are each sorted by likelihood, so are taken as repeats of a nested run"
+    return RowOrder("nested", None, note)
+
+
+def chains_of_stack(x: Floats, name: str) -> RowOrder:
+    """The chains or walkers of a 3-D array, for its rows as they come when its first two axes are flattened."""
+    first, second = x.shape[:2]
+    if _steps_come_first(x):
+        note = f"{name} is taken as {first:,} steps of {second:,} walkers"
+        order = RowOrder("ensemble", np.tile(np.arange(second), first), note)
+    else:
+        note = f"{name} is taken as {first:,} chains of {second:,} steps"
+        order = RowOrder("mcmc", np.repeat(np.arange(first), second), note)
+    return order if np.any(order.chain) else RowOrder("mcmc", None, note)
+
+
+def _steps_come_first(x: Floats) -> bool:
     """Whether a 3-D array is (steps, walkers, parameters), as emcee gives it, and not (chains, steps, ...)."""
     if min(x.shape[:2]) >= 2:
         columns = [_ranks(x[..., i].ravel()) for i in range(min(x.shape[2], COLUMNS_TESTED))]

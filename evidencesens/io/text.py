@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from evidencesens.arrays import Floats, Ints
 from evidencesens.errors import ReadError
 from evidencesens.io.columns import require_column_limit
 from evidencesens.io.files import MAX_EXPANSION, UNPACKED_ALLOWANCE, decoded, is_gzipped, line_blocks
+from evidencesens.messages import counted
 
 # This many blocks are converted at once. Arrow and numpy release the interpreter's lock while they work.
 THREADS = 4
@@ -35,11 +38,17 @@ MAX_PREALLOCATED_VALUES = 2**29
 # About this much memory is needed to keep a comment, beside its text.
 BYTES_PER_COMMENT = 200
 
+# A line that has this share of its characters in decimal numbers is a row, even if it cannot be read as one.
+MIN_NUMERIC_SHARE = 0.7
+
+_DECIMAL = re.compile(r"[-+]?\d+\.\d+(?:[eE][-+]?\d+)?")
 # A line of nothing but these characters is empty. Spreadsheets save an empty row as its separators.
 _BLANK = ' \t\r\n,;"\ufeff\xa0\x1a'
 # Fortran writes 1.0D+05, and leaves out the letter before an exponent of three digits: 1.0-100.
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?:[dD](?=[-+]?\d+$)|(?=[-+]\d{3}$))")
 _SPREADSHEET_ERROR = re.compile(r'"?#(?:N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)')
+# A line with one of these words is more likely a remark than a header. None is a usual name for a parameter.
+_PROSE = re.compile(r"(?i:the|this|these|and|from|with|for|are|was)|by|of|on|in|is|to|my|=|.*[:.]")
 
 
 # One line
@@ -126,46 +135,73 @@ class TextHead:
     def header(self, test: Callable[[list[str]], bool] | None = None) -> list[str] | None:
         """The fields of the line nearest the rows that passes `test`.
 
-        By default it is the nearest that has a name for each column, and a line of units counts only if there is
-        no other.
+        By default it is the first of the `headers` that have a name for each column.
         """
-        candidates = (names for names in self._possible_headers() if any(names))
-        if test:
-            return next(filter(test, candidates), None)
-        units = None
-        for names in candidates:
-            if len(names) == self.width:
-                if not _are_units(names):
-                    return names
-                units = units or names
-        return units
+        candidates = filter(test, self._possible_headers()) if test else iter(self.headers(self.width))
+        return next(candidates, None)
+
+    def headers(self, *widths: int) -> list[list[str]]:
+        """The lines that have one of these numbers of names, nearest first.
+
+        Bare lines are preferred to comments, and both to a remark or a line of units.
+        """
+        for are_sure, with_comments in ((True, False), (True, True), (False, True)):
+            found = {
+                tuple(names): names
+                for names in self._possible_headers(with_comments)
+                if len(names) in widths and not (are_sure and _are_no_names(names))
+            }
+            if found:
+                return list(found.values())
+        return []
 
     def require_names(self, names: Sequence[str]) -> None:
         """Refuse a header that does not name every column."""
         if len(names) != self.width:
             raise ReadError(f"{self.path}: has {self.width} columns, but {len(names)} names in its header")
 
+    def require_no_lost_rows(self) -> None:
+        """Refuse rows that were passed over as titles. Only a last line may be one that is still being written."""
+        lines = [(n, line) for n, line in enumerate(self.preamble, 1) if _has_content(line)]
+        for number, line in lines if self.first_row else lines[:-1]:
+            decimals = _DECIMAL.findall(line)
+            if len(decimals) > 1 and len("".join(decimals)) > MIN_NUMERIC_SHARE * len("".join(line.split())):
+                raise ReadError(
+                    f"{self.path}, line {number}: {line.strip()[:40]!r} starts a row that cannot be read; its numbers "
+                    "must be whole, outside any shared quotes, and parted by one kind of separator"
+                )
+
     def not_a_number(self, line_number: int, field: str, index: int) -> ReadError:
         """The error for a field of this file that ought to be a number."""
+        remedy = "mend or remove that line"
+        if re.fullmatch(r"[-+]?[\d.\s]+,[\d.,]+", field):
+            remedy = "a comma here may be a decimal mark or group thousands, so write only decimal points"
         return ReadError(
-            f"{self.path}, line {line_number}: {field[:30]!r} in column {index + 1} is not a number; "
-            "mend or remove that line"
+            f"{self.path}, line {line_number}: {field[:30]!r} in column {index + 1} is not a number; {remedy}"
         )
 
-    def _possible_headers(self) -> Iterator[list[str]]:
+    def _possible_headers(self, with_comments: bool = True) -> Iterator[list[str]]:
         """Each line split in each likely way, from the rows upwards, and those that are not comments first."""
         uncommented = [line for line in self.preamble if not _is_comment(line)]
-        for line in [*reversed(uncommented), *reversed(self.preamble)]:
+        comments = [line for line in self.preamble if with_comments and _is_comment(line)]
+        for line in [*reversed(uncommented), *reversed(comments)]:
             text = line.strip().removeprefix('"#').lstrip("#") if _is_comment(line) else line
+            text = unicodedata.normalize("NFC", text)  # macOS stores an accent apart from its letter.
             for separator in dict.fromkeys([self.separator, _separator_of(text), None]):
-                names = _split_fields(text, separator)
+                # A header is often typed with commas, whatever separates the numbers.
+                names = [name.rstrip(",;") for name in _split_fields(text, separator)]
+                if separator is None:
+                    names = list(filter(None, names))
                 _drop_trailing_blanks(names, self.width)
-                yield names
+                if any(names):
+                    yield names
 
 
-def _are_units(names: list[str]) -> bool:
-    """Names do not repeat, and units do, or stand in brackets, or are dashes."""
-    return len(set(names)) < len(names) or any(re.fullmatch(r"-+|\[.*\]|\(.*\)", name) for name in names)
+def _are_no_names(fields: list[str]) -> bool:
+    """Units repeat, stand in brackets or are dashes, labels are LaTeX, and remarks have the small words of prose."""
+    return len(set(fields)) < len(fields) or any(
+        re.fullmatch(r"-+|\[.*\]|\(.*\)|\$.*\$", field) or _PROSE.fullmatch(field) for field in fields
+    )
 
 
 def read_head(path: Path) -> TextHead:
@@ -180,13 +216,18 @@ def read_head(path: Path) -> TextHead:
             separator, fields = _layout_of(line)
             require_column_limit(len(fields), f"{path}:")
             numeric = [_cell_value(field, separator) is not None for field in fields]
+            if pending and separator and separator == pending.separator:
+                numeric += [False] * (min(pending.width, line.count(separator) + 1) - len(numeric))
             if pending and _is_same_layout(pending_numeric, numeric):
                 return pending
+            numeric = numeric[: len(fields)]
             pending, pending_numeric = None, numeric
             if any(numeric):
                 pending = TextHead(path, tuple(lines), tuple(fields), separator, len(line) + 1)
+                pending = _with_named_blanks(pending, line)
                 if all(numeric):
                     return pending
+                pending_numeric = numeric + [False] * (pending.width - len(fields))
         lines.append(line)
         if len(lines) > MAX_PREAMBLE_LINES:
             raise ReadError(f"{path}: has no row of numbers in its first {MAX_PREAMBLE_LINES:,} lines")
@@ -211,6 +252,18 @@ def _layout_of(line: str) -> tuple[str | None, list[str]]:
     return separator, fields
 
 
+def _with_named_blanks(head: TextHead, line: str) -> TextHead:
+    """Empty cells at the end of the first row are columns if the line above gives them names."""
+    if head.separator is None or not line.rstrip(' "').endswith(head.separator):
+        return head
+    above = next((text for text in reversed(head.preamble) if text.strip(_BLANK)), "")
+    names, cells = _split_fields(above, head.separator), _split_fields(line, head.separator)
+    _drop_trailing_blanks(names, 0)
+    return (
+        replace(head, first_row=tuple(cells[: len(names)])) if head.width < len(names) <= len(cells) else head
+    )
+
+
 def _is_same_layout(first: list[bool], second: list[bool]) -> bool:
     """Whether two lines have numbers in the same places, or are as wide and the first is mostly numbers."""
     return first == second or (len(first) == len(second) and sum(first) > len(first) / 2)
@@ -219,6 +272,18 @@ def _is_same_layout(first: list[bool], second: list[bool]) -> bool:
 def text_columns(head: TextHead) -> list[int]:
     """The columns in which the first row has no number."""
     return [i for i, field in enumerate(head.first_row) if _cell_value(field, head.separator) is None]
+
+
+def starts_with_rows(head: TextHead, count: int) -> bool:
+    """Whether the first row begins an unbroken table of `count` rows or more. No more than those are read."""
+    lines = (line for block in line_blocks(head.path) for line in _lines_of(block))
+    rows = islice(filter(_has_content, islice(lines, len(head.preamble), None)), count)
+    n_numbers = head.width - len(text_columns(head))
+    n_rows = 0
+    for separator, fields in map(_layout_of, rows):
+        n_rows += sum(_cell_value(field, separator) is not None for field in fields) > n_numbers / 2
+    # A few damaged rows are left for the reader to report.
+    return n_rows > 0.9 * count
 
 
 # Blocks of rows
@@ -291,8 +356,8 @@ def _parse_by_line(
         _drop_trailing_blanks(fields, width)
         if len(fields) != width:
             raise ReadError(
-                f"{head.path}, line {number}: has {len(fields)} values where the first row has {width}; "
-                "mend or remove that line"
+                f"{head.path}, line {number}: has {counted(len(fields), 'value')} where the first row has {width}; "
+                f"mend or remove that line, which starts {line.strip()[:30]!r}"
             )
         try:
             row = list(map(float, fields))
@@ -321,10 +386,12 @@ def _is_cut_short(last: str, above: list[str], head: TextHead) -> bool:
     """Whether the writer was stopped within this last line, judged against the lines above it."""
     if not _has_content(last):
         return False
+    if len(_split_fields(last.rstrip("\x1a"), head.separator)) < head.width:
+        return True
     last = last.rstrip(_BLANK)
     fields = _split_fields(last, head.separator)
-    if len(fields) < head.width:
-        return True
+    if len(fields) < head.width:  # Its last cells are empty, as they may be in a column of remarks.
+        return len(fields) not in text_columns(head)
     rows = [line.rstrip(_BLANK) for line in above if _has_content(line)]
     if len({len(row) for row in rows}) == 1:  # The columns have fixed widths.
         return len(last) < len(rows[0])
@@ -409,6 +476,8 @@ class TextTable:
 def read_table(*paths: Path, words: bool = False) -> TextTable:
     """Every row of these files. With `words`, text is NaN, and not an error, in a column that starts with text."""
     heads = [read_head(path) for path in paths]
+    for head in heads:
+        head.require_no_lost_rows()
     notes = [f"{head.path.name} holds no rows" for head in heads if not head.first_row]
     heads = [head for head in heads if head.first_row]
     if not heads:

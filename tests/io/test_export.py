@@ -193,13 +193,39 @@ def test_odd_names_and_stale_columns(run, tmp_path):
     assert es.export(source, SLOPED).to_getdist().getUpper("y") == 18
 
 
+@pytest.mark.parametrize(
+    ("to", "name"),
+    [
+        *(("getdist", f"out{end}") for end in ("_1.txt", "_9.txt", ".paramnames", ".ranges", ".priors")),
+        ("getdist", "out.properties.ini"),
+        ("csv", "out.priors"),
+        ("anesthetic", "out.priors"),
+    ],
+)
+def test_a_file_that_was_neither_named_nor_written_by_an_export_is_kept(run, tmp_path, to, name):
+    (tmp_path / name).write_text("1 2 3\n")
+    with pytest.raises(es.InputError, match=f"{name} would be read as part of it or replaced"):
+        exported(run, tmp_path, to, overwrite=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["1 2 3\n"]
+
+
+def test_a_chain_that_was_changed_since_its_export_is_kept(run, tmp_path):
+    exported(run, tmp_path, "getdist")
+    (tmp_path / "out_1.txt").write_text("1 2 3\n")
+    with pytest.raises(es.InputError, match=r"out_1\.txt would be"):
+        exported(run, tmp_path, "getdist", overwrite=True)
+    assert (tmp_path / "out_1.txt").read_text() == "1 2 3\n"
+
+
 def test_nothing_is_overwritten_unasked(run, tmp_path):
-    for name in ("out_1.txt", "out.ranges", "out_other_1.txt"):
-        (tmp_path / name).write_text("kept")
+    (tmp_path / "out_other_1.txt").write_text("kept")
+    exported(run, tmp_path, "getdist", None)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     with pytest.raises(es.InputError, match="exists"):
         exported(run, tmp_path, "getdist")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["kept"] * 3
+    assert before == {file: file.read_bytes() for file in tmp_path.iterdir()}
     exported(run, tmp_path, "getdist", overwrite=True)
+    assert (tmp_path / "out_1.txt").read_bytes() != before[tmp_path / "out_1.txt"]
     assert {file.name for file in tmp_path.glob("*.txt")} == {
         f"out_{end}.txt" for end in (1, 2, 3, 4, "other_1")
     }

@@ -27,6 +27,7 @@ FOLDERS = {
     "multinest": "multinest",
     "ultranest": "ultranest",
     "stan": "stan",
+    "ptmcmc": "ptmcmc",
 }
 
 

@@ -12,8 +12,7 @@ from __future__ import annotations
 import ast
 import pickletools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,9 +21,10 @@ import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
-from evidencesens.io import births, hdf5
+from evidencesens.io import births, hdf5, parquet
 from evidencesens.io.columns import floats, log_of_weights, require_distinct
 from evidencesens.io.files import first_bytes, plain_name
+from evidencesens.io.likelihood_advice import likelihood_advice
 from evidencesens.io.notes import with_notes
 from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.io.row_order import with_row_order
@@ -35,8 +35,6 @@ from evidencesens.samples import SamplerEvidence, Samples, Source
 
 # anesthetic and PolyChord store this for ln 0.
 LOG_ZERO = -1e30
-# A small Parquet file can declare a huge table. Past the first 8 million numbers, each byte may hold 25.
-MAX_PARQUET_CELLS, FREE_PARQUET_CELLS, MAX_CELLS_PER_BYTE = 2**31, 2**23, 25
 # A Parquet column's name and label are a Python tuple in text. No more than this is parsed.
 MAX_PARQUET_NAME_LENGTH = 2000
 # A frame without weights is a whole nested run if over this fraction of its `nlive` fits its birth contours.
@@ -271,8 +269,9 @@ def _as_markov_chains(samples: Samples, sampler_columns: dict[str, Floats]) -> S
         )
     if "chain" in sampler_columns:
         because = (
-            "anesthetic fills logL from column 2 of a chain's files, which may hold priors or twice ln L; "
-            "read those files themselves, or add " + option("log_likelihood", "logL") + " if it is ln L alone"
+            "anesthetic fills logL from column 2 of a chain's files, which may hold priors or twice ln L, so read "
+            "those files themselves if you can; "
+            + likelihood_advice(samples, {"logL": stored}, usual=(1, 0.5))
         )
         return replace(samples, log_posterior=stored, no_likelihood_because=because)
     return with_notes(samples, "logL is taken as ln L, with no prior inside", log_likelihood=stored)
@@ -365,46 +364,28 @@ def _read_csv(file: Path) -> AnestheticFrame | None:
 # Parquet: pandas records the levels of the header and of the index in the file's metadata.
 
 
-@contextmanager
-def _opened_parquet(file: Path) -> Iterator[Any]:
-    """pyarrow's view of the file. Any fault that is met while it is open becomes a ReadError."""
-    import pyarrow.parquet
-
-    faults = (OSError, ValueError, SyntaxError, LookupError, TypeError, AttributeError)
-    try:
-        with pyarrow.parquet.ParquetFile(file) as parquet:
-            yield parquet
-    except ReadError:
-        raise
-    except (pyarrow.ArrowException, *faults) as error:
-        raise ReadError(f"{file}: is damaged: {' '.join(str(error).split())[:200]}") from None
-
-
-def _parquet_levels(parquet: Any) -> tuple[list[str], list[str]]:
+def _parquet_levels(content: Any) -> tuple[list[str], list[str]]:
     """The names of the header's levels, and those of the columns that make up the index."""
-    metadata = parquet.schema_arrow.pandas_metadata or {}
+    metadata = content.schema_arrow.pandas_metadata or {}
     header = [level["name"] for level in metadata.get("column_indexes", ())]
     index = [name for name in metadata.get("index_columns", ()) if isinstance(name, str)]
     return header, index
 
 
 def _is_parquet_frame(file: Path) -> bool:
-    if first_bytes(file, 4) != b"PAR1":
+    if not parquet.is_parquet(file):
         return False
-    with _opened_parquet(file) as parquet:
-        header, index = _parquet_levels(parquet)
+    with parquet.opened(file) as content:
+        header, index = _parquet_levels(content)
     return "labels" in header or "weights" in index
 
 
 def _read_parquet(file: Path) -> AnestheticFrame | None:
     if not _is_parquet_frame(file):
         return None
-    with _opened_parquet(file) as parquet:
-        header, index = _parquet_levels(parquet)
-        max_cells = min(MAX_PARQUET_CELLS, FREE_PARQUET_CELLS + MAX_CELLS_PER_BYTE * file.stat().st_size)
-        if parquet.metadata.num_rows * parquet.metadata.num_columns > max_cells:
-            raise ReadError(f"{file}: unpacks to more than the limit of {max_cells:,} numbers")
-        table = _numeric_parquet_columns(parquet)
+    with parquet.opened(file) as content:
+        header, index = _parquet_levels(content)
+        table = parquet.numeric_columns(content, file)
         names, labels, columns = [], [], []
         for key, values in table.items():
             if key not in index:
@@ -413,18 +394,6 @@ def _read_parquet(file: Path) -> AnestheticFrame | None:
                 labels.append(str(levels[-1]))
                 columns.append(values)
         return AnestheticFrame(names, labels, columns, table["weights"] if "weights" in index else None)
-
-
-def _numeric_parquet_columns(parquet: Any) -> dict[str, Floats]:
-    import pyarrow
-
-    tests = (pyarrow.types.is_floating, pyarrow.types.is_integer, pyarrow.types.is_boolean)
-    table = parquet.read([field.name for field in parquet.schema_arrow if any(t(field.type) for t in tests)])
-    columns = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        whole = column.cast(pyarrow.float64()).fill_null(np.nan).combine_chunks()
-        columns[name] = floats(np.from_dlpack(whole), name)
-    return columns
 
 
 # HDF5: pandas' "fixed" layout has an index for each axis, and the columns in blocks of one type.

@@ -176,7 +176,9 @@ def _family(prior: object) -> Family:
         return Normal(numbers.get("loc", 0.0), numbers.get("scale", 1.0), lo, hi)
     lo, hi = numbers.pop("min", 0.0), numbers.pop("max", 1.0)
     if "loc" in numbers or "scale" in numbers:
-        raise SpecError("it has both min or max, and loc or scale")
+        raise SpecError(
+            f"it has both min or max, and loc or scale, which 'truncnorm' may and {dist[:30]!r} may not"
+        )
     return Uniform(lo, hi) if dist == "uniform" else scipy_named(dist, loc=lo, scale=hi - lo, **numbers)
 
 

@@ -104,6 +104,10 @@ def read(root: Path, options: ReadOptions) -> Samples:
     walkers = _count(metadata.get("walkers")) if kind == "ensemble" else 0
     table = _final_rows(table, sampler, walkers, weighted=names[-1].lower() == "weight")
     columns, outputs = _parameters_and_outputs(names, table.columns, str(root))
+    if kind == "nested" and not any(name.endswith("weight") for name in outputs):
+        raise ReadError(
+            f"{root}: has no column called weight, without which the rows of {sampler} are no posterior"
+        )
 
     limits = _varied_limits(comments)
     n_varied = _count(metadata.get("n_varied"))

@@ -18,8 +18,10 @@ from evidencesens.arrays import Floats, Ints
 from evidencesens.errors import InputError, ReadError
 from evidencesens.io.columns import default_names, log_of_weights, named
 from evidencesens.io.files import existing, matching, plain_name, read_text
+from evidencesens.io.likelihood_advice import likelihood_advice
 from evidencesens.io.notes import noted, with_notes
 from evidencesens.io.read_options import VALUE_FIELDS, ReadOptions, with_column_options, with_common_options
+from evidencesens.io.readers import multinest, polychord
 from evidencesens.io.readers.cobaya_model import (
     CobayaModel,
     from_cobaya_columns,
@@ -38,8 +40,9 @@ from evidencesens.io.readers.getdist_files import (
     read_settings,
 )
 from evidencesens.io.readers.prior_files import read_prior_file
-from evidencesens.io.row_order import row_order
-from evidencesens.io.text import read_table, to_number
+from evidencesens.io.row_order import order_of_files, row_order
+from evidencesens.io.strays import could_be_chain
+from evidencesens.io.text import read_head, read_table, to_number
 from evidencesens.messages import option
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import apply
@@ -85,12 +88,18 @@ def root_of(file: Path) -> Path | None:
 def _chain_files(root: Path) -> list[Path]:
     numbered = []
     for file in matching(root.parent, re.escape(root.name) + r"[_.]\d+\.txt"):
-        # ROOT_2.txt is a run of its own if there is a ROOT_2.paramnames.
-        if not existing(file.with_name(plain_name(file)[: -len(".txt")]), ".paramnames"):
+        # ROOT_2.txt is a run of its own if there is a ROOT_2.paramnames, or if a nested sampler wrote it.
+        has_own_names = existing(file.with_name(plain_name(file)[: -len(".txt")]), ".paramnames")
+        if not (has_own_names or multinest.root_of(file) or polychord.root_of(file)):
             numbered.append(file)
     single = matching(root.parent, re.escape(root.name) + r"\.txt")
     # Cobaya's own chains may lie beside GetDist's copy of them, and have other columns.
     return [file for file in numbered if not is_cobaya_chain(file)] or single or numbered
+
+
+def is_stray(root: Path) -> bool:
+    """A Fisher matrix or a covariance is often saved as ROOT.txt, with a ROOT.paramnames."""
+    return not any(could_be_chain(read_head(file)) for file in _chain_files(root))
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
@@ -102,6 +111,10 @@ def read(root: Path, options: ReadOptions) -> Samples:
     elif not names.names:
         header = table.head.header() or []
         names = ParamNames(header[2:] or default_names(len(table.columns) - 2))
+    if table.n_rows == len(table.columns) == len(names.names):
+        raise ReadError(
+            f"{table.head.path}: has a row and a column for each parameter, so is a matrix and no chain"
+        )
     cobaya, cosmomc = read_side_files(root), read_input_params(root, names.names)
     files = tuple(str(file) for file in (*table.files, *side.values(), cosmomc.where, *cobaya.files) if file)
     columns = named(names.names, table.columns[2:], f"{table.head.path}, after its weight and second column")
@@ -209,10 +222,14 @@ def _with_kind(run: _GetDistChain, log_weights: Floats) -> tuple[Kind, _GetDistC
         return "nested", run
     if sampler == "uncorrelated":
         return "independent", run
-    if run.chain is not None:
-        return "mcmc", run
     parameters = [run.columns[name] for name in run.names.sampled]
-    order = row_order(parameters, log_weights, None if run.second is None else -run.second)
+    log_target = None if run.second is None else -run.second
+    if run.chain is None:
+        order = row_order(parameters, log_weights, log_target)
+    else:
+        order = order_of_files(
+            run.chain, parameters, log_weights, log_target, run.source.path or "the MCSamples"
+        )
     return order.kind, replace(run, chain=order.chain, source=noted(run.source, order.note))
 
 
@@ -266,11 +283,8 @@ def _from_unknown_program(samples: Samples, run: _GetDistChain, options: ReadOpt
     if run.second is None:
         reason = "the samples carry no ln L; if a column holds it, name that with " + option("log_likelihood")
     else:
-        content, formula = ("-2 ln L", "-0.5*col2") if nested else ("-ln L", "-col2")
-        reason = (
-            "the second column may hold a prior, or twice ln L, and nothing beside it says which; "
-            f"if it is {content} alone, add " + option("log_likelihood", formula)
-        )
+        reason = "the files do not say what the second column holds; "
+        reason += likelihood_advice(samples, {"col2": run.second}, usual=(-1, -0.5))
     samples = replace(
         samples,
         log_posterior=None if run.second is None or nested else -run.second,

@@ -12,11 +12,12 @@ from evidencesens.arrays import Bools
 from evidencesens.errors import ReadError
 from evidencesens.io.columns import log_of_weights, named
 from evidencesens.io.files import existing, matching, plain_name
+from evidencesens.io.notes import with_notes
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers import multinest, polychord
 from evidencesens.io.readers.getdist_files import ParamNames, read_paramnames
 from evidencesens.io.readers.montepython_params import LogParam, read_log_param, rerun_details, separate_prior
-from evidencesens.io.row_order import with_row_order
+from evidencesens.io.row_order import order_of_files, with_row_order
 from evidencesens.io.text import TextTable, read_head, read_table
 from evidencesens.messages import option
 from evidencesens.priors.prior import Prior
@@ -34,7 +35,7 @@ _ENDINGS = (".txt", ".param", ".paramnames", ".covmat", ".bestfit", ".log", "sta
 
 
 def root_of(file: Path) -> Path | None:
-    folder, name = file.parent, plain_name(file)
+    folder, name = file.parent, plain_name(file).lower()
     if folder.absolute().name in _NESTED_READERS:
         root = folder.absolute().parent
         return root if existing(root / "log.param") else None
@@ -183,9 +184,14 @@ def _read_chains(root: Path, names: list[str], log_param: LogParam) -> Samples:
         sampler_evidence=evidence,
         usable=None if usable.all() else usable,
     )
-    if nested or len(files) > 1 or re.fullmatch(_METROPOLIS_CHAIN, plain_name(files[0])):
+    if nested or re.fullmatch(_METROPOLIS_CHAIN, plain_name(files[0])):
         return samples
-    return with_row_order(samples)  # A lone file that was renamed may be a nested run's.
+    # Files that were renamed may be those of nested runs.
+    if samples.chain is None:
+        return with_row_order(samples)
+    parameters = [columns[name] for name in samples.sampled]
+    order = order_of_files(samples.chain, parameters, samples.log_weights, samples.log_likelihood, str(root))
+    return with_notes(samples, order.note, kind=order.kind, chain=order.chain)
 
 
 def _markovian_rows(table: TextTable) -> Bools:

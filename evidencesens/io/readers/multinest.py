@@ -37,11 +37,11 @@ def _file(root: Path, ending: str) -> Path | None:
 
 
 def root_of(file: Path) -> Path | None:
-    match = re.fullmatch(rf"(.*?)(?:{_ENDINGS})", plain_name(file))
+    match = re.fullmatch(rf"(.*?)(?:{_ENDINGS})", plain_name(file), re.I)
     if match is None:
         return None
     # Users write run.paramnames beside a run whose prefix is "run-" or "run_".
-    separators = ("", "-", "_") if file.suffix in (".paramnames", ".ranges") else ("",)
+    separators = ("", "-", "_") if file.suffix.lower() in (".paramnames", ".ranges") else ("",)
     for separator in separators:
         root = file.parent / (match[1] + separator or _NO_PREFIX)
         if _is_multinest(root):
@@ -157,7 +157,11 @@ def read(root: Path, options: ReadOptions, names: ParamNames | None = None) -> S
     points = _read_points(root)
     # live.points holds the unit cube, which has only the sampled parameters, and then ln L.
     cube = _file(root, "live.points")
-    n_sampled = read_head(cube).width - 1 if cube else 0
+    n_sampled = 0
+    if cube:
+        head = read_head(cube)
+        head.require_no_lost_rows()
+        n_sampled = head.width - 1
     # In resume.dat each mode has a line that starts with F until the mode is done.
     resume = _file(root, "resume.dat")
     running = bool(resume and re.search(rb"(?m)^ *F [TF] +\d+ +[1-9]", first_bytes(resume)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
 from evidencesens.io import births
 from evidencesens.io.columns import default_names, log_of_weights, named
-from evidencesens.io.files import existing
+from evidencesens.io.files import REPEAT_NUMBER, existing
 from evidencesens.io.read_options import ReadOptions
 from evidencesens.io.readers.getdist_files import (
     ParamNames,
@@ -110,7 +111,9 @@ def nested_samples(
     warnings: Sequence[str] = (),
 ) -> Samples:
     """The points with names and limits, which come from GetDist's side files if the user wrote those."""
-    names_file, ranges_file = _side_file(root, ".paramnames"), _side_file(root, ".ranges")
+    names_root = _root_with_names(root, (n_sampled, len(points.parameters)))
+    names_file = _side_file(names_root, ".paramnames")
+    ranges_file = _side_file(root, ".ranges") or _side_file(names_root, ".ranges")
     notes = list(points.notes)
     if options.names:
         names = ParamNames(list(options.names))
@@ -139,6 +142,15 @@ def nested_samples(
         periodic=tuple(name for name in ranges.periodic if name in sampled),
         roles_known=bool(n_sampled or names.derived),
     )
+
+
+def _root_with_names(root: Path, counts: tuple[int | None, int]) -> Path:
+    """Repeats ROOT_1, ROOT_2, ... may share one ROOT.paramnames, which must have one of these numbers of names."""
+    repeat = re.fullmatch(f"(.+?){REPEAT_NUMBER}", root.name)
+    if repeat is None or _side_file(root, ".paramnames"):
+        return root
+    shared = root.with_name(repeat[1]) if repeat[1].strip(".") else root
+    return shared if len(read_paramnames(_side_file(shared, ".paramnames")).names) in counts else root
 
 
 def _side_file(root: Path, ending: str) -> Path | None:

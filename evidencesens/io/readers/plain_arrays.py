@@ -21,7 +21,7 @@ from evidencesens.io.columns import (
 )
 from evidencesens.io.named_columns import from_named_columns
 from evidencesens.io.read_options import ReadOptions
-from evidencesens.io.row_order import steps_come_first, with_row_order
+from evidencesens.io.row_order import chains_of_stack, with_row_order
 from evidencesens.samples import Kind, Samples, Source
 
 NO_LIKELIHOOD = "no ln L was given: pass log_likelihood, with its constants and with no prior inside"
@@ -211,16 +211,10 @@ def _equally_weighted(x: Any, names: Sequence[str]) -> tuple[Samples, _RowLayout
     notes = []
     if layout.lengths:
         chain = np.repeat(np.arange(len(layout.lengths)), layout.lengths)
-    elif layout.has_chains and steps_come_first(matrix.reshape(*layout.shape, -1)):
-        steps, walkers = layout.shape
-        chain, kind = np.tile(np.arange(walkers), steps), "ensemble"
-        notes.append(f"x is taken as {steps:,} steps of {walkers:,} walkers")
     elif layout.has_chains:
-        chains, steps = layout.shape
-        chain = np.repeat(np.arange(chains), steps)
-        notes.append(f"x is taken as {chains:,} chains of {steps:,} steps")
-    if chain is not None and not chain.any():  # There is only one.
-        chain, kind = None, "mcmc"
+        order = chains_of_stack(matrix.reshape(*layout.shape, -1), "x")
+        chain, kind = order.chain, order.kind
+        notes.append(order.note)
     columns = matrix_columns(matrix, names, "x")
     samples = Samples(
         columns=columns,

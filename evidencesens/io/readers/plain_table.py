@@ -1,88 +1,193 @@
-"""The format "table": any table with named columns, as text, an .npz archive or a pandas frame."""
+"""The format "table": any table with named columns, as text, Parquet, numpy's files or a pandas frame."""
 
 from __future__ import annotations
 
+import math
 import re
-import zipfile
-import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from tokenize import TokenError
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import ReadError
-from evidencesens.io.columns import default_names, named, require_column_limit
-from evidencesens.io.files import max_unpacked_size, plain_name
-from evidencesens.io.named_columns import from_named_columns
+from evidencesens.io import numpy_files, parquet
+from evidencesens.io.columns import default_names, log_of_weights, named, require_column_limit
+from evidencesens.io.files import TABLE_SUFFIXES, first_bytes, plain_name
+from evidencesens.io.likelihood_advice import likelihood_advice
+from evidencesens.io.named_columns import from_named_columns, names_a_log_density
 from evidencesens.io.read_options import COLUMN_FIELDS, ReadOptions
-from evidencesens.io.text import read_head, read_table, text_columns
+from evidencesens.io.row_order import chains_of_stack
+from evidencesens.io.strays import could_be_chain, min_rows
+from evidencesens.io.text import TextHead, read_head, read_table, text_columns
 from evidencesens.messages import option
 from evidencesens.samples import Samples, Source
 
-# This is numpy's own limit, beyond which it does not parse the header of an untrusted array.
-MAX_NPY_HEADER_BYTES = 10_000
-
-# What zipfile and numpy raise for a damaged archive.
-_ARCHIVE_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    TokenError,
-    SyntaxError,
-    ValueError,
-    EOFError,
-    MemoryError,
-    RuntimeError,
-)
-
 
 def root_of(file: Path) -> Path | None:
-    if file.suffix.lower() == ".npz":
+    if numpy_files.is_numpy(file) or parquet.is_parquet(file):
         return file
-    if plain_name(file).lower().endswith((".txt", ".csv", ".tsv", ".dat", ".tab", ".ecsv")):
+    if plain_name(file).lower().endswith(TABLE_SUFFIXES):
         return file if read_head(file).first_row else None
-    return None
+    # Under any other name a file is more often a log, a script or a program, so its rows must be mostly numbers.
+    if b"\0" in first_bytes(file, 1024):
+        return None
+    head = read_head(file)
+    return file if 2 * len(text_columns(head)) < head.width else None
+
+
+def is_stray(root: Path) -> bool:
+    if numpy_files.is_numpy(root):
+        shapes = numpy_files.shapes(root)
+        sizes = [
+            (math.prod(shape[:-1]), shape[-1]) if shape[1:] else (math.prod(shape), 1) for shape in shapes
+        ]
+    elif parquet.is_parquet(root):
+        with parquet.opened(root) as content:
+            sizes = [(content.metadata.num_rows, content.metadata.num_columns)]
+    else:
+        head = read_head(root)
+        # A lone column with no name is a trace or a log.
+        return not could_be_chain(head) or (head.width == 1 and not head.header())
+    return all(n_rows < min_rows(n_columns) for n_rows, n_columns in sizes)
 
 
 def read(root: Path, options: ReadOptions) -> Samples:
-    if root.suffix.lower() == ".npz":
-        arrays, notes = _read_archive(root)
-        columns = _columns_of_arrays(arrays, options, str(root), notes)
-    else:
-        columns, notes = _read_text_columns(root, options)
-    return from_named_columns(columns, options, Source("table", str(root), (str(root),), tuple(notes)))
+    source = Source("table", str(root), (str(root),))
+    if numpy_files.is_numpy(root):
+        return _read_arrays(root, options, source)
+    columns, notes = _read_parquet(root, options) if parquet.is_parquet(root) else _read_text(root, options)
+    return from_named_columns(columns, options, replace(source, notes=tuple(notes)))
 
 
-def _read_text_columns(file: Path, options: ReadOptions) -> tuple[dict[str, Floats], list[str]]:
+def _read_text(file: Path, options: ReadOptions) -> tuple[dict[str, Floats], list[str]]:
     """The columns of a text file, and notes on them."""
     head = read_head(file)
-    header = head.header()
-    if not (header or options.names or _numbers_in(options)):
-        roles = option("weight") + " and " + option("log_likelihood")
-        raise ReadError(
-            f"{file}: has no header with one name for each of its {head.width} filled columns, nor a sampler's files; "
-            + ("give " + option("names") + ", and say which columns are " + roles + " (such as -0.5*col2)")
+    table = read_table(file, words=bool(head.headers(head.width, head.width - 1)))
+    columns, notes = table.columns, list(table.notes)
+    header, others = _header(head, columns[0])
+    if others and not options.names:
+        notes.append(
+            f"the names were taken from the line {' '.join(header or ())[:60]!r}, and not from "
+            f"{' '.join(others[0])[:60]!r}; if that is wrong, give " + option("names")
         )
-    table = read_table(file, words=bool(header))
-    names = header if header and not options.names else _given_names(head.width, options, str(file))
-    text_names = []
+    if header and not (options.names or options.gives_weights):
+        _require_weights_named(head, header)
+    if header is None and _starts_with_column_numbers(head, columns):
+        columns = [values[1:] for values in columns]
+    if header and not options.names:
+        names = header
+    elif header and not header[0] and len(options.names) == head.width - 1:
+        names = ["", *options.names]  # The first column holds the rows' labels.
+    else:
+        _require_names(
+            columns, options, f"{file}: has no header with one name for each of its {head.width} columns"
+        )
+        names = _given_names(head.width, options, str(file))
+    left_out = []
     for i in text_columns(head):
         # A column of numbers whose first cell is damaged, or written as "1,234.5", must not be dropped as text.
         looks_numeric = re.fullmatch(r"\W*\d[\d\s.,'%)]*", head.first_row[i])
-        mostly_numbers = np.isfinite(table.columns[i]).mean() >= 0.5
-        if looks_numeric or mostly_numbers or "weight" in names[i].lower():
+        mostly_numbers = np.isfinite(columns[i]).mean() >= 0.5
+        if (names[i] or i) and (looks_numeric or mostly_numbers or "weight" in names[i].lower()):
             raise head.not_a_number(len(head.preamble) + 1, head.first_row[i], i)
-        text_names.append(names[i])
-    notes = list(table.notes)
-    if text_names:
-        notes.append(f"left out, as they hold text: {', '.join(text_names)}")
-    # Text columns keep their place, so that columns can still be counted, and are later dropped as unnamed.
-    columns = {}
-    for i, (name, values) in enumerate(named(names, table.columns, str(file)).items()):
-        columns[f"unnamed {i}" if name in text_names else name] = values
-    return columns, notes
+        left_out.append(names[i])
+    if any(left_out):
+        notes.append(f"left out, as they hold no numbers: {', '.join(filter(None, left_out))}")
+    # Such columns keep their place, so that columns can still be counted, and are later dropped as unnamed.
+    names = [f"unnamed {i}" if name in left_out else name for i, name in enumerate(names)]
+    return named(names, columns, str(file)), notes
+
+
+def _header(head: TextHead, first_column: Floats) -> tuple[list[str] | None, list[list[str]]]:
+    """The names of the columns, and any other lines that could as well be the names.
+
+    R and pandas give no name to the rows' labels. A header may lack one name only if the first column can be those,
+    since the others would otherwise be put on the wrong columns.
+    """
+    are_labels = np.isnan(first_column).all() or (
+        (first_column == np.round(first_column)).all()
+        and len(np.unique(first_column)) == len(first_column) > 1
+    )
+    lines = head.headers(head.width, head.width - 1) if are_labels else head.headers(head.width)
+    if not lines:
+        return None, []
+    plain = [names for names in lines if names_a_log_density(names)]
+    chosen, *others = plain[:1] or lines
+    return [""] * (head.width - len(chosen)) + chosen, others
+
+
+def _require_weights_named(head: TextHead, header: list[str]) -> None:
+    """A header of several lines, as pandas writes for an index, may name the weights on another line than the rest."""
+    weights = {"weight", "weights"}
+    bare = replace(head, preamble=tuple(line for line in head.preamble if not line.lstrip().startswith("#")))
+    other = bare.header(lambda names: len(names) == head.width and not weights.isdisjoint(names))
+    if other and not weights & {name.lower() for name in header} and not all(other):
+        number = 1 + next(i for i, name in enumerate(other) if name in weights)
+        raise ReadError(
+            f"{head.path}: its header has several lines, and only another than that of the names has weights in "
+            f"column {number}; put the names on one line, or give " + option("weight", number)
+        )
+
+
+def _starts_with_column_numbers(head: TextHead, columns: list[Floats]) -> bool:
+    """pandas heads columns that have no names with 0, 1, 2, ..., which looks like a row."""
+    numbers = [field for field in head.first_row if field]
+    has_fractions = any((values != np.round(values))[1:].any() for values in columns)
+    return len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))) and has_fractions
+
+
+def _require_names(columns: list[Floats], options: ReadOptions, fault: str) -> None:
+    """Any of a table's unnamed columns may be weights or ln L, so the user must say something about them."""
+    if options.names or _numbers_in(options):
+        return
+    text = f"{fault}; give " + option("names") + ", and say which columns are "
+    text += option("weight") + " and " + option("log_likelihood") + ", if any"
+    raise ReadError(text + _advice_on_getdist_layout(columns))
+
+
+def _advice_on_getdist_layout(columns: list[Floats]) -> str:
+    """Many samplers write a weight, a multiple of ln L and then the parameters. That is offered if the rows fit it."""
+    if len(columns) < 3:
+        return ""
+    weights, second, *parameters = columns
+    are_counts = (weights == np.round(weights)).all() and len(np.unique(weights)) < len(weights) / 2
+    are_shares = abs(weights.sum() - 1) < 0.01 or weights.max() == 1
+    if not (weights.min() >= 0 and 0 < weights.max() < np.inf and (are_counts or are_shares)):
+        return ""
+    table = dict(zip(default_names(len(parameters)), parameters, strict=True))
+    samples = Samples(
+        table, tuple(table), log_of_weights(weights, ""), "mcmc" if are_counts else "nested", Source("")
+    )
+    advice = likelihood_advice(samples, {"col2": second})
+    return ". Column 1 looks like weights (" + option("weight", 1) + "). As for ln L, " + advice
+
+
+def _read_parquet(file: Path, options: ReadOptions) -> tuple[dict[str, Floats], list[str]]:
+    with parquet.opened(file) as content:
+        table = parquet.numeric_columns(content, file)
+        # pandas gives such names to an index that has none.
+        own = [name for name in content.schema_arrow.names if not re.fullmatch(r"__index_level_\d+__", name)]
+    numeric = {name: table[name] for name in own if name in table}
+    return _frame_columns(
+        list(numeric), list(numeric.values()), [n for n in own if n not in table], options, str(file)
+    )
+
+
+def _frame_columns(
+    names: list[str], values: list[Floats], others: list[str], options: ReadOptions, where: str
+) -> tuple[dict[str, Floats], list[str]]:
+    """The columns of numbers in a frame, and a note on the `others`."""
+    for name in others:
+        if "weight" in name.lower() and not options.gives_weights:
+            raise ReadError(f"{where}: the column {name!r} does not hold numbers; convert it, or remove it")
+    only_numbered = names == list(map(str, range(len(names))))
+    if options.names or only_numbered:
+        names = _given_names(len(names), options, where)
+    notes = [f"left out, as they hold no numbers: {', '.join(others)}"] if others else []
+    return named(names, values, where), notes
 
 
 def _numbers_in(options: ReadOptions) -> set[int]:
@@ -107,43 +212,43 @@ def _given_names(width: int, options: ReadOptions, where: str) -> list[str]:
     return [by_number.get(i, f"col{i}") for i in range(1, width + 1)]
 
 
-def _read_archive(file: Path) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The arrays of an .npz file, and notes on those that were not opened. Nothing is unpickled."""
-    arrays, notes = {}, []
-    try:
-        with zipfile.ZipFile(file) as archive:
-            max_size = max_unpacked_size(file)
-            if sum(member.file_size for member in archive.infolist()) > max_size:
-                raise ReadError(f"{file}: unpacks to more than the limit of {max_size // 2**20:,} MB")
-            for member in archive.namelist():
-                with archive.open(member) as stream:
-                    try:
-                        array = np.lib.format.read_array(stream, allow_pickle=False)
-                    except ValueError:
-                        if not _needs_trust(stream):
-                            raise
-                        notes.append(f"{member} holds pickled objects, and was not opened")
-                    else:
-                        arrays[member.removesuffix(".npy")] = array
-    except ReadError:
-        raise
-    except _ARCHIVE_ERRORS as error:
-        cause = " ".join(str(error).split())[:100]
-        raise ReadError(f"{file}: is not a sound .npz archive: {cause}") from None
-    return arrays, notes
+def _read_arrays(file: Path, options: ReadOptions, source: Source) -> Samples:
+    arrays, notes = numpy_files.read_arrays(file)
+    numeric = {name: x for name, x in arrays.items() if x.dtype.kind in "fiub" and x.size}
+    for name, x in numeric.items():
+        if x.ndim > 3:
+            raise ReadError(f"{file}: {name} has {x.ndim} axes; load it, and pass the arrays themselves")
+    # Chains or walkers are stacked along two axes, which the arrays of ln L and the like then share.
+    stack = max((x for x in numeric.values() if x.ndim == 3), key=np.size, default=None)
+    order = None
+    if stack is not None and stack.size >= max(x.size for x in numeric.values()):
+        order = chains_of_stack(stack.astype(np.float64), "the array")
+        notes.append(order.note)
+        stacked = {name: x for name, x in arrays.items() if x.shape[:2] == stack.shape[:2]}
+        if unlike := [name for name, x in numeric.items() if x.ndim and name not in stacked]:
+            # A flat array could have been flattened either way, and weights must not be lost.
+            if weights := [name for name in unlike if "weight" in name.lower()]:
+                raise ReadError(
+                    f"{file}: {weights[0]} does not have the shape of the rows, {stack.shape[:2]}"
+                )
+            notes.append(f"left out, as they do not have the shape {stack.shape[:2]}: {', '.join(unlike)}")
+        arrays = {name: x for name, x in arrays.items() if name not in numeric}
+        arrays |= {name: x.reshape(-1, *x.shape[2:]) for name, x in stacked.items()}
 
-
-def _needs_trust(stream: IO[bytes]) -> bool:
-    """Whether numpy would open this .npy only with `allow_pickle`: it holds objects, or has an outsize header."""
-    stream.seek(0)
-    is_version_1 = np.lib.format.read_magic(stream) == (1, 0)
-    start = stream.tell()
-    if int.from_bytes(stream.read(2 if is_version_1 else 4), "little") > MAX_NPY_HEADER_BYTES:
-        return True
-    stream.seek(start)
-    read_header = np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0
-    _, _, dtype = read_header(stream)
-    return bool(dtype.hasobject)
+    if len(arrays) == 1 == len(numeric) and (only := next(iter(arrays.values()))).ndim == 2:
+        if only.shape[1] > len(only):
+            raise ReadError(f"{file}: has {len(only)} rows of {only.shape[1]} columns; is it transposed?")
+        require_column_limit(only.shape[1], f"{file}:")
+        values = list(np.ascontiguousarray(only.T, dtype=np.float64))
+        if order is None and not file.name.lower().endswith(".npz"):
+            _require_names(values, options, f"{file}: holds no names for its {len(values)} columns")
+        if options.names or not file.name.lower().endswith(".npz"):
+            arrays = dict(named(_given_names(len(values), options, str(file)), values, str(file)))
+    columns = _columns_of_arrays(arrays, options, str(file), notes)
+    source = replace(source, notes=tuple(notes))
+    if order is None:
+        return from_named_columns(columns, options, source)
+    return replace(from_named_columns(columns, options, source, order.kind), chain=order.chain)
 
 
 def _columns_of_arrays(
@@ -152,9 +257,8 @@ def _columns_of_arrays(
     """Each vector is a column. A matrix holds several, named by `options.names` or by an array of strings."""
     fields = {name: array[name] for array in arrays.values() for name in array.dtype.names or ()}
     numeric = {name: x for name, x in {**arrays, **fields}.items() if x.dtype.kind in "fiub" and x.ndim}
-    for name, x in numeric.items():
-        if x.ndim > 2:
-            raise ReadError(f"{where}: {name} has {x.ndim} axes; load it, and pass the arrays themselves")
+    for name in [name for name, x in numeric.items() if x.ndim > 2]:
+        notes.append(f"left out, as it has {numeric.pop(name).ndim} axes: {name}")
     n_rows = max(map(len, numeric.values()), default=0)
     if shorter := [name for name, x in numeric.items() if len(x) != n_rows]:
         notes.append(f"left out, as they do not have {n_rows} rows: {', '.join(shorter)}")
@@ -174,7 +278,7 @@ def _columns_of_arrays(
         width = matrix.shape[1]
         require_column_limit(width, f"{where}: {name}")
         fitting = [given for given in name_lists if len(given) == width > 0]
-        if x.ndim == 2 and fitting:
+        if fitting and (x.ndim == 2 or len(numeric) == 1):
             names += fitting[0]
             name_lists.remove(fitting[0])
         elif width == 1:
@@ -197,10 +301,7 @@ def convert(source: Any, options: ReadOptions) -> Samples:
     frame = source.reset_index() if any(source.index.names) else source
     numbers = frame.select_dtypes(["number", "bool"], exclude=["complex", "timedelta"])
     others = [str(name) for name in frame.columns if name not in numbers.columns]
-    notes = (f"left out, as they hold no numbers: {', '.join(others)}",) if others else ()
     names = [str(name[0] if isinstance(name, tuple) else name) for name in numbers.columns]
-    only_numbered = names == list(map(str, range(len(names))))
-    if options.names or only_numbered:
-        names = _given_names(len(names), options, "the frame")
     values = list(np.array(numbers.to_numpy(np.float64, na_value=np.nan).T, order="C"))
-    return from_named_columns(named(names, values, "the frame"), options, Source("table", notes=notes))
+    columns, notes = _frame_columns(names, values, others, options, "the frame")
+    return from_named_columns(columns, options, Source("table", notes=tuple(notes)))

@@ -27,7 +27,7 @@ _NUMBERED = r"[-_.]\d{1,4}\.csv"
 
 
 def _is_stan(file: Path) -> bool:
-    return bool(re.search(rb'(?im)^[^\w\n]*lp__"?[,;\t ]', first_bytes(file)))
+    return bool(re.search(rb'(?i)(?:^|[\r\n])[^\w\r\n]*lp__"?[,;\t ]', first_bytes(file)))
 
 
 def root_of(file: Path) -> Path | None:
@@ -41,10 +41,11 @@ def root_of(file: Path) -> Path | None:
 
 def read(root: Path, options: ReadOptions) -> Samples:
     files = [root] if root.is_file() else matching(root.parent, re.escape(root.name) + _NUMBERED)
-    table = read_table(*filter(_is_stan, files))
+    chains = list(filter(_is_stan, files))
+    table = read_table(*chains)
     if len({_model_and_data(file) for file in table.files}) > 1:
         raise ReadError(
-            f"{root}: its numbered files are of different models or data; move one run to its own folder"
+            f"{root}: its numbered files have different models, data or headers; move one run to its own folder"
         )
     comments = "\n".join(table.first_file_comments)
     method = re.search(r"(?m)^ *method = (\w+)", comments)
@@ -58,6 +59,8 @@ def read(root: Path, options: ReadOptions) -> Samples:
     parameters = [name for name in columns if not re.fullmatch(_NOT_PARAMETERS, name)]
     sums, summed = _summed_arrays(columns, options)
     notes = list(table.notes)
+    if others := [file.name for file in files if file not in chains]:
+        notes.append(f"left out, as the header does not start with lp__: {', '.join(others)}")
     if n_sampled := _metric_dimension(comments):
         parameters = parameters[:n_sampled]
         notes.append(

@@ -64,6 +64,8 @@ def read(root: Path, options: ReadOptions) -> Samples:
         notes.append(recovery_note(prior, sampled))
     results = _read_results(root)
     log_z, error = as_number(results.get("logz")), as_number(results.get("logzerr"))
+    if log_z is not None and not np.isfinite(log_z):
+        log_z = None
     samples = Samples(
         columns=columns,
         sampled=sampled,
