@@ -1,9 +1,11 @@
-"""How fast a Cobaya run is read, beside anesthetic and GetDist, and how large a run can be imported.
+"""How fast a Cobaya run is read, beside anesthetic, GetDist and bare pyarrow, and how large a run can be imported.
 
     python benchmarks/reading.py peers [--megabytes 100]
     python benchmarks/reading.py large [--rows 1000000 --columns 100]
 
 Each measurement is a fresh process, with the files in the page cache. Run it on a machine that is otherwise idle.
+pyarrow's CSV reader cannot part columns that are padded with spaces, so it is given the same numbers between commas,
+in fewer bytes, with their type stated and with every core.
 """
 
 import argparse
@@ -32,6 +34,12 @@ READERS = {
     "GetDist": (
         "import getdist, getdist.cobaya_interface",
         "getdist.loadMCSamples(root, no_cache=True).numrows",
+    ),
+    "bare pyarrow": (
+        "import glob, os, pyarrow; from pyarrow import csv; pyarrow.set_cpu_count(os.cpu_count());"
+        "header = csv.ReadOptions(autogenerate_column_names=True);"
+        "types = csv.ConvertOptions(column_types={f'f{i}': pyarrow.float64() for i in range(50)})",
+        "sum(map(len, [csv.read_csv(file, header, None, types) for file in glob.glob(root + '_commas/*')]))",
     ),
 }
 TIMED = """
@@ -94,18 +102,23 @@ def timed(imports: str, call: str, path: Path, repeats: int) -> list[float]:
 
 def peers(folder: Path, megabytes: float, repeats: int) -> None:
     root = write_run(folder, int(megabytes * 1e6 / WIDTH / 50), 50)
+    (folder / "run_commas").mkdir()
+    for file in folder.glob("run.*.txt"):
+        with file.open() as lines, (folder / "run_commas" / file.name).open("w") as copy:
+            copy.writelines(",".join(line.split()) + "\n" for line in lines if not line.startswith("#"))
     results = {name: timed(*code, root, repeats) for name, code in READERS.items()}
     print(f"{megabytes:g} MB, {CHAINS} chains, 50 columns; medians of {repeats}\n")
     print("| Reader | Rows | Reading (s) | CPU (s) | Whole process (s) | Memory (GB) |\n" + "|---" * 6 + "|")
     for name, (rows, *numbers) in results.items():
         print(f"| {name} | {rows:,.0f} | " + " | ".join(f"{number:.2f}" for number in numbers) + " |")
-    ours, *others = results.values()
+    ours, *others, bare = results.values()
+    print(
+        "\n| Ratio | Faster of anesthetic and GetDist, over ours | Ours over bare pyarrow |\n"
+        + "|---" * 3
+        + "|"
+    )
     for i, what in ((1, "reading"), (2, "CPU time"), (3, "whole process")):
-        print(
-            f"\n{what}: {min(other[i] for other in others) / ours[i]:.1f} times faster than the faster peer",
-            end="",
-        )
-    print()
+        print(f"| {what} | {min(other[i] for other in others) / ours[i]:.2f} | {ours[i] / bare[i]:.2f} |")
 
 
 def large(folder: Path, rows: int, columns: int, repeats: int) -> None:
@@ -127,7 +140,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=float, default=100)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--columns", type=int, default=100)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if given.study == "peers":

@@ -303,15 +303,19 @@ def _parse_with_arrow(block: bytes, head: TextHead) -> _ParsedBlock | None:
     data, width = np.frombuffer(block, np.uint8), head.width
     separator = None if head.separator in (None, "\t") else ord(head.separator or "")
 
-    # `edges` holds where each number starts and ends. Bytes up to 32 are white space.
-    in_number = np.zeros(len(data) + 1, dtype=bool)
-    np.greater(data, 32, out=in_number[1:])
+    # The two masks share one allocation, which the allocator then keeps for the next block rather than page in anew.
+    in_number, mask = np.empty((2, len(data) + 1), dtype=bool)
+    in_number[0], mask = False, mask[1:]
+    np.greater(data, 32, out=in_number[1:])  # Bytes up to 32 are white space.
+    n_separators = 0
     if separator:
-        in_number[1:] &= data != separator
-    edges = np.flatnonzero(in_number[1:] != in_number[:-1]).astype(np.int32)
+        in_number[1:] &= np.not_equal(data, separator, out=mask)
+        n_separators = len(data) - np.count_nonzero(mask)
+    # `edges` holds where each number starts and ends.
+    edges = np.flatnonzero(np.not_equal(in_number[1:], in_number[:-1], out=mask)).astype(np.int64, copy=False)
 
     # Each line must hold `width` numbers.
-    ends_line = np.equal(data, ord("\n"), out=in_number[1:])
+    ends_line = np.equal(data, ord("\n"), out=mask)
     if len(edges) != 2 * width * np.count_nonzero(ends_line) or b"\0" in block:
         return None
     rows = edges.reshape(-1, 2 * width)
@@ -320,19 +324,20 @@ def _parse_with_arrow(block: bytes, head: TextHead) -> _ParsedBlock | None:
         if (rows[:, -1] > line_ends).any() or (rows[1:, 0] < line_ends[:-1]).any():
             return None
     # One separator must follow each number but the last of its row, and there must be no others.
-    if separator and (
-        (data[rows[:, 1:-1:2]] != separator).any() or block.count(separator) != (width - 1) * len(rows)
-    ):
+    if separator and ((data[rows[:, 1:-1:2]] != separator).any() or n_separators != (width - 1) * len(rows)):
         return None
 
     # Arrow reads the block in place, as strings in which every other one, the gap, is marked as null.
     valid = pa.py_buffer(b"\x55" * (len(edges) // 8 + 1))
-    strings = pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(block), valid)
+    strings = pa.LargeStringArray.from_buffers(
+        len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(block), valid
+    )
     try:
         values = np.frombuffer(strings.cast(pa.float64()).buffers()[1], np.float64, len(strings))
     except pa.ArrowInvalid:
         return None
-    return _ParsedBlock(values[::2].reshape(-1, width), len(rows))
+    # The columns are gathered here, while the block is still in this core's cache.
+    return _ParsedBlock(np.asfortranarray(values[::2].reshape(-1, width)), len(rows))
 
 
 def _parse_by_line(
