@@ -364,7 +364,8 @@ def _rank(run: FoundRun) -> int:
 def _likeliest(runs: list[FoundRun]) -> list[FoundRun]:
     """The samplers' runs if there are any, or else the tables and pickles. Stray files count only where alone."""
     ranks = list(map(_rank, runs))
-    return [run for run, rank in zip(runs, ranks, strict=True) if rank == min(ranks)]
+    best = min(ranks, default=0)
+    return [run for run, rank in zip(runs, ranks, strict=True) if rank == best]
 
 
 def _runs_under(folder: Path, formats: Sequence[InputFormat], faults: list[ReadError]) -> list[FoundRun]:

@@ -48,7 +48,7 @@ _BLANK = ' \t\r\n,;"\ufeff\xa0\x1a'
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?:[dD](?=[-+]?\d+$)|(?=[-+]\d{3}$))")
 _SPREADSHEET_ERROR = re.compile(r'"?#(?:N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!)')
 # A line with one of these words is more likely a remark than a header. None is a usual name for a parameter.
-_PROSE = re.compile(r"(?i:the|this|these|and|from|with|for|are|was)|by|of|on|in|is|to|my|=|.*[:.]")
+_PROSE = re.compile(r"(?i:the|this|these|and|from|with|for|are|was)|by|of|on|in|is|to|=|.*[:.]")
 
 
 # One line
@@ -132,6 +132,11 @@ class TextHead:
     def width(self) -> int:
         return len(self.first_row)
 
+    @property
+    def without_comments(self) -> TextHead:
+        """The head with only the bare lines of its preamble, in which to look for a header."""
+        return replace(self, preamble=tuple(filter(_has_content, self.preamble)))
+
     def header(self, test: Callable[[list[str]], bool] | None = None) -> list[str] | None:
         """The fields of the line nearest the rows that passes `test`.
 
@@ -145,10 +150,10 @@ class TextHead:
 
         Bare lines are preferred to comments, and both to a remark or a line of units.
         """
-        for are_sure, with_comments in ((True, False), (True, True), (False, True)):
+        for head, are_sure in ((self.without_comments, True), (self, True), (self, False)):
             found = {
                 tuple(names): names
-                for names in self._possible_headers(with_comments)
+                for names in head._possible_headers()
                 if len(names) in widths and not (are_sure and _are_no_names(names))
             }
             if found:
@@ -180,10 +185,10 @@ class TextHead:
             f"{self.path}, line {line_number}: {field[:30]!r} in column {index + 1} is not a number; {remedy}"
         )
 
-    def _possible_headers(self, with_comments: bool = True) -> Iterator[list[str]]:
+    def _possible_headers(self) -> Iterator[list[str]]:
         """Each line split in each likely way, from the rows upwards, and those that are not comments first."""
         uncommented = [line for line in self.preamble if not _is_comment(line)]
-        comments = [line for line in self.preamble if with_comments and _is_comment(line)]
+        comments = [line for line in self.preamble if _is_comment(line)]
         for line in [*reversed(uncommented), *reversed(comments)]:
             text = line.strip().removeprefix('"#').lstrip("#") if _is_comment(line) else line
             text = unicodedata.normalize("NFC", text)  # macOS stores an accent apart from its letter.
@@ -310,7 +315,7 @@ def _parse_with_arrow(block: bytes, head: TextHead) -> _ParsedBlock | None:
     n_separators = 0
     if separator:
         in_number[1:] &= np.not_equal(data, separator, out=mask)
-        n_separators = len(data) - np.count_nonzero(mask)
+        n_separators = len(data) - int(np.count_nonzero(mask))
     # `edges` holds where each number starts and ends.
     edges = np.flatnonzero(np.not_equal(in_number[1:], in_number[:-1], out=mask)).astype(np.int64, copy=False)
 

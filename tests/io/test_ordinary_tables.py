@@ -91,6 +91,12 @@ def test_a_short_header_is_not_put_on_columns_that_are_no_labels(tmp_path, first
     )
 
 
+def test_a_full_header_comes_before_a_shorter_comment(tmp_path):
+    assert read(
+        written(tmp_path, "# step a b c d\n# Planck TT lowE run", "{number} {values}")
+    ).sampled == tuple("abcd")
+
+
 def test_a_choice_between_two_headers_is_said(tmp_path):
     assert "not from 'a b c d'" in said(read(written(tmp_path, "# a b c d\n# e f g h")))
 

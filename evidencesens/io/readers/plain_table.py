@@ -114,6 +114,8 @@ def _header(head: TextHead, first_column: Floats) -> tuple[list[str] | None, lis
     lines = head.headers(head.width, head.width - 1) if are_labels else head.headers(head.width)
     if not lines:
         return None, []
+    if not head.without_comments.preamble:  # R and pandas never write their header as a comment.
+        lines.sort(key=len, reverse=True)
     plain = [names for names in lines if names_a_log_density(names)]
     chosen, *others = plain[:1] or lines
     return [""] * (head.width - len(chosen)) + chosen, others
@@ -122,8 +124,9 @@ def _header(head: TextHead, first_column: Floats) -> tuple[list[str] | None, lis
 def _require_weights_named(head: TextHead, header: list[str]) -> None:
     """A header of several lines, as pandas writes for an index, may name the weights on another line than the rest."""
     weights = {"weight", "weights"}
-    bare = replace(head, preamble=tuple(line for line in head.preamble if not line.lstrip().startswith("#")))
-    other = bare.header(lambda names: len(names) == head.width and not weights.isdisjoint(names))
+    other = head.without_comments.header(
+        lambda names: len(names) == head.width and not weights.isdisjoint(names)
+    )
     if other and not weights & {name.lower() for name in header} and not all(other):
         number = 1 + next(i for i, name in enumerate(other) if name in weights)
         raise ReadError(
