@@ -169,6 +169,8 @@ class TextHead:
         """Refuse rows that were passed over as titles. Only a last line may be one that is still being written."""
         lines = [(n, line) for n, line in enumerate(self.preamble, 1) if _has_content(line)]
         for number, line in lines if self.first_row else lines[:-1]:
+            if error := _SPREADSHEET_ERROR.match(line):
+                raise self.not_a_number(number, error[0], 0)
             decimals = _DECIMAL.findall(line)
             if len(decimals) > 1 and len("".join(decimals)) > MIN_NUMERIC_SHARE * len("".join(line.split())):
                 raise ReadError(

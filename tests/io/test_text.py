@@ -87,6 +87,11 @@ def test_a_damaged_first_row_is_not_taken_for_a_title(tmp_path, first):
         table_of(tmp_path, f"{first}\n1.5 2.5 3.5\n1.5 2.5 3.5\n")
 
 
+def test_a_spreadsheets_error_in_the_first_of_two_columns_is_no_title(tmp_path):
+    with pytest.raises(ReadError, match="line 2: '#DIV/0!'"):
+        table_of(tmp_path, "x,y\n#DIV/0!,1.5\n1.5,2.5\n")
+
+
 def test_files_are_joined_with_their_comments_placed(tmp_path):
     for name, content in {"1": "#h\n1 2\n# note\n3 4\n", "2": "", "3": "#h\n5 6\n", "4": "#h\n7"}.items():
         (tmp_path / name).write_text(content)
