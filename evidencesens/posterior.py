@@ -13,6 +13,7 @@ import numpy as np
 from evidencesens.arrays import Columns, Floats, Ints, normalised_weights
 from evidencesens.cache import Cache, cached
 from evidencesens.errors import InputError
+from evidencesens.priors.circles import Circle, circle_of
 from evidencesens.priors.expressions import Expr
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
@@ -20,7 +21,7 @@ from evidencesens.reasons import Reason, explained
 from evidencesens.stats.batches import Batches
 from evidencesens.stats.rounding import coarse_steps, places_within_cells
 from evidencesens.stats.weighted import resample
-from evidencesens.summaries import Summary, summarise
+from evidencesens.summaries import Sample, Summary, summarise, summarise_angle, with_probabilities
 
 
 class LazyColumns(Mapping[str, Floats]):
@@ -97,11 +98,26 @@ class Posterior:
     log_posterior: Floats | None = None
     definitions: Mapping[str, Expr] = field(default_factory=dict)
     periodic: tuple[str, ...] = ()  # The sampled parameters whose range wraps round.
+    # Each angle's range, and the direction that its summaries are quoted near. They stay the same under a new prior.
+    circles: Mapping[str, tuple[Circle, float]] = field(default_factory=dict)
     moved: bool = False
     perturbed_weights: Floats | None = None
     perturbed_columns: Callable[[str], list[Floats]] | None = None
     column_faults: Callable[[str], tuple[Reason, ...]] | None = None
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.periodic and not self.circles:
+            ranges = {
+                name: circle_of(self.prior.without_extras.bounds(name), self.columns[name])
+                for name in self.periodic
+            }
+            circles = {
+                name: (circle, circle.mean(self.columns[name], self.weights))
+                for name, circle in ranges.items()
+                if circle
+            }
+            object.__setattr__(self, "circles", circles)
 
     @cached_property
     def weights(self) -> Floats:
@@ -114,7 +130,8 @@ class Posterior:
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.columns, self.sampled, self.definitions)
+        circles = {name: circle for name, (circle, _) in self.circles.items()}
+        return Scope(self.columns, self.sampled, self.definitions, circles, self.prior)
 
     def matrix(self, names: tuple[str, ...]) -> Floats:
         return np.column_stack([self.columns[name] for name in names])
@@ -169,15 +186,19 @@ class Posterior:
         return self._unrounded(coarse) if coarse else self
 
     def _is_coarse(self, name: str) -> bool:
+        if name in self.prior.own_parameters:
+            return False
         steps = self.columns.coarse_steps(name)
         # Whole numbers in a derived column are counts or labels.
-        return steps is not None and (name in self.sampled or bool(steps.min() < 1))
+        if steps is None or self.scope.is_integer(name):
+            return False
+        return name in self.sampled or bool(steps.min() < 1)
 
     @cached(latest=5)
     def _unrounded(self, names: tuple[str, ...]) -> Posterior:
         spread = {name: self._spread(name) for name in names}
         # A row keeps its values where the new ones would cross a cut.
-        reading = Prior.of([factor for factor in self.prior.factors if set(factor.names) & set(names)])
+        reading = Prior.of([factor for factor in self.prior.factors if set(factor.reads) & set(names)])
         allowed = np.isfinite(reading.log_density(LazyColumns.of(self.columns, **spread)))
         spread = {name: np.where(allowed, values, self.columns[name]) for name, values in spread.items()}
         return replace(self, columns=LazyColumns.of(self.columns, **spread))
@@ -221,7 +242,19 @@ class Posterior:
             for column in self.perturbed_columns(name) if self.perturbed_columns else ():
                 other = expr(LazyColumns.of(columns, **{name: column}))
                 perturbed.append(np.where(np.isfinite(other), other, values))
-        return summarise(values, order, self.weights, self.batches, ends, self.perturbed_weights, perturbed)
+        sample = Sample(values, self.weights, self.batches, self.perturbed_weights, perturbed)
+        if expr.op == "name" and expr.leaf in self.circles:
+            return summarise_angle(sample, *self.circles[expr.leaf], ends)
+        summary = summarise(
+            values, order, self.weights, self.batches, ends, self.perturbed_weights, perturbed
+        )
+        return with_probabilities(summary, sample) if self._takes_whole_values(expr, values) else summary
+
+    def _takes_whole_values(self, expr: Expr, values: Floats) -> bool:
+        """A parameter that is merely fixed at a whole number does not count."""
+        if (values[:8] % 1).any() or (values % 1).any():
+            return False
+        return bool(np.ptp(values)) or (expr.op == "name" and self.scope.is_integer(expr.leaf))
 
     def draws(self, count: int | None = None, seed: int = 0) -> dict[str, Floats]:
         """Equally weighted draws of every sound column and definition; by default one for each effective row."""

@@ -13,8 +13,9 @@ import numpy as np
 
 from evidencesens.audit import audit
 from evidencesens.errors import InputError, SpecError, suggestion
-from evidencesens.io.density_files import with_files
 from evidencesens.io.original_prior import FLAT, with_flat_prior, with_prior, without_flat
+from evidencesens.io.readers.bilby_alternatives import from_objects, is_bilby_prior, is_prior_dict
+from evidencesens.io.readers.prior_files import read_in, read_prior_file
 from evidencesens.io.recorded_normalisation import with_recorded_normalisation
 from evidencesens.messages import option
 from evidencesens.pooling import pooled
@@ -187,7 +188,7 @@ def _offer(drafts: list[_Draft], keyword: str, statement: Spec | os.PathLike[str
 
 
 def _separately(given: Spec | os.PathLike[str]) -> list[Spec | os.PathLike[str]]:
-    if isinstance(given, Mapping):
+    if isinstance(given, Mapping) and not is_prior_dict(given):
         return [{name: value} for name, value in given.items()]
     if not isinstance(given, str) or _is_file(given):
         return [given]
@@ -257,8 +258,6 @@ def _is_file(text: str) -> bool:
 
 
 def _read_prior_file(samples: Samples, path: str, chains: Sequence[Samples]) -> Spec:
-    from evidencesens.io.readers.prior_files import read_prior_file
-
     if not _is_file(path):
         raise SpecError(option("prior", path) + " is no file, and no spec such as 'x ~ uniform(0, 1)'")
     return read_prior_file(Path(path).expanduser(), samples, chains)
@@ -267,9 +266,29 @@ def _read_prior_file(samples: Samples, path: str, chains: Sequence[Samples]) -> 
 def _with_spec(samples: Samples, spec: Spec) -> Samples:
     if isinstance(spec, str):
         # A table is kept whole, so that a store does not depend on its file.
-        spec = [with_files(statement, named=False) for statement in parse(spec, samples.scope.names)]
+        spec = [read_in(statement, named=False) for statement in parse(spec, samples.scope.names)]
+    elif isinstance(spec, Mapping) and any(map(is_bilby_prior, spec.values())):
+        # A sampler's own dictionary may name parameters that it fixed or marginalised.
+        objects = {name: value for name, value in spec.items() if is_bilby_prior(value)}
+        about = {
+            name: value
+            for name, value in objects.items()
+            if not is_prior_dict(spec) or name in samples.sampled or type(value).__name__ == "Constraint"
+        }
+        others = (
+            {} if is_prior_dict(spec) else {key: value for key, value in spec.items() if key not in objects}
+        )
+        spec = [from_objects(about, samples), others]
     samples = with_prior(samples, spec)
     for density in samples.prior.densities:
+        if density.has_point and not density.fixes:
+            raise SpecError(
+                f"{density.text[:120]} has no density, so no sampler can have varied {', '.join(density.names)} under "
+                "it: give it to "
+                + option("alternatives", flag="--alt")
+                + ", or name a column that follows from others "
+                "with " + option("derived")
+            )
         if density.has_point:
             raise SpecError(
                 f"{density.text}: "

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
+from evidencesens.priors.circles import Circle
 from evidencesens.stats.batches import Batches
 from evidencesens.stats.estimate import Estimate
 
 # The ends of the two-sided 95% interval, the one-sided 95% limits, the ends of the 68% interval, and the median.
 _LEVELS = np.array([0.025, 0.05, 0.15865, 0.5, 0.84135, 0.95, 0.975])
 _DECILE_MIDDLES = np.linspace(0.05, 0.95, 10)
+# A whole number gets a probability for each value if it takes at most this many.
+MAX_LISTED_VALUES = 100
+# An angle has a direction if the mean of its unit vectors is this many errors long.
+DIRECTION_ERRORS = 5
 
 Limit = Literal["two-sided", "upper", "lower", "none"]
 
@@ -43,6 +48,71 @@ class Summary:
     interval_95: tuple[float, float]
     interval_95_err: tuple[float, float]
     limit: Limit
+
+
+@dataclass(frozen=True)
+class IntegerSummary(Summary):
+    """The summary of a whole number, with the posterior probability of each value that has rows, and its error."""
+
+    probabilities: Mapping[int, float]
+    probabilities_err: Mapping[int, float]
+
+
+class Sample(NamedTuple):
+    """One quantity on weighted points, with the perturbations that `summarise` takes."""
+
+    values: Floats
+    weights: Floats
+    batches: Batches
+    perturbed_weights: Floats | None
+    perturbed_values: Sequence[Floats]
+
+
+def with_probabilities(summary: Summary, sample: Sample) -> Summary:
+    values, groups = np.unique(sample.values, return_inverse=True)
+    if len(values) > MAX_LISTED_VALUES:
+        return summary
+    masses = np.bincount(groups, sample.weights)
+    replicates = sample.batches.sums_by(sample.weights, groups, len(values))
+    replicates = replicates / np.maximum(replicates.sum(axis=1, keepdims=True), 1e-300)
+    shifts = np.zeros(len(values))
+    if sample.perturbed_weights is not None:
+        shifts += np.bincount(groups, sample.perturbed_weights) - masses
+    present = np.flatnonzero(masses).tolist()
+    return IntegerSummary(
+        **vars(summary),
+        probabilities={int(values[i]): float(masses[i]) for i in present},
+        probabilities_err={
+            int(values[i]): Estimate(0, replicates[:, i], abs(shifts[i])).error for i in present
+        },
+    )
+
+
+def summarise_angle(
+    sample: Sample, circle: Circle, quoted_near: float, bounds: tuple[float, float]
+) -> Summary:
+    """Round the circular mean: `sd` is the root mean square of the arcs from it, and an interval may cross the seam.
+
+    An angle that shows no direction keeps the chain's own range.
+    """
+    x, weights, batches, perturbed_weights, perturbed = sample
+    mean = float(circle.around(np.array(circle.mean(x, weights)), quoted_near))
+    phases = 2 * np.pi * (x - mean) / circle.period
+    along, across = batches.mean(weights, np.cos(phases)), batches.mean(weights, np.sin(phases))
+    if along.value < DIRECTION_ERRORS * across.error:
+        return summarise(x, np.argsort(x), weights, batches, bounds, perturbed_weights, perturbed)
+    error = across.error / along.value * circle.period / (2 * np.pi)
+    values = circle.around(x, mean)
+    # The circle is cut opposite the mean, so an error in the mean carries some rows from one end to the other.
+    perturbed = [circle.around(x, mean + error), *(circle.around(other, mean) for other in perturbed)]
+    is_arc = bounds[1] - bounds[0] < circle.period
+    ends = circle.around(np.array(bounds), mean).tolist() if is_arc else [-math.inf, math.inf]
+    linear = summarise(
+        values, np.argsort(values), weights, batches, (ends[0], ends[1]), perturbed_weights, perturbed
+    )
+    return replace(
+        linear, mean=mean, sd=math.hypot(linear.sd, linear.mean - mean), mean_err=max(error, linear.mean_err)
+    )
 
 
 def summarise(

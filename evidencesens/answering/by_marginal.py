@@ -6,8 +6,10 @@ import zlib
 
 from evidencesens import limits
 from evidencesens.answering.answers import Answer, Effort, Question
+from evidencesens.answering.by_counts import by_counts
 from evidencesens.cache import cached
 from evidencesens.marginal.integral import ConditionalEstimates, applies, integrate, out_of_reach, split_prior
+from evidencesens.marginal.placed_nodes import needs_placing
 from evidencesens.posterior import Posterior
 from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
@@ -27,11 +29,17 @@ def by_marginal(question: Question) -> Answer | None:
     posterior = question.run.posterior.unrounded(question.change.touched)
     posterior, mild_parts = _after_mild_parts(posterior, question.change)
     rest = Change(posterior.prior, question.change.new)
+    if integer := next((name for name in rest.touched if posterior.scope.is_integer(name)), None):
+        return by_counts(question, integer)
+    on_function = not rest.removed and len(rest.added) == 1 and rest.on_functions(posterior)
+    if on_function:
+        ((posterior, rest),) = on_function
     if not applies(posterior, rest):
         if refused_weights:
             return None
+        subject = "a prior with no density" if needs_placing(rest.new) else "a fixed value"
         text = (
-            f"a fixed value needs the marginal density, which takes at most {limits.MAX_MARGINAL_PARAMETERS} "
+            f"{subject} needs the marginal density, which takes at most {limits.MAX_MARGINAL_PARAMETERS} "
             f"sampled parameters with known priors, and this changes {', '.join(rest.touched)}"
         )
         return question.refused(Value.absent(Reason(Code.NO_MARGINAL, text)))
@@ -52,12 +60,34 @@ def by_marginal(question: Question) -> Answer | None:
     log_ratio += mild_parts
     if not log_ratio.known:
         return _refused(question, log_ratio)
+    log_ratio = log_ratio.noting(*_what_stays(question.change))
+    if on_function:
+        text = (
+            f"there are no summaries or draws, since too few rows lie under this prior on {rest.touched[0]}"
+        )
+        log_ratio = log_ratio.noting(
+            Reason(Code.NO_POSTERIOR, text, "run the sampler again under this prior")
+        )
+        make_posterior = None
     if refused_weights:
         why_not_weights = [Reason(Code.METHOD, reason.text) for reason in refused_weights.log_mean.reasons]
         log_ratio = log_ratio.with_reasons(*why_not_weights, *log_ratio.reasons).noting(
             *refused_weights.assumptions
         )
     return question.answered("marginal", log_ratio, make_posterior)
+
+
+def _what_stays(change: Change) -> list[Reason]:
+    """A relation leaves open which prior the other parameters have, so the choice is said."""
+    reasons = []
+    for density in change.new.densities:
+        if density.has_point and density.parents:
+            names, parents = ", ".join(density.names), ", ".join(density.parents)
+            text = f"{names} follows from {parents}, whose prior is kept"
+            if weighing := [extra.text for extra in change.new.extras if extra.names == density.names]:
+                text += f" and then weighed by {'; '.join(weighing)}"
+            reasons.append(Reason(Code.ASSUMPTION, text))
+    return reasons
 
 
 def _refused(question: Question, refusal: Value) -> Answer:

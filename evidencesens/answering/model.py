@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from evidencesens.answering.other_sources import resolved
 from evidencesens.errors import SpecError
+from evidencesens.io.readers.bilby_alternatives import is_prior_dict
 from evidencesens.priors import spec as specs
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.grammar import split_label
@@ -77,7 +78,12 @@ class Model:
 
 def named(given: Alternatives, noun: str = "alternative") -> dict[str, Spec]:
     """Specs by name. Text with no "label:" names itself, and anything else is numbered after `noun`."""
-    if isinstance(given, Mapping):
+    # A PriorDict, or a mapping from several parameters at once, is one prior.
+    if (
+        isinstance(given, Mapping)
+        and not is_prior_dict(given)
+        and not any(isinstance(key, tuple) for key in given)
+    ):
         return {str(name): spec for name, spec in given.items()}
     found: dict[str, Spec] = {}
     listed: Sequence[Spec] = given if isinstance(given, list | tuple) else [given]

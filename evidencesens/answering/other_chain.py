@@ -12,7 +12,9 @@ from evidencesens.arrays import Floats
 from evidencesens.cache import cached
 from evidencesens.errors import SpecError
 from evidencesens.flows import coordinates
+from evidencesens.posterior import Posterior
 from evidencesens.priors.borrowed import ChainLikelihood, ChainPosterior, FittedRows
+from evidencesens.priors.draw_tables import DrawTable
 from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.factors import Gaussian, Joint
 from evidencesens.priors.inverse import inverse
@@ -20,7 +22,7 @@ from evidencesens.priors.prior import Prior
 from evidencesens.reasons import explained
 from evidencesens.run import Run
 from evidencesens.stats import mixtures
-from evidencesens.stats.weighted import resample
+from evidencesens.stats.weighted import moments, resample
 
 MAX_PARAMETERS = 8
 MAX_FITTED_POINTS = 12_000
@@ -34,6 +36,29 @@ def as_posterior(run: Run, targets: tuple[Expr, ...], other: Run, theirs: tuple[
     exprs = _in_other(other, targets, theirs)
     fitted = _fit(other, names, exprs)
     return replace(fitted, description=_call("posterior", other, theirs))
+
+
+def has_density(other: Run, targets: tuple[Expr, ...], theirs: tuple[str, ...]) -> bool:
+    """Whether the `targets` vary independently in `other`, and do not lie on a line or a plane."""
+    x = np.column_stack([expr(other.posterior.columns) for expr in _in_other(other, targets, theirs)])
+    return not np.isfinite(x).all() or _is_full_rank(moments(x, other.posterior.weights)[1])
+
+
+def _is_full_rank(spread: Floats) -> bool:
+    sds = np.sqrt(np.diag(spread))
+    return bool(sds.min() > 0 and np.linalg.cond(spread / np.outer(sds, sds)) < 1e10)
+
+
+def as_draws(other: Run, targets: tuple[Expr, ...], theirs: tuple[str, ...]) -> DrawTable:
+    posterior = _unpooled(other)
+    x = np.column_stack([expr(posterior.columns) for expr in _in_other(other, targets, theirs)])
+    return DrawTable(_call("posterior", other, theirs), x, posterior.weights, posterior.batches.index)
+
+
+def _unpooled(other: Run) -> Posterior:
+    if other.mixes_priors:
+        raise SpecError(f"{_name(other)} is a pool of runs; give one of them")
+    return other.posterior
 
 
 def as_likelihood(
@@ -57,8 +82,12 @@ def as_likelihood(
             + other.ask_for_prior(unknown)
             + ", and name that store"
         )
-    tied = [f for f in other.prior.factors if set(names) & set(f.names)]
-    if loose := [factor.text for factor in tied if not set(factor.names) <= set(names)]:
+    tied = [
+        f
+        for f in other.prior.factors
+        if set(names) & set(f.reads) and (not f.is_density or set(names) & set(f.names))
+    ]
+    if loose := [factor.text for factor in tied if not set(factor.reads) <= set(names)]:
         raise SpecError(
             f"{where} has the prior {loose[0]}, so its likelihood needs all of those parameters together"
         )
@@ -104,9 +133,7 @@ def _in_other(other: Run, targets: tuple[Expr, ...], theirs: tuple[str, ...]) ->
 
 @cached()
 def _fit(other: Run, names: tuple[str, ...], exprs: tuple[Expr, ...]) -> ChainPosterior:
-    posterior, prior = other.posterior, other.samples.prior
-    if other.mixes_priors:
-        raise SpecError(f"{_name(other)} is a pool of runs; give one of them")
+    posterior, prior = _unpooled(other), other.samples.prior
     x = np.column_stack([expr(posterior.columns) for expr in exprs])
     if posterior.effective_rows < limits.MIN_OTHER_CHAIN_ROWS or not np.isfinite(x).all():
         raise SpecError(
@@ -130,10 +157,7 @@ def _fit(other: Run, names: tuple[str, ...], exprs: tuple[Expr, ...]) -> ChainPo
     weights = posterior.weights if len(x) <= MAX_FITTED_POINTS else counts / MAX_FITTED_POINTS
     rows = np.arange(len(x)) if len(x) <= MAX_FITTED_POINTS else rows
     y = shape.mapped(x[rows])
-    spread = np.atleast_2d(np.cov(y.T, aweights=weights))
-    if not (
-        np.diag(spread).min() > 0 and np.linalg.cond(spread / np.outer(*[np.diag(spread) ** 0.5] * 2)) < 1e10
-    ):
+    if not _is_full_rank(moments(y, weights)[1]):
         raise SpecError(
             f"{', '.join(names)} do not vary independently in {_name(other)}, so they have no density"
         )

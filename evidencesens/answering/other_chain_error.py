@@ -9,10 +9,13 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.answering.answers import Answer, Question
+from evidencesens.answering.by_marginal import by_marginal
 from evidencesens.answering.other_chain import ends_of
-from evidencesens.arrays import Floats, log_sum
+from evidencesens.arrays import Floats, log_sum, normalised_weights
 from evidencesens.posterior import Posterior
 from evidencesens.priors.borrowed import ChainLikelihood, ChainPosterior, FittedRows
+from evidencesens.priors.expressions import column
+from evidencesens.priors.forward import Draws
 from evidencesens.priors.prior import Prior
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.estimate import Estimate
@@ -22,9 +25,57 @@ from evidencesens.weights.gate import OTHER_CHAIN_GATE, Diagnostics
 
 # The fit is checked on scales down to this, in the other posterior's standard deviations.
 NARROWEST = 0.25
+# With an error below this, the other chain's rows are not tried in place of the fit.
+PRECISE_ENOUGH = 0.03
 
 
 def with_other_chain_error(question: Question, found: Answer) -> Answer:
+    """The answer under a density fitted to another chain, or under that chain's own rows if they do better."""
+    fitted = _with_error_of_fit(question, found)
+    on_rows = _on_its_rows(question, fitted)
+    if on_rows is None:
+        return fitted
+    if not on_rows.log_ratio.known and (
+        fitted.log_ratio.known or fitted.log_ratio.has(Code.BEYOND_OTHER_CHAIN)
+    ):
+        return fitted
+    ours, theirs = fitted.log_ratio.estimate, on_rows.log_ratio.estimate
+    if ours and theirs:
+        # The rows rest on no fitted shape, so they also stand where the two disagree.
+        agree = abs(ours.value - theirs.value) < limits.DISAGREEMENT_ERRORS * math.hypot(
+            ours.error, theirs.error
+        )
+        if agree and ours.error <= theirs.error:
+            return fitted
+    return replace(on_rows, model=question.model)
+
+
+def _on_its_rows(question: Question, fitted: Answer) -> Answer | None:
+    """The answer with each borrowed prior as a cloud of draws. None if that cannot be, or cannot be much better."""
+    model, clouds = question.model, {}
+    if (fitted.log_ratio.error or math.inf) < PRECISE_ENOUGH or question.run.faults(
+        priors=question.change.touched
+    ):
+        return None
+    for density in model.prior.densities:
+        for exprs, origin in density.borrowed:
+            if exprs == tuple(map(column, density.names)) and density not in question.run.prior.densities:
+                rows = origin.origin
+                weights = normalised_weights(rows.log_weights)
+                clouds[density] = Draws.of(density.text, density.names, rows.x, weights, rows.batches.index)
+    prior = Prior(
+        tuple(clouds.get(density, density) for density in model.prior.densities), model.prior.extras
+    )
+    # Any other factor on these parameters was normalised under the fitted density, and would not be under the rows.
+    names = {name for density in clouds for name in density.names}
+    if not clouds or question.change.unknown or any(names & set(extra.names) for extra in prior.extras):
+        return None
+    if any(factor.borrowed for factor in (*prior.factors, *model.data)):
+        return None
+    return by_marginal(Question(question.run, replace(model, prior=prior), question.effort))
+
+
+def _with_error_of_fit(question: Question, found: Answer) -> Answer:
     """The answer with each fitted density's uncertainty in its error, or withheld if one is used beyond its rows."""
     product = question.change.new
     for factor in product.factors:

@@ -1,4 +1,4 @@
-"""Files that a spec names: a covariance matrix, or a density in two columns."""
+"""Files that a spec names: a covariance matrix, a density in two columns, or draws."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from evidencesens.io.files import as_path, read_text
 from evidencesens.io.text import TextTable, read_table, to_number
 from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.compound import Tabulated
+from evidencesens.priors.draw_tables import DrawTable, draw_table, place_in
 from evidencesens.priors.expressions import Expr, number
 from evidencesens.priors.grammar import Statement
 
@@ -33,6 +34,8 @@ def with_files(statement: Statement, *, named: bool = True) -> Statement:
         if expr.op.lower() == "tabulated" and len(paths) == len(expr.args) == 1:
             table = tabulated(paths[0])
             return replace(expr, leaf=NamedFamily(f'tabulated("{paths[0]}")', table) if named else table)
+        if expr.op.lower() == "samples" and expr is statement.right and statement.relation == "~":
+            return expr if expr.leaf else replace(expr, leaf=_draws(expr, statement.targets))
         last = expr.args[-1]
         if expr.op.lower() == "mvnormal" and unkeyed(last).op == "string":
             matrix = covariance(paths[0], [target.leaf or target.text for target in statement.targets])
@@ -108,20 +111,26 @@ def covariance(path: str, names: Sequence[str]) -> list[list[float]]:
         if len(matrix) != len(names):
             raise SpecError(f"{path}: has no header that names its {len(matrix)} columns")
         return matrix.tolist()
-    places = [_place_in_header(name, header, path) for name in names]
+    places = [header.index(place_in(header, name, path)) for name in names]
     return matrix[np.ix_(places, places)].tolist()
 
 
-def _place_in_header(name: str, header: list[str], path: str) -> int:
-    found = [i for i, word in enumerate(header) if word == name]
-    found = found or [i for i, word in enumerate(header) if _short_name(word) == _short_name(name)]
-    if len(found) != 1:
-        listed = ", ".join(header[:12]) + (", ..." if len(header) > 12 else "")
-        fault = "several columns" if found else "no column"
-        raise SpecError(f"{path}: has {fault} for {name!r} (it has {listed})")
-    return found[0]
-
-
-def _short_name(name: str) -> str:
-    """The name in lower case, without a CosmoSIS section."""
-    return name.rpartition("--")[2].lower()
+def _draws(call: Expr, targets: Sequence[Expr]) -> DrawTable:
+    """The table in `samples("file")`. Further arguments are its names for the targets, and `weight="column"`."""
+    keywords = {argument.leaf: argument.args[0] for argument in call.args if argument.op == "keyword"}
+    given = [argument for argument in call.args if argument.op != "keyword"]
+    are_texts = all(argument.op == "string" for argument in (*given, *keywords.values()))
+    if not are_texts or len(given) - 1 not in (0, len(targets)) or set(keywords) - {"weight", "weights"}:
+        raise SpecError(
+            f'{call.text[:60]}: write samples("file"), or samples("file", "its name for each", ..., weight="column")'
+        )
+    if any(target.op == "pattern" for target in targets):
+        raise SpecError(f"{call.text[:60]}: name each parameter that the draws are for")
+    path, *theirs = (argument.leaf for argument in given)
+    names = theirs or [target.leaf or target.text for target in targets]
+    weight = next((argument.leaf for argument in keywords.values()), None)
+    table = _read_typed_table(path)
+    header = table.head.header()
+    has_names = header and all(to_number(word) is None for word in header)
+    columns = dict(zip(header or (), table.columns, strict=True)) if has_names else np.array(table.columns).T
+    return draw_table(columns, names, call.text, weight)

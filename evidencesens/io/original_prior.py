@@ -15,8 +15,11 @@ from evidencesens.errors import SpecError
 from evidencesens.io.notes import noted, with_notes
 from evidencesens.messages import option
 from evidencesens.priors import spec as specs
+from evidencesens.priors.circles import Periodic
 from evidencesens.priors.constants import reads_derived
 from evidencesens.priors.expressions import name_text
+from evidencesens.priors.factors import Univariate
+from evidencesens.priors.families import Uniform
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
 from evidencesens.samples import Samples, Source
@@ -46,6 +49,15 @@ def with_prior(samples: Samples, spec: specs.Spec) -> Samples:
         samples = _in_physical_values(samples, spec)
     # The rows were sampled under the external factors of the files, whatever the densities were.
     prior = specs.apply(samples.prior, spec, samples.scope, keep_extras=True)
+    if angles := [density for density in prior.densities if isinstance(density.column_family, Periodic)]:
+        flat = {
+            angle: Univariate(angle.names[0], Uniform(*angle.marginal(angle.names[0]).support))
+            for angle in angles
+        }
+        prior = Prior(tuple(flat.get(density, density) for density in prior.densities), prior.extras)
+        samples = replace(
+            samples, periodic=tuple(dict.fromkeys([*samples.periodic, *Prior(tuple(angles)).parameters]))
+        )
     cuts = [extra for extra in prior.extras if extra.inequality and extra not in samples.prior.extras]
     on_derived = [cut for cut in cuts if reads_derived(cut, samples.sampled)]
     samples = replace(samples, prior=prior, user_cuts=(*samples.user_cuts, *on_derived))

@@ -184,8 +184,9 @@ def _require_readable_prior(description: Mapping[str, Any], scope: Scope) -> Non
     """A store must never be written that cannot be opened."""
     text = ""
     try:
+        earlier = Prior()
         for text in description["prior"]:
-            _parsed_prior([text], scope)
+            earlier = _parsed_prior([text], scope, earlier)
         for text in description["definitions"].values():
             _parsed_definition(text, scope)
     except SpecError as error:
@@ -195,9 +196,12 @@ def _require_readable_prior(description: Mapping[str, Any], scope: Scope) -> Non
         ) from error
 
 
-def _parsed_prior(statements: Sequence[str], scope: Scope) -> Prior:
-    """One statement is read at a time, which keeps their order."""
-    return Prior.of([factor for text in statements for factor in spec.read(str(text), scope).factors])
+def _parsed_prior(statements: Sequence[str], scope: Scope, earlier: Prior | None = None) -> Prior:
+    """One statement is read at a time, which keeps their order. It may be stated against the `earlier` ones."""
+    prior = earlier or Prior()
+    for text in statements:
+        prior = Prior.of([*prior.factors, *spec.read(str(text), scope, prior).factors])
+    return prior
 
 
 def _parsed_definition(text: str, scope: Scope) -> Expr:

@@ -28,6 +28,7 @@ from evidencesens.cache import cached
 from evidencesens.marginal.local_fit import Integrand, LocalFit, fit_to_positions, fit_to_values
 from evidencesens.marginal.moved_rows import donors_for, sharp_turn, with_moved_rows
 from evidencesens.marginal.nodes import QUADRATURE_ERROR, Nodes, quadrature_nodes
+from evidencesens.marginal.placed_nodes import needs_placing, placed_nodes
 from evidencesens.marginal.sharpness import Sharpness, sharpness
 from evidencesens.marginal.subspace import Neighbourhood, Subspace
 from evidencesens.messages import percent
@@ -46,6 +47,10 @@ RATIO_CAP = 4
 RESOLVING_ROWS = 100
 # The quadrature's error for a prior with extra factors is the scatter over this many shifted lattices.
 QUADRATURE_REPEATS = 4
+# Of a curve's B, the fringe and the bound on what lies beyond it may be this much. Half of each joins the error.
+MAX_FRINGE_SHARE = 0.7
+# Beyond the fringe the bound is generous: on Gaussian, curved and heavy tails the truth is about this much of it.
+CURVE_LIKELY_SHARE = 0.1
 
 _TOO_FAR = "too much of the new prior lies away from the chain's rows to interpolate"
 
@@ -73,14 +78,24 @@ class SplitPrior:
     @cached_property
     def uncovered(self) -> tuple[float, float]:
         """The most that the excess can add to B away from the rows, and the part of that outside the old prior."""
-        among_rows, likelihood = self.neighbourhood
+        among_rows, likelihood, _ = self.neighbourhood
         terms = self.excess.weights * likelihood * ~among_rows
         lost = self.nodes.lost_mass * self.space.likelihood_at_prior_edge if self.nodes.lost_mass else 0.0
         return float(terms.sum()) + lost, float(terms @ ~self.space.in_old_prior(self.excess.x)) + lost
 
+    @property
+    def is_curve(self) -> bool:
+        """Whether the prior is a curve, a surface or a cloud. No row carries it, and it may run far past them."""
+        return bool(self.nodes.groups)
+
+    @property
+    def likely_share(self) -> float:
+        """The part away from the rows lies between nothing and its bound, and is taken as this much of the bound."""
+        return CURVE_LIKELY_SHARE if self.is_curve else 0.5
+
     def integrand(self, nodes: Nodes) -> Integrand:
         """What a fit has to integrate, of all the `nodes` or of the `excess`."""
-        among_rows, likelihood = self.neighbourhood
+        among_rows, likelihood, _ = self.neighbourhood
         chosen = among_rows & (nodes.weights > 0)
         return Integrand(self.space.whitened(nodes.x[chosen]), nodes.weights[chosen], likelihood[chosen])
 
@@ -90,9 +105,11 @@ class SplitPrior:
 
 
 def applies(posterior: Posterior, change: Change) -> bool:
-    """Whether the change touches only a few sampled parameters, whose old prior is known."""
+    """Whether the change touches only a few sampled parameters, which are continuous and whose old prior is known."""
     names = set(change.touched)
-    has_old_prior = names <= set(change.old.on(names).parameters)
+    if any(map(posterior.scope.is_integer, names)):
+        return False
+    has_old_prior = names <= set(change.old.on(names).parameters) & set(change.new.on(names).parameters)
     return len(names) <= limits.MAX_MARGINAL_PARAMETERS and has_old_prior and names <= set(posterior.sampled)
 
 
@@ -103,10 +120,13 @@ def split_prior(posterior: Posterior, change: Change) -> SplitPrior | None:
     names = tuple(name for name in posterior.sampled if name in change.touched)
     new = change.new.on(names)
     space = _subspace(posterior, _Coordinates.of(names, new.transformed))
-    nodes = quadrature_nodes(new, names, *space.x_moments, separately=True)
+    if needs_placing(new):
+        nodes = placed_nodes(new, names, *space.x_moments)
+    else:
+        nodes = quadrature_nodes(new, names, *space.x_moments, separately=True)
     if not len(nodes.x):
         return None
-    neighbourhood = space.neighbourhood(nodes)
+    neighbourhood = space.neighbourhood(nodes, with_fringe=bool(nodes.groups))
     if new.transformed:
         # Distances are taken in the sampled parameters instead, if that puts more of the prior among the rows.
         sampled_space = _subspace(posterior, _Coordinates.of(names, ()))
@@ -137,7 +157,7 @@ def split_prior(posterior: Posterior, change: Change) -> SplitPrior | None:
 def out_of_reach(split: SplitPrior) -> Value | None:
     """The refusal, if so much of the new prior lies away from the rows that no fit could help."""
     uncovered, _ = split.uncovered
-    if uncovered < limits.MAX_MARGINAL_ERROR * split.rough_integral:
+    if uncovered < (MAX_FRINGE_SHARE if split.is_curve else limits.MAX_MARGINAL_ERROR) * split.rough_integral:
         return None
     return _refusal(split, _TOO_FAR)
 
@@ -161,17 +181,24 @@ def integrate(
         return _refusal(split, "no smooth density fits the rows there"), None
 
     log_ratio = fit.integral.log().widened(_sliver_error(split, fit)).widened(_extra_factor_error(split))
-    error = log_ratio.error
+    scatter = _scatter_of_nodes(split, fit)
+    log_ratio = log_ratio.widened(scatter)
+    error, fringe = log_ratio.error, _fringe_share(split, fit)
     uncovered, past_old_prior = np.array(split.uncovered) / fit.integral.value
-    if uncovered > max(error, limits.MAX_MARGINAL_UNCOVERED):
+    # An unseen cliff could take away all that the fringe adds, so half of that joins the error.
+    log_ratio = log_ratio.widened(fringe / 2)
+    tolerated = MAX_FRINGE_SHARE - fringe if split.is_curve else max(error, limits.MAX_MARGINAL_UNCOVERED)
+    if uncovered > tolerated:
         return _refusal(split, _TOO_FAR), None
     if past_old_prior > max(error, limits.MAX_MARGINAL_PAST_OLD_PRIOR):
         return _refusal(split, _TOO_FAR), None
-    if not error <= limits.MAX_MARGINAL_ERROR:
+    if not (error := log_ratio.error) <= limits.MAX_MARGINAL_ERROR:
+        if split.nodes.unseen_mass and scatter > error / math.sqrt(2):
+            text = f"so few of the draws lie where the likelihood is high that they give ln B only to {error:.1f}"
+            return _refusal(split, text, "give more draws"), None
         return _refusal(split, f"the marginal density gives ln B only to {error:.1f}"), None
 
-    # The part away from the rows lies between nothing and its bound, so half the bound joins the value and the error.
-    log_ratio = log_ratio.widened(uncovered / 2) + math.log1p(uncovered / 2)
+    log_ratio = log_ratio.widened(uncovered / 2) + math.log1p(uncovered * split.likely_share)
     assumption = _assumption(split, "ln L" if fit is by_values else "positions")
     make_posterior, why_none = _new_posterior(split, fit, sharp)
     return Value(log_ratio, (assumption, *why_none)), make_posterior
@@ -232,6 +259,23 @@ def _sliver_error(split: SplitPrior, fit: LocalFit) -> float:
     return 0.5 * float(terms.max(initial=0)) / fit.integral.value
 
 
+def _fringe_share(split: SplitPrior, fit: LocalFit) -> float:
+    among_rows, _, in_fringe = split.neighbourhood
+    if not in_fringe.any():
+        return 0.0
+    terms = split.nodes.weights[among_rows] * fit.likelihood
+    return float(terms @ in_fringe[among_rows] / terms.sum())
+
+
+def _scatter_of_nodes(split: SplitPrior, fit: LocalFit) -> float:
+    """The relative error from the finite number of a prior's own points, be they draws or lattices."""
+    if not split.nodes.groups:
+        return 0.0
+    likelihood = np.zeros(len(split.nodes.x))
+    likelihood[split.neighbourhood.among_rows] = fit.likelihood
+    return split.nodes.scatter(likelihood)
+
+
 def _extra_factor_error(split: SplitPrior) -> float:
     """The relative error where a cut or another extra factor varies faster than the nodes resolve.
 
@@ -239,7 +283,7 @@ def _extra_factor_error(split: SplitPrior) -> float:
     """
     space = split.space
     new = split.new_prior.on(space.names)
-    if not new.extras:
+    if not new.extras or needs_placing(new):
         return 0.0
     integrals = []
     for seed in range(QUADRATURE_REPEATS):
@@ -258,9 +302,12 @@ def _assumption(split: SplitPrior, fitted_to: str) -> Reason:
     return Reason(Code.ASSUMPTION, text)
 
 
-def _refusal(split: SplitPrior, text: str) -> Value:
-    bound = split.space.upper_bound(split.nodes)
-    return Value(None, (Reason(Code.NO_MARGINAL, text),), upper=math.log(bound) if bound else None)
+def _refusal(split: SplitPrior, text: str, remedy: str | None = None) -> Value:
+    # A curve or a cloud may pass through the rows, which bound that part of it whichever way L slopes there.
+    among_rows, _, in_fringe = split.neighbourhood
+    resolved = among_rows & ~in_fringe & split.is_curve
+    bound = split.space.upper_bound(split.nodes, resolved)
+    return Value(None, (Reason(Code.NO_MARGINAL, text, remedy),), upper=math.log(bound) if bound else None)
 
 
 def _new_posterior(
@@ -269,13 +316,16 @@ def _new_posterior(
     """What makes the rows under their capped ratios, with moved rows for the excess, or else why nothing can."""
     posterior, excess = split.space.posterior, split.excess
     row_weights = posterior.weights * split.capped_ratios
-    among_rows, rough_likelihood = split.neighbourhood
-    likelihood = rough_likelihood / 2  # Away from the rows it is half its bound, as it is in ln B.
+    among_rows, rough_likelihood, _ = split.neighbourhood
+    likelihood = rough_likelihood * split.likely_share  # That is away from the rows, as it is in ln B.
     likelihood[among_rows & (excess.weights > 0)] = fit.likelihood
-    nodes = Nodes(excess.x, excess.weights * likelihood)
+    nodes = excess.weighted(excess.weights * likelihood)
     if not nodes.weights.any():
         return partial(posterior.with_weights, split.new_prior, log(row_weights)), ()
-    total, on_rows = fit.integral.value + split.uncovered[0] / 2, split.row_mean(split.capped_ratios)
+    total, on_rows = (
+        fit.integral.value + split.uncovered[0] * split.likely_share,
+        split.row_mean(split.capped_ratios),
+    )
     moved_mass = float(np.clip(1 - on_rows.value / total, 0, 1))
     # The mass is perturbed by this error towards a half, and the cap keeps it between zero and one.
     error = min(math.hypot(fit.relative_error * (1 - moved_mass), on_rows.error / total), 0.4)

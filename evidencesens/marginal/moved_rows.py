@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evidencesens import limits
-from evidencesens.arrays import Bools, Floats, Ints, log
+from evidencesens.arrays import Bools, Columns, Floats, Ints, log
 from evidencesens.cache import Cache, cached
 from evidencesens.marginal.local_fit import Integrand, KernelWindow
 from evidencesens.marginal.nodes import Nodes
@@ -64,7 +64,7 @@ def donors_for(
 
 def _needed(space: Subspace, prior: Prior) -> tuple[str, ...]:
     """The other parameters, and the other columns that the prior or a definition reads."""
-    names = [*space.other_parameters, *(name for factor in prior.factors for name in factor.names)]
+    names = [*space.other_parameters, *(name for factor in prior.factors for name in factor.reads)]
     names += [name for expr in space.posterior.definitions.values() for name in expr.names]
     return tuple(name for name in dict.fromkeys(names) if name not in space.names)
 
@@ -116,11 +116,12 @@ def with_moved_rows(
     kept_when_perturbed = np.where(is_extrapolated[drawn], 1.0, lengths <= np.median(lengths))
     perturbed_mass = moved_mass + (moved_mass_error if moved_mass < 0.5 else -moved_mass_error)
 
-    columns = _MovedColumns(regressions, new_prior, staying, places, nodes.x[drawn], moved_mass)
+    placed = nodes.take(drawn)
+    columns = _MovedColumns(regressions, new_prior, staying, places, placed.x, placed.own, moved_mass)
     rows = np.append(staying, donors)
     return replace(
         posterior,
-        columns=LazyColumns(posterior.columns, columns.column),
+        columns=LazyColumns([*posterior.columns, *placed.own], columns.column),
         rows=posterior.rows[rows],
         log_weights=log(joint_weights(moved_mass, np.ones(MOVED_POINTS))),
         batches=posterior.batches.take(rows),
@@ -158,6 +159,7 @@ class _MovedColumns:
     staying: Ints
     places: Ints  # Of each point's donor, among the window's rows.
     x: Floats
+    own: Columns  # The model's own parameters. A prior that has any leaves no row where it is.
     moved_mass: float
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
 
@@ -166,6 +168,8 @@ class _MovedColumns:
         return self.regressions.window.space
 
     def column(self, name: str) -> Floats:
+        if name in self.own:
+            return self.own[name]
         if name in self.space.names:
             return self._after_rows(name, self.x[:, self.space.names.index(name)])
         moved = self._moved(name)
@@ -173,7 +177,7 @@ class _MovedColumns:
 
     def perturbed(self, name: str) -> list[Floats]:
         """The column with its mean, and then its spread, off by one error on the moved points."""
-        if name in self.space.names:
+        if name in (*self.space.names, *self.own):
             return []
         means, residuals, mean_error, spread_error = self._moved(name)
         return [
@@ -185,7 +189,7 @@ class _MovedColumns:
     @np.errstate(all="ignore")
     def faults(self, name: str) -> tuple[Reason, ...]:
         """Whether a derived column turns too sharply to be moved, as log(r) does near r = 0."""
-        if name in (*self.space.names, *_needed(self.space, self.prior)):
+        if name in (*self.space.names, *self.own, *_needed(self.space, self.prior)):
             return ()  # The donors were chosen to suit these.
         if not self.regressions.turns(name, alarm_sigmas(1), self.moved_mass):
             return ()

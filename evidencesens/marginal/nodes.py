@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from evidencesens.arrays import Bools, Floats
+from evidencesens.arrays import Bools, Columns, Floats, Ints
 from evidencesens.priors.factors import Gaussian, Joint
 from evidencesens.priors.prior import Prior
 from evidencesens.stats.lattice import lattice
@@ -23,14 +24,35 @@ class Nodes:
     """The integral of g x prior is about `weights @ g(x)`.
 
     A prior on a function of the parameters may put mass on values that the function never takes. That is `lost_mass`.
+
+    The rest are for a prior that places its own points. `own` holds the model's own parameters at each node. Each of
+    `groups` gives every node a label, and every label its mass: nodes with different labels are independent. A cloud
+    of draws may have missed a part of its prior of about the size `unseen_mass`.
     """
 
     x: Floats
     weights: Floats
     lost_mass: float = 0.0
+    own: Columns = field(default_factory=dict)
+    groups: tuple[tuple[Ints, Floats], ...] = ()
+    unseen_mass: float = 0.0
 
-    def take(self, chosen: Bools) -> Nodes:
-        return Nodes(self.x[chosen], self.weights[chosen], self.lost_mass)
+    def take(self, chosen: Bools | Ints) -> Nodes:
+        own = {name: values[chosen] for name, values in self.own.items()}
+        groups = tuple((labels[chosen], masses) for labels, masses in self.groups)
+        return replace(self, x=self.x[chosen], weights=self.weights[chosen], own=own, groups=groups)
+
+    def weighted(self, weights: Floats) -> Nodes:
+        return replace(self, weights=weights)
+
+    def scatter(self, values: Floats) -> float:
+        """The relative error of `weights @ values` that the `groups` show."""
+        terms, variance = self.weights * values, 0.0
+        for labels, masses in self.groups:
+            shares = np.bincount(labels, terms, len(masses)) / terms.sum()
+            count = np.count_nonzero(masses)
+            variance += np.square(shares - masses / masses.sum()).sum() * count / max(count - 1, 1e-300)
+        return math.sqrt(variance)
 
 
 def quadrature_nodes(
@@ -45,7 +67,7 @@ def quadrature_nodes(
     count = 1 if all_fixed else NODE_COUNT[len(names)]
     unit = lattice(count, len(names), seed)
     x, weights = np.empty((count, len(names))), np.full(count, 1 / count)
-    groups = [Prior((density,)) for density in prior.densities] if separately else [prior.without_extras]
+    groups = prior.without_extras.blocks() if separately else [prior.without_extras]
     proposals = prior.proposal.densities
     for group in groups:
         proposal = Prior(tuple(density for density in proposals if density.names[0] in group.parameters))

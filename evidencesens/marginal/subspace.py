@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 MAX_FITTED_ROWS = 100_000
 # A rough likelihood is the mean in the ball that holds this many independent rows. It is good to about 30%.
 BALL_ROWS = 10
+# In the fringe, a node's neighbours may be this many times as far as is usually allowed.
+FRINGE_WIDENING = 2.5
+# The peak of the likelihood is sought at this many rows.
+PEAK_PROBES = 200
 # A face of the rows' convex hull is a wall if this many distinct rows lie within this depth of it. A tail that
 # dies out leaves only a few there.
 WALL_ROWS, WALL_DEPTH = 2 * limits.MIN_ROWS_MISSING_AT_WALL, 0.08
@@ -41,10 +45,14 @@ MAX_TURNING_FRACTION = 0.1
 
 
 class Neighbourhood(NamedTuple):
-    """For each node, whether it is among the rows, and a rough likelihood. Away from the rows that errs high."""
+    """For each node, whether it is among the rows, and a rough likelihood. Away from the rows that errs high.
+
+    The nodes `in_fringe` count as among the rows, though those are too sparse there to show a cliff.
+    """
 
     among_rows: Bools
     rough_likelihood: Floats
+    in_fringe: Bools
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +121,13 @@ class Subspace:
         for density in self.transformed:
             axes = [self.names.index(name) for name in density.names]
             mapped[:, axes] = density.forward(x[:, axes])
+        for axis, name in enumerate(self.names):
+            if name in self.posterior.circles and not any(
+                name in density.names for density in self.transformed
+            ):
+                # The circle is cut opposite the posterior, so that rows on both sides of the seam are neighbours.
+                circle, centre = self.posterior.circles[name]
+                mapped[:, axis] = circle.around(x[:, axis], centre)
         return mapped
 
     @cached_property
@@ -180,8 +195,11 @@ class Subspace:
         distances, _ = self._tree.query(self.points, ranks, distance_upper_bound=self._neighbour_radius)
         return np.isinf(distances[:, 0])
 
-    def neighbourhood(self, nodes: Nodes) -> Neighbourhood:
-        """A node is among the rows if it has enough neighbours, and is neither behind a wall nor far past an edge."""
+    def neighbourhood(self, nodes: Nodes, *, with_fringe: bool = False) -> Neighbourhood:
+        """A node is among the rows if it has enough neighbours, and is neither behind a wall nor far past an edge.
+
+        The fringe is the tail, where the neighbours are further off or no row lies further out.
+        """
         points = self.whitened(nodes.x)
         distances, places = self._neighbours(points, BALL_ROWS)
         nearest_row, distance = self.independent_rows[places[:, 0]], distances[:, 0]
@@ -200,7 +218,15 @@ class Subspace:
             log_change = self._log_change_from_rows(nodes.x[outside], distance[outside])
             edge_factor = np.where(in_prior[outside], 1, 2)
             likelihood[outside] = at_row * edge_factor * np.exp(np.minimum(log_change, 50))
-        return Neighbourhood(among_rows, likelihood)
+        in_fringe = np.zeros(len(points), bool)
+        if with_fringe:
+            sparse = (
+                distances[:, limits.MIN_MARGINAL_NEIGHBOURS - 1] <= FRINGE_WIDENING * self._neighbour_radius
+            )
+            in_fringe = (
+                sparse & in_prior & ~behind_wall & (~has_neighbours | self._past_last_rows(nodes.x, points))
+            )
+        return Neighbourhood(among_rows | in_fringe, likelihood, in_fringe)
 
     def _prior_continues(self, start: Floats, end: Floats) -> Bools:
         """Whether the old prior at `end` is near its level at `start`, so that rows would be expected there too."""
@@ -221,20 +247,30 @@ class Subspace:
         return np.any(points @ walls[:, :-1].T + walls[:, -1] > 0, axis=1)
 
     @cached_property
-    def _hull_walls(self) -> Floats:
-        """The faces of the rows' convex hull at which they stop abruptly, although the old prior goes on.
-
-        Each is an outward normal followed by an offset.
-        """
+    def _hull(self) -> Floats:
+        """The faces of the rows' convex hull. Each is an outward normal followed by an offset."""
         from scipy.spatial import ConvexHull
 
-        points, x = self.independent_points, self.x[self.independent_rows]
+        points = self.independent_points
         if len(self.names) == 1:
-            faces = np.array([[1, -points.max()], [-1, points.min()]])
-        else:
-            faces = ConvexHull(points, qhull_options="QJ").equations
+            return np.array([[1, -points.max()], [-1, points.min()]])
+        return np.asarray(ConvexHull(points, qhull_options="QJ").equations)
+
+    def _past_last_rows(self, x: Floats, points: Floats) -> Bools:
+        """Whether a point lies outside the rows' hull, other than in the sliver between that and the prior's end."""
+        heights = points @ self._hull[:, :-1].T + self._hull[:, -1]
+        slopes = np.linalg.lstsq(
+            np.c_[self.independent_points, np.ones(self._tree.n)], self.x[self.independent_rows]
+        )[0]
+        further_out = x + WALL_DEPTH * self._hull[heights.argmax(axis=1), :-1] @ slopes[:-1]
+        return (heights.max(axis=1) > 0) & self.in_old_prior(further_out)
+
+    @cached_property
+    def _hull_walls(self) -> Floats:
+        """The faces of the rows' convex hull at which they stop abruptly, although the old prior goes on."""
+        points, x = self.independent_points, self.x[self.independent_rows]
         walls = []
-        for face in faces:
+        for face in self._hull:
             depths = -(points @ face[:-1] + face[-1])
             shallow = np.flatnonzero(depths < WALL_DEPTH)
             if len(np.unique(self.independent_rows[shallow])) < WALL_ROWS:
@@ -266,37 +302,69 @@ class Subspace:
     @property
     def likelihood_at_prior_edge(self) -> float:
         """The highest likelihood at an end of the old prior. It is zero if the posterior dies out before every end."""
-        last_rows = []
-        for axis, name in enumerate(self.names):
-            for side in (-1, 1):
-                end = edge(self.posterior, name, side)
-                if end.highest.slope * abs(end.limit - end.last) < 1:
-                    last_rows.append(np.argmax(side * self.x[:, axis]))
+        last_rows = [np.argmax(side * self.x[:, axis]) for axis, side, _ in self._live_ends]
         return float(self._rough_likelihood(self.points[last_rows]).max()) if last_rows else 0.0
 
-    def upper_bound(self, nodes: Nodes) -> float | None:
+    @cached_property
+    def _live_ends(self) -> list[tuple[int, int, float]]:
+        """The axis, the side and the place of each end of the old prior that the posterior reaches."""
+        ends = [
+            (axis, edge(self.posterior, name, side))
+            for axis, name in enumerate(self.names)
+            for side in (-1, 1)
+        ]
+        return [
+            (axis, end.side, end.limit)
+            for axis, end in ends
+            if end.highest.slope * abs(end.limit - end.last) < 1
+        ]
+
+    def _may_rise_outside(self, x: Floats) -> bool:
+        """Whether any of `x` lies outside the old prior, other than past an end that the posterior dies out before."""
+        outside = x[~self.in_old_prior(x)]
+        if not len(outside) or not self._live_ends:
+            return False
+        lower, upper = np.array([self.old_prior.bounds(name) for name in self.names]).T
+        in_hole = ((outside >= lower) & (outside <= upper)).all(axis=1).any()
+        return bool(in_hole) or any(
+            (side * (outside[:, axis] - end) > 0).any() for axis, side, end in self._live_ends
+        )
+
+    def _ends_within_ball(self, rows: Ints) -> Ints:
+        """For each row, how many parameters' priors end within its ball. In other coordinates, any of them may."""
+        bounds = np.array([self.old_prior.bounds(name) for name in self.names])
+        reaches = self._neighbours(self.points[rows], BALL_ROWS)[0][:, -1:] * np.sqrt(
+            np.diag(self.x_moments[1])
+        )
+        if self.transformed or any(
+            factor.has_holes or factor.inequality for factor in self.old_prior.factors
+        ):
+            reaches = np.full_like(reaches, math.inf)
+        return (np.abs(self.x[rows, :, None] - bounds).min(axis=2) < reaches).sum(axis=1)
+
+    def upper_bound(self, nodes: Nodes, resolved: Bools) -> float | None:
         """A bound on the integral from the likelihood at the nearest rows, if it is falling on the way there.
 
-        The posterior's tail is no guide, since it may be the old prior that makes it fall.
+        The posterior's tail is no guide, since it may be the old prior that makes it fall. It need not be falling at
+        the nodes that the rows have `resolved`.
         """
         matters = nodes.weights > 1e-6 * nodes.weights.max(initial=0)
-        if not matters.any():
+        if not matters.any() or self._may_rise_outside(nodes.x[matters]):
             return None
-        if not self.in_old_prior(nodes.x[matters]).all() and self.likelihood_at_prior_edge > 0:
-            return None
-        _, places = self._neighbours(self.whitened(nodes.x), BALL_ROWS)
-        nearest = self.points[self.independent_rows[places[:, 0]]]
+        _, places = self._neighbours(self.whitened(nodes.x), 2)
+        rows, of_node = np.unique(self.independent_rows[places[:, 0]], return_inverse=True)
         # It counts as falling if it is at most a quarter of the likelihood halfway to the posterior's mean.
-        likelihood, halfway = (
-            self._rough_likelihood(nearest),
-            self._rough_likelihood(nearest / 2, 4 * BALL_ROWS),
-        )
-        if (likelihood > halfway / 4)[matters].any():
+        likelihood = self._rough_likelihood(self.points[rows])[of_node]
+        halfway = self._rough_likelihood(self.points[rows] / 2, 4 * BALL_ROWS)[of_node]
+        if (likelihood > halfway / 4)[matters & ~resolved].any():
             return None
-        # At a corner of k bounded parameters only 2^-k of a ball is inside the prior, and its count may be three
-        # sigma low.
-        bounded = sum(any(map(math.isfinite, self.old_prior.bounds(name))) for name in self.names)
-        return 2.0**bounded * (1 + 3 / math.sqrt(BALL_ROWS)) ** 2 * float(nodes.weights @ likelihood)
+        # At a corner of k ends of the prior only 2^-k of a ball is inside, and its count may be three sigma low.
+        corners = self._ends_within_ball(rows)[of_node]
+        bound = (1 + 3 / math.sqrt(BALL_ROWS)) ** 2 * float(nodes.weights @ (2.0**corners * likelihood))
+        if nodes.unseen_mass:  # Three draws' worth of the prior may lie at the peak, though no draw does.
+            peak = self._rough_likelihood(self.independent_points[:PEAK_PROBES], 10 * BALL_ROWS).max()
+            bound += 3 * nodes.unseen_mass * float(nodes.weights.sum() * peak)
+        return bound
 
 
 @cached()

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from evidencesens.errors import SpecError, suggestion
+from evidencesens.priors import integers
+from evidencesens.priors.circles import Periodic, wrapped
 from evidencesens.priors.compound import Mixture, Tabulated, truncated
 from evidencesens.priors.expressions import OPERATIONS, Expr, number
 from evidencesens.priors.factors import Gaussian
 from evidencesens.priors.families import Beta, Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
-from evidencesens.priors.from_scipy import scipy_named
+from evidencesens.priors.from_scipy import scipy_named, von_mises
 
 FAMILIES: dict[str, Callable[..., Family]] = {
     "uniform": lambda lo, hi: Uniform(lo, hi),
@@ -26,12 +28,25 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "powerlaw": lambda index, lo, hi: PowerLaw(index, lo, hi),
     "tabulated": lambda x, density: Tabulated(x, density),
     "truncated": lambda family, lo, hi: truncated(family, lo, hi),
+    "periodic": lambda lo, hi: Periodic(lo, hi),
+    "vonmises": lambda mean, kappa: von_mises(mean, kappa),
+    "wrapped": lambda family, lo, hi: wrapped(family, lo, hi),
+    "integers": lambda lo, hi: integers.integers(lo, hi),
+    "bernoulli": lambda p: integers.bernoulli(p),
+    "categorical": lambda probabilities, first=0: integers.categorical(probabilities, first),
+    "poisson": lambda mean: integers.poisson(mean),
 }
+# These take only numbers, and many of one kind can be evaluated together.
+_PLAIN = (
+    *("uniform", "loguniform", "powerlaw", "normal", "truncnormal", "halfnormal"),
+    *("lognormal", "cauchy", "exponential", "gamma", "beta"),
+)
 _SYNONYMS = {
     **dict.fromkeys(["u", "unif", "flat"], "uniform"),
     **dict.fromkeys(["n", "gauss", "gaussian"], "normal"),
     **dict.fromkeys(["logu", "logflat"], "loguniform"),
     **dict.fromkeys(["truncatednormal", "truncatedgaussian"], "truncnormal"),
+    "discreteuniform": "integers",
     "halfgaussian": "halfnormal",
     "multivariatenormal": "mvnormal",
 }
@@ -62,13 +77,13 @@ def constant(expr: Expr) -> float:
     return value
 
 
-def _listed(expr: Expr, item: Callable[[Expr], Any] = constant) -> tuple[Any, ...]:
+def listed(expr: Expr, item: Callable[[Expr], Any] = constant) -> tuple[Any, ...]:
     if expr.op != "list":
         raise SpecError(f"expected a list such as [0, 1], not {expr.text[:60]}")
     return tuple(map(item, expr.args))
 
 
-def _bound_arguments(call: Expr, name: str, function: Callable[..., Any]) -> dict[str, Expr]:
+def bound_arguments(call: Expr, name: str, function: Callable[..., Any]) -> dict[str, Expr]:
     signature = inspect.signature(function)
     own = {word: key for key in signature.parameters for word in _KEYWORDS.get(key, ())}
     if name == "truncnormal":  # scipy counts its a and b in standard deviations.
@@ -104,18 +119,22 @@ def _sd_of_n(call: Expr) -> Expr:
     )
 
 
-def _terms(expr: Expr) -> list[tuple[float, Expr]]:
-    """The weighted parts of "0.3*a(...) + 0.7*b(...)"."""
+def weighted_terms(expr: Expr) -> list[tuple[tuple[Expr, ...], Expr]]:
+    """The parts of "0.3*a(...) + 0.7*b(...)", each after the factors of its weight."""
     if expr.op == "+":
-        return [term for arg in expr.args for term in _terms(arg)]
+        return [term for arg in expr.args for term in weighted_terms(arg)]
     if expr.op == "*":
-        arithmetic = expr.args[0].op in (*OPERATIONS, "number", "name")
+        arithmetic = expr.args[0].op in (*OPERATIONS, "number", "name") and not is_family(expr.args[0])
         weight, part = expr.args if arithmetic else expr.args[::-1]
-        return [(constant(weight) * inner, call) for inner, call in _terms(part)]
-    return [(1.0, expr)]
+        return [((weight, *inner), call) for inner, call in weighted_terms(part)]
+    return [((), expr)]
 
 
-def _standard(written: str) -> str:
+def _terms(expr: Expr) -> list[tuple[float, Expr]]:
+    return [(math.prod(map(constant, factors), start=1.0), call) for factors, call in weighted_terms(expr)]
+
+
+def standard_name(written: str) -> str:
     name = written.lower().replace("_", "")
     return _SYNONYMS.get(name, name)
 
@@ -124,15 +143,28 @@ def is_family(expr: Expr) -> bool:
     """Whether it is a call of a family, or a weighted sum with one in it, and so no arithmetic."""
     if expr.op in ("+", "*"):
         return any(map(is_family, expr.args))
-    return _standard(expr.op) in FAMILIES or expr.op.lower().startswith("scipy.")
+    return standard_name(expr.op) in FAMILIES or expr.op.lower().startswith("scipy.")
+
+
+def is_arithmetic(expr: Expr) -> bool:
+    return expr.op in ("name", "number") or (expr.op in OPERATIONS and all(map(is_arithmetic, expr.args)))
 
 
 def plain(expr: Expr) -> tuple[Callable[..., Family], list[Expr]] | None:
     """What makes the family, and its arguments in order, if `expr` is one call that takes only numbers."""
-    name = _standard(expr.op)
-    if name not in FAMILIES or name in ("tabulated", "truncated"):
+    name = standard_name(expr.op)
+    if name not in _PLAIN:
         return None
-    return FAMILIES[name], list(_bound_arguments(expr, name, FAMILIES[name]).values())
+    return FAMILIES[name], list(named_call(expr)[1].values())
+
+
+def named_call(expr: Expr) -> tuple[str, dict[str, Expr]]:
+    """The standard name of the family that `expr` calls, and its arguments by their standard names."""
+    written = str(expr.leaf if expr.op == "name" else expr.op)
+    name = standard_name(written)
+    if name not in FAMILIES:
+        raise SpecError(f"{expr.text[:60]} is not a known prior family; {suggestion(written, FAMILIES)}")
+    return name, bound_arguments(expr, name, FAMILIES[name])
 
 
 def family(expr: Expr) -> Family:
@@ -152,12 +184,9 @@ def family(expr: Expr) -> Family:
         keywords = {arg.leaf: constant(arg.args[0]) for arg in expr.args if arg.op == "keyword"}
         numbers = [constant(arg) for arg in expr.args if arg.op != "keyword"]
         return scipy_named(expr.op.rpartition(".")[2], *numbers, **keywords)
-    written = str(expr.leaf if expr.op == "name" else expr.op)
-    name = _standard(written)
-    if name not in FAMILIES:
-        raise SpecError(f"{expr.text[:60]} is not a known prior family; {suggestion(written, FAMILIES)}")
-    readers: dict[str, Callable[[Expr], Any]] = {"x": _listed, "density": _listed, "family": family}
-    arguments = _bound_arguments(expr, name, FAMILIES[name])
+    name, arguments = named_call(expr)
+    readers: dict[str, Callable[[Expr], Any]] = {"family": family}
+    readers |= dict.fromkeys(["x", "density", "probabilities"], listed)
     return FAMILIES[name](**{key: readers.get(key, constant)(value) for key, value in arguments.items()})
 
 
@@ -165,12 +194,12 @@ def gaussians(expr: Expr) -> tuple[Gaussian, ...]:
     """The parts of "mvnormal(mean, covariance)", or of a weighted sum of them."""
     parts = []
     for weight, call in _terms(expr):
-        if _standard(call.op) != "mvnormal":
+        if standard_name(call.op) != "mvnormal":
             raise SpecError(
                 f"a prior on several parameters is mvnormal(mean, covariance), not {call.text[:60]}"
             )
-        given = _bound_arguments(call, "mvnormal", lambda mean, covariance: None)
-        parts.append(Gaussian(weight, _listed(given["mean"]), _listed(given["covariance"], _listed)))
+        given = bound_arguments(call, "mvnormal", lambda mean, covariance: None)
+        parts.append(Gaussian(weight, listed(given["mean"]), listed(given["covariance"], listed)))
     return tuple(parts)
 
 

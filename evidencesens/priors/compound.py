@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,17 @@ from evidencesens.priors.families import Family, Normal, PowerLaw, Uniform, requ
 
 def list_text(numbers: tuple[float, ...]) -> str:
     return f"[{', '.join(map(number_text, numbers))}]"
+
+
+def quantile_of_mixture(cdf: Callable[[Floats], Floats], quantiles: Floats, unit: Floats) -> Floats:
+    """Where `cdf` reaches `unit`, which is between the `quantiles` of the parts."""
+    lo, hi = np.nan_to_num(quantiles.min(axis=0)) / 2, np.nan_to_num(quantiles.max(axis=0)) / 2
+    # Bisection works on halves, so that a sum cannot overflow.
+    for _ in range(64):
+        middle = (lo + hi) / 2
+        below = cdf(2 * middle) < unit
+        lo, hi = np.where(below, middle, lo), np.where(below, hi, middle)
+    return 2 * hi
 
 
 @dataclass(frozen=True)
@@ -88,14 +100,7 @@ class Mixture(Family):
         )
 
     def ppf(self, unit: Floats) -> Floats:
-        quantiles = np.array([part.ppf(unit) for part in self.parts])
-        lo, hi = np.nan_to_num(quantiles.min(axis=0)) / 2, np.nan_to_num(quantiles.max(axis=0)) / 2
-        # The quantile lies between those of the parts. Bisection works on halves, so that a sum cannot overflow.
-        for _ in range(64):
-            middle = (lo + hi) / 2
-            below = self.cdf(2 * middle) < unit
-            lo, hi = np.where(below, middle, lo), np.where(below, hi, middle)
-        return 2 * hi
+        return quantile_of_mixture(self.cdf, np.array([part.ppf(unit) for part in self.parts]), unit)
 
     def _log_pdf(self, x: Floats) -> Floats:
         terms = [math.log(w) + part.log_pdf(x) for w, part in zip(self.weights, self.parts, strict=True)]

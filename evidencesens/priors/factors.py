@@ -15,17 +15,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from evidencesens.arrays import Columns, Floats, log
+from evidencesens.arrays import Columns, Floats, Ints, log
 from evidencesens.cache import Cache
 from evidencesens.errors import SpecError
 from evidencesens.priors.compound import Mixture, list_text
 from evidencesens.priors.expressions import Expr, column, name_text, number_text
 from evidencesens.priors.families import Family, Fixed, Normal, Uniform, require
+from evidencesens.stats.estimate import Estimate
 
 # A Python function is evaluated on this many rows when it is stated, so that a later change in it shows.
 PROBE_ROWS = 3
 # A store keeps a Python function as a column of its values, whose name starts with this.
 STORED_FUNCTION = "log_prior_factor_"
+# It stands for a marginal that a density cannot give by itself.
+UNKNOWN = Uniform(-math.inf, math.inf)
 
 
 class Part(NamedTuple):
@@ -132,6 +135,10 @@ class Factor(ABC):
         """An extra factor with expressions in place of some columns. None if it cannot be written so."""
         return None
 
+    def log_integral_with(self, others: Sequence[Factor]) -> Estimate | None:
+        """ln of the integral of its product with the `others`, if it knows that without integrating."""
+        return None
+
     def shown(self, names: Mapping[Expr, str], *, as_data: bool = False) -> str:
         """As `text`, with `names` for the quantities that have them. Added data are written with "~"."""
         if not self.univariate:
@@ -140,7 +147,7 @@ class Factor(ABC):
         statements = []
         for expr, family in self.univariate:
             target = name_text(names[expr]) if expr in names else expr.text
-            statements.append(f"{target} {'=' if isinstance(family, Fixed) else relation} {family.text}")
+            statements.append(f"{target} {'=' if family.is_one_value else relation} {family.text}")
         return "; ".join(statements)
 
     @cached_property
@@ -190,9 +197,13 @@ class Density(Factor):
         placed = self.place(unit[:, : self.dimensions], {})
         return np.column_stack([placed[name] for name in self.names])
 
+    def sources(self, unit: Floats) -> list[Ints]:
+        """For each cloud of draws that it rests on, which independent draw or batch of them each point comes from."""
+        return []
+
     def marginal(self, name: str) -> Family:
-        """The marginal prior of one of its parameters. Only the whole `Prior` knows it if there are `parents`."""
-        return Uniform(-math.inf, math.inf)
+        """The marginal prior of one of its parameters. Where it is `UNKNOWN`, the whole `Prior` finds it from draws."""
+        return UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -208,7 +219,7 @@ class Univariate(Density):
 
     @property
     def text(self) -> str:
-        return f"{name_text(self.name)} {'=' if self.has_point else '~'} {self.family.text}"
+        return f"{name_text(self.name)} {'=' if self.family.is_one_value else '~'} {self.family.text}"
 
     @property
     def proper(self) -> bool:
@@ -233,7 +244,7 @@ class Univariate(Density):
         return self.family.log_pdf(columns[self.name])
 
     def draw(self, unit: Floats) -> Floats:
-        return self.family.ppf(unit)
+        return self.family.draw(unit)
 
     def marginal(self, name: str) -> Family:
         return self.family

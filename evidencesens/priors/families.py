@@ -59,6 +59,14 @@ class Family(ABC):
         """The `ChainPosterior` that it is the marginal of, if it was fitted to another chain."""
         return None
 
+    @property
+    def is_one_value(self) -> bool:
+        return self.support[0] == self.support[1]
+
+    def draw(self, unit: Floats) -> Floats:
+        """As `ppf`, except that an integer takes only whole values."""
+        return self.ppf(unit)
+
     def log_pdf(self, x: Floats) -> Floats:
         lo, hi = self.support
         with np.errstate(all="ignore"):
@@ -368,8 +376,11 @@ class Beta(Family):
         return scipy.special.betaincinv(self.a, self.b, unit)
 
     def _log_pdf(self, x: Floats) -> Floats:
-        special = scipy.special
-        return special.xlogy(self.a - 1, x) + special.xlog1py(self.b - 1, -x) - special.betaln(self.a, self.b)
+        # The logarithms are taken once for a whole stack. At an end, a power of zero must leave no NaN.
+        values = (self.a - 1) * np.log(x) + (self.b - 1) * np.log1p(-x)
+        if np.any((x == 0) | (x == 1)):
+            values = scipy.special.xlogy(self.a - 1, x) + scipy.special.xlog1py(self.b - 1, -x)
+        return values - scipy.special.betaln(self.a, self.b)
 
     def _cdf(self, x: Floats) -> Floats:
         return scipy.special.betainc(self.a, self.b, x)

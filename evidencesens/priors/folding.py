@@ -26,7 +26,7 @@ def folded(newest: Factor, earlier: tuple[Factor, ...], owner: Density, name: st
         return family
     try:
         for extra in extras:
-            if isinstance(extra, Cut) and (limits := _limits(extra.test)):
+            if isinstance(extra, Cut) and (limits := simple_limits(extra.test)):
                 family = truncated(family, *limits)
             elif isinstance(extra, Term) and extra.expr.op == "name" and isinstance(family, Uniform):
                 family = truncated(extra.family, *family.support)
@@ -37,11 +37,13 @@ def folded(newest: Factor, earlier: tuple[Factor, ...], owner: Density, name: st
         return family
 
 
-def _limits(test: Expr) -> tuple[float, float] | None:
+def simple_limits(test: Expr) -> tuple[float, float] | None:
     """The range that "x < 1" or "0 < x < 1" allows; None for any other form."""
     if test.op == "and":
-        first, second = map(_limits, test.args)
+        first, second = map(simple_limits, test.args)
         return (max(first[0], second[0]), min(first[1], second[1])) if first and second else None
+    if test.op == "or":
+        return None
     smaller, larger = test.args if test.op.startswith("<") else test.args[::-1]
     if smaller.op == "name" and not larger.names:
         return -math.inf, float(larger({}))

@@ -11,7 +11,18 @@ import scipy
 
 from evidencesens.errors import SpecError, suggestion
 from evidencesens.priors.expressions import number_text
-from evidencesens.priors.families import Beta, Cauchy, Family, Gamma, Normal, PowerLaw, Scipy, Uniform
+from evidencesens.priors.families import (
+    Beta,
+    Cauchy,
+    Family,
+    Gamma,
+    Normal,
+    PowerLaw,
+    Scipy,
+    Uniform,
+    call_text,
+    require,
+)
 
 
 def _loguniform(a: float, b: float, loc: float = 0, scale: float = 1) -> Family | None:
@@ -34,18 +45,29 @@ _OWN: dict[str, Callable[..., Family | None]] = {
 }
 
 
+def scipy_continuous(name: str) -> Any:
+    distribution = getattr(scipy.stats, name, None)
+    if not isinstance(distribution, scipy.stats.rv_continuous):
+        known = dict(
+            inspect.getmembers(scipy.stats, lambda item: isinstance(item, scipy.stats.rv_continuous))
+        )
+        raise SpecError(f"scipy has no continuous distribution {name!r}; {suggestion(name, known)}")
+    return distribution
+
+
+def von_mises(mean: float, kappa: float) -> Family:
+    """On the turn round `mean`."""
+    require(math.isfinite(mean) and 0 < kappa < math.inf, "vonmises", "needs a finite mean and kappa > 0")
+    return Scipy(call_text("vonmises", mean, kappa), scipy.stats.vonmises_line(kappa, mean))
+
+
 def scipy_named(name: str, /, *args: float, **keywords: float) -> Family:
     """scipy.stats.<name>(*args, **keywords), with scipy's own meaning of loc and scale."""
     try:
         args, keywords = tuple(map(float, args)), {key: float(value) for key, value in keywords.items()}
         if name in _OWN and (family := _OWN[name](*args, **keywords)):
             return family
-        continuous = dict(
-            inspect.getmembers(scipy.stats, lambda item: isinstance(item, scipy.stats.rv_continuous))
-        )
-        if name not in continuous:
-            raise SpecError(f"scipy has no continuous distribution {name!r}; {suggestion(name, continuous)}")
-        frozen = continuous[name](*args, **keywords)
+        frozen = scipy_continuous(name)(*args, **keywords)
     except SpecError:
         raise
     except (TypeError, ValueError):

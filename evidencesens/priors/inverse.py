@@ -2,19 +2,30 @@
 
 import math
 
+import numpy as np
+
+from evidencesens.arrays import Columns
 from evidencesens.priors.expressions import Expr, number
 
 _UNDONE = {"exp": "log", "log": "exp", "ln": "exp", "neg": "neg"}
 
 
-def inverse(expr: Expr, value: Expr) -> Expr | None:
-    """The one name in `expr`, given that `expr` equals `value`; None if the steps cannot be undone one by one.
+def solved(expr: Expr, name: str, value: Expr, columns: Columns) -> Expr | None:
+    """As `inverse`, but None unless it takes the branch that the rows of `columns` lie on."""
+    check, rows = inverse(expr, expr, name), columns[name]
+    if check is None or not np.allclose(check(columns), rows, rtol=1e-6, atol=1e-6 * rows.std()):
+        return None
+    return inverse(expr, value, name)
+
+
+def inverse(expr: Expr, value: Expr, name: str | None = None) -> Expr | None:
+    """`name`, or the one name in `expr`, given that `expr` equals `value`; None if a step cannot be undone.
 
     A power takes its positive root, so check the result on the values that matter.
     """
     if expr.op == "name":
         return value
-    varying = [i for i, arg in enumerate(expr.args) if arg.names]
+    varying = [i for i, arg in enumerate(expr.args) if (name in arg.names if name else arg.names)]
     if len(varying) != 1:
         return None
     inner, undone = varying[0], None
@@ -22,7 +33,7 @@ def inverse(expr: Expr, value: Expr) -> Expr | None:
         undone = _unary(expr.op, value)
     elif len(expr.args) == 2:
         undone = _binary(expr.op, value, expr.args[1 - inner], on_left=inner == 0)
-    return inverse(expr.args[inner], undone) if undone else None
+    return inverse(expr.args[inner], undone, name) if undone else None
 
 
 def _unary(op: str, value: Expr) -> Expr | None:
@@ -43,6 +54,8 @@ def _binary(op: str, value: Expr, constant: Expr, on_left: bool) -> Expr | None:
         return None
     if on_left:
         return Expr("**", (value, Expr("/", (number(1), constant))))
+    if constant.names:
+        return None
     base = float(constant({}))
     if base == 10:
         return Expr("log10", (value,))

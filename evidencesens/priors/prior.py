@@ -12,14 +12,16 @@ from typing import TypeVar
 import numpy as np
 
 from evidencesens import limits
-from evidencesens.arrays import Columns, Floats, log_sum
+from evidencesens.arrays import Columns, Floats, Ints, log_sum
 from evidencesens.cache import cached
 from evidencesens.errors import SpecError
 from evidencesens.priors.conditionals import log_mean_over, own_parameters
 from evidencesens.priors.expressions import Expr
-from evidencesens.priors.factors import Density, Factor, Univariate
+from evidencesens.priors.factors import UNKNOWN, Density, Factor, Univariate
 from evidencesens.priors.families import Family
 from evidencesens.priors.folding import folded
+from evidencesens.priors.from_draws import ends_of, from_draws
+from evidencesens.priors.integers import Discrete
 from evidencesens.priors.transformed import Transformed
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.lattice import lattice
@@ -33,6 +35,8 @@ SHIFTED_LATTICES = 8
 LATTICE_SIZES, TARGET_ERROR = (8192, 131072), 1e-3
 # Each point of these lattices costs a one-dimensional integral for each factor.
 CONDITIONAL_LATTICE_SIZE = 1024
+# A marginal that has no formula is found from this many draws.
+MARGINAL_DRAWS = 8192
 
 
 @dataclass(frozen=True)
@@ -109,9 +113,29 @@ class Prior:
         """One parameter's prior, with the extras that read it alone folded in. None if it is not known."""
         owner = self.owner(name)
         if owner is None:
-            return None
+            models = [density for density in self.densities if name in density.own_parameters]
+            return models[0].marginal(name) if models else None
+        family = owner.marginal(name)
+        if family is UNKNOWN:
+            family = _drawn_marginal(owner, self.with_ancestors(owner), name)
+            owner = Univariate(name, family)
         extras = tuple(extra for extra in self.extras if extra.names == (name,))
-        return folded(extras[-1], extras[:-1], owner, name) if extras else owner.marginal(name)
+        return folded(extras[-1], extras[:-1], owner, name) if extras else family
+
+    def with_ancestors(self, density: Density) -> Prior:
+        """`density`, and the densities that its parents come from, and theirs."""
+        found = [density]
+        for child in found:
+            found += [
+                own for own in self.densities if set(own.names) & set(child.parents) and own not in found
+            ]
+        return Prior(tuple(found))
+
+    @property
+    def can_be_drawn(self) -> bool:
+        """Whether its densities are proper, and every parent has one."""
+        parents = {name for density in self.densities for name in density.parents}
+        return not self.improper and parents <= set(self.parameters)
 
     def bounds(self, name: str) -> tuple[float, float]:
         """Where `marginal(name)` ends."""
@@ -147,11 +171,20 @@ class Prior:
         Only the first `dimensions` coordinates are used. `given` holds any parents that are not among its parameters.
         The result has the parameters in their order, and then the `own_parameters`.
         """
-        starts = np.cumsum([0, *(density.dimensions for density in self.densities)])
-        drawn = dict(given or {})
+        drawn, parts = dict(given or {}), self._parts_of(unit)
         for i in parents_first(self.densities):
-            drawn |= self.densities[i].place(unit[:, starts[i] : starts[i + 1]], drawn)
+            drawn |= self.densities[i].place(parts[i], drawn)
         return {name: drawn[name] for name in (*self.parameters, *self.own_parameters)}
+
+    def sources(self, unit: Floats) -> list[Ints]:
+        """The `sources` of all its densities, for the points that `draw` makes."""
+        pairs = zip(self.densities, self._parts_of(unit), strict=True)
+        return [labels for density, part in pairs for labels in density.sources(part)]
+
+    def _parts_of(self, unit: Floats) -> list[Floats]:
+        return np.split(
+            unit, np.cumsum([density.dimensions for density in self.densities], dtype=int), axis=1
+        )[:-1]
 
     @property
     def proposal(self) -> Prior:
@@ -161,7 +194,9 @@ class Prior:
         shaped = {extra.names for extra in self.extras if len(extra.names) == 1}
         densities = []
         for density in self.densities:
-            is_shaped = density.names in shaped and not density.has_point and not density.parents
+            is_shaped = density.names in shaped and not (
+                density.has_point or density.parents or _is_discrete(density)
+            )
             family = self.marginal(density.names[0]) if is_shaped else None
             densities.append(Univariate(density.names[0], family) if family else density)
         return Prior(tuple(densities))
@@ -196,12 +231,31 @@ class Prior:
 
 
 @cached(latest=64)
+def _drawn_marginal(owner: Density, ancestors: Prior, name: str) -> Family:
+    """`owner` only keeps the result."""
+    if not ancestors.can_be_drawn:
+        return UNKNOWN
+
+    def drawn(unit: Floats) -> Floats:
+        return ancestors.draw(unit)[name]
+
+    unit = lattice(MARGINAL_DRAWS, ancestors.dimensions)
+    values = drawn(unit)
+    exists = np.isfinite(values)
+    if not exists.any():
+        return UNKNOWN
+    return from_draws(values[exists], np.ones(exists.sum()), ends_of(drawn, unit[exists], values[exists]))
+
+
+@cached(latest=64)
 def _log_integral(newest: Factor, block: Prior) -> Estimate | None:
     """ln of the mean of the extras over the densities, or None where that cannot be found well enough.
 
     `newest` is the extra that was stated last, and serves only as the owner of the cache. The result thus lasts as
     long as that statement does, and a prior that is stated again is integrated again.
     """
+    if known := newest.log_integral_with([factor for factor in block.factors if factor is not newest]):
+        return known if known.error < limits.MAX_NORMALISATION_ERROR else None
     proposals = [block.proposal]
     for extra in () if block.has_point else block.extras:
         # A correlated factor far narrower than the prior is found only by drawing from it.
@@ -236,7 +290,12 @@ def _conditional_integrals(block: Prior) -> list[Estimate]:
     own = own_parameters(block.densities, block.extras)
     densities = tuple(density for density in block.densities if density not in own.values())
     rest = Prior(densities, tuple(extra for extra in block.extras if extra not in own))
-    if not own or rest.proposal.improper or block.has_point or any(each.parents for each in block.densities):
+    if (
+        not own
+        or rest.proposal.improper
+        or block.has_point
+        or any(d.parents or _is_discrete(d) for d in block.densities)
+    ):
         return []
 
     def log_values(size: int, seed: int) -> Floats:
@@ -265,6 +324,10 @@ def _lattice_mean(log_values: Callable[[int, int], Floats], sizes: Sequence[int]
     tail = fit_tail(values[np.isfinite(values)]) if math.isfinite(error) else None
     is_heavy = tail is not None and tail.k_hat > limits.MAX_NORMALISATION_K_HAT
     return Estimate(mean, systematic=math.inf if is_heavy else error)
+
+
+def _is_discrete(density: Density) -> bool:
+    return isinstance(density.column_family, Discrete)
 
 
 def parents_first(densities: Sequence[Density]) -> list[int]:

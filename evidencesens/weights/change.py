@@ -10,8 +10,10 @@ import numpy as np
 from evidencesens.arrays import Columns, Floats
 from evidencesens.cache import cached
 from evidencesens.errors import SpecError
-from evidencesens.posterior import Posterior
-from evidencesens.priors.factors import Factor
+from evidencesens.posterior import LazyColumns, Posterior
+from evidencesens.priors.expressions import Expr
+from evidencesens.priors.factors import Factor, Univariate
+from evidencesens.priors.induced import Induced
 from evidencesens.priors.prior import Prior, connected
 from evidencesens.priors.stack import members
 
@@ -51,6 +53,16 @@ class Change:
     @property
     def has_point(self) -> bool:
         return self.new.has_point
+
+    def on_functions(self, posterior: Posterior) -> list[tuple[Posterior, Change]]:
+        """For each new prior on a function of several parameters, the same as a change to one sampled column."""
+        found = []
+        for factor in self.added:
+            if isinstance(factor, Induced):
+                name = factor.label or posterior.scope.defined_names.get(factor.expr, factor.expr.text)
+                seen = _with_function(posterior, name, factor.expr, Univariate(name, factor.old))
+                found.append((seen, Change(seen.prior, Prior((Univariate(name, factor.new),)))))
+        return found
 
     def parts(self) -> list[Change]:
         """This change cut into changes from `old` that have no column in common."""
@@ -101,6 +113,14 @@ class Change:
                     total, _log_density(factor, {name: columns[name][rows]}), out=log_ratios[:, rows]
                 )
         return log_ratios
+
+
+@cached(latest=5)
+def _with_function(posterior: Posterior, name: str, expr: Expr, induced: Univariate) -> Posterior:
+    columns = LazyColumns.of({}, **{name: expr(posterior.columns)})
+    return Posterior(
+        columns, (name,), posterior.rows, posterior.log_weights, posterior.batches, Prior((induced,))
+    )
 
 
 @cached()

@@ -4,8 +4,10 @@ from scipy import integrate, stats
 
 from evidencesens.errors import SpecError
 from evidencesens.priors.catalogue import FAMILIES, family
+from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.from_scipy import scipy_object
 from evidencesens.priors.grammar import parse_expression
+from evidencesens.priors.per_row import per_row
 
 SAME = {
     "uniform(-1, 3)": stats.uniform(-1, 4),
@@ -27,6 +29,18 @@ SAME = {
     "uniform(0, 1) + 3*uniform(1, 4)": stats.uniform(0, 4),
     "scipy.t(3, scale=2)": stats.t(3, scale=2),
 }
+WHOLE = {
+    "integers(2, 7)": stats.randint(2, 8),
+    "bernoulli(0.3)": stats.bernoulli(0.3),
+    "poisson(3.5)": stats.poisson(3.5),
+    "categorical([1, 2, 1], 5)": stats.binom(2, 0.5, loc=5),
+}
+CIRCULAR = {
+    "wrapped(cauchy(0, 0.5), 0, 2*pi)": stats.wrapcauchy(np.exp(-0.5)),
+    "wrapped(vonmises(0.2, 3), 0, 2*pi)": stats.vonmises(3, 0.2),
+    "vonmises(pi, 3)": stats.vonmises(3, np.pi),
+    "periodic(0, 2*pi)": stats.uniform(0, 2 * np.pi),
+}
 
 
 def made(text):
@@ -34,7 +48,41 @@ def made(text):
 
 
 def test_every_family_is_compared():
-    assert {text.partition("(")[0] for text in SAME} >= set(FAMILIES)
+    assert {text.partition("(")[0] for text in (*SAME, *WHOLE, *CIRCULAR)} >= set(FAMILIES)
+
+
+@pytest.mark.parametrize("text", WHOLE)
+def test_integer_family_matches_scipy_and_reads_back(text):
+    ours, theirs, unit = made(text), WHOLE[text], np.linspace(0.003, 0.993, 37)
+    k = theirs.ppf(unit)
+    np.testing.assert_array_equal(ours.draw(unit), k)
+    np.testing.assert_allclose(ours.log_pdf(k), theirs.logpmf(k), atol=1e-9)
+    np.testing.assert_allclose(ours.cdf(k + 0.5), theirs.cdf(k), atol=1e-9)
+    np.testing.assert_allclose(ours.cdf(ours.ppf(unit)), unit, atol=1e-9)
+    assert made(ours.text) == ours
+
+
+@pytest.mark.parametrize("text", CIRCULAR)
+def test_circular_family_matches_scipy(text):
+    ours, theirs, unit = made(text), CIRCULAR[text], np.linspace(0.003, 0.993, 37)
+    x = ours.ppf(unit)
+    np.testing.assert_allclose(ours.log_pdf(x), theirs.logpdf(x), atol=1e-5)
+    np.testing.assert_allclose(theirs.cdf(x) - theirs.cdf(0), unit, atol=1e-5)
+
+
+@pytest.mark.parametrize("text", [text for text in SAME if "[" not in text])
+def test_family_is_the_same_when_its_numbers_are_columns(text):
+    call, unit = parse_expression(text), np.linspace(0.003, 0.993, 37)
+
+    def by_row(expr):
+        if expr.op == "number":
+            return Expr("*", (expr, column("one")))
+        return Expr(expr.op, tuple(map(by_row, expr.args)), expr.leaf)
+
+    ours, x = per_row(by_row(call), {"one": np.ones(37)}), SAME[text].ppf(unit)
+    np.testing.assert_allclose(ours.log_pdf(x), SAME[text].logpdf(x), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(ours.cdf(x), unit, atol=1e-9)
+    np.testing.assert_allclose(ours.ppf(unit), x, rtol=1e-8, atol=1e-12)
 
 
 @pytest.mark.parametrize("text", SAME)

@@ -65,7 +65,7 @@ def test_ways_of_typing_one_prior(typed):
         ("wa = uniform(0, 1)", "'=' fixes a value"),
         ("wa = 0; wa = 1", "cannot take 2 priors"),
         ("wa**2 ~ uniform(0, 1)", "not a one-to-one"),
-        ("mc ~ uniform(10, 30)", "depends on 2 parameters"),
+        ("mc ~ uniform(10, 30)", "needs a proper prior on m1, m2"),
         ("__import__('os').getcwd() < 1", "cannot read"),
         ("open('x') < wa", "not arithmetic"),
         ("(w, wa) ~ mvnormal([0, 0], [[1, 2], [2, 1]])", "positive definite"),

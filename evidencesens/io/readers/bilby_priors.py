@@ -15,13 +15,15 @@ from typing import Any
 import numpy as np
 
 from evidencesens.arrays import Columns, Floats
-from evidencesens.errors import ReadError
-from evidencesens.io.readers.bilby_constraints import converted
+from evidencesens.errors import ReadError, SpecError
 from evidencesens.messages import option
+from evidencesens.priors.binaries import converted
+from evidencesens.priors.catalogue import constant, standard_name
 from evidencesens.priors.compound import Tabulated, truncated
+from evidencesens.priors.dependent import Conditional
 from evidencesens.priors.expressions import Expr, chained, column, number
 from evidencesens.priors.factors import Cut, Density, Gaussian, Joint, Univariate
-from evidencesens.priors.families import Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
+from evidencesens.priors.families import Beta, Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.from_scipy import scipy_named
 from evidencesens.priors.lambdas import read_lambda
 from evidencesens.priors.prior import Prior
@@ -38,6 +40,9 @@ NEGLIGIBLE_MASS = 1e-7
 
 # A table cannot jump, so each step of a staircase rises over this fraction of its width.
 RISER_WIDTH = 1e-4
+
+# An unknown class, or arguments that are not those of the class, can raise any of these.
+UNREADABLE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 SPEED_OF_LIGHT = 299792.458  # km/s
 # Photons and light neutrinos today. They move a distance by 1e-4 at z = 1.
@@ -64,8 +69,8 @@ class BilbyPrior:
         return value if isinstance(value, str) else ""
 
 
-def read_prior_text(text: str, sampled: Collection[str] | None = None) -> Prior:
-    """The prior in a bilby .prior file. Give `sampled` to leave out the parameters that a run marginalised."""
+def described_in(text: str) -> dict[str, BilbyPrior]:
+    """The lines of a .prior file, by the names of their parameters."""
     bilby_priors: dict[str, BilbyPrior] = {}
     for line_number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
         name, equals, value = (part.strip() for part in line.partition("="))
@@ -76,6 +81,12 @@ def read_prior_text(text: str, sampled: Collection[str] | None = None) -> Prior:
                 f"line {line_number} of the prior is not of the form name = Class(...): {line[:60]!r}"
             )
         bilby_priors[name] = _parsed(value, bilby_priors)
+    return bilby_priors
+
+
+def read_prior_text(text: str, sampled: Collection[str] | None = None) -> Prior:
+    """The prior in a bilby .prior file. Give `sampled` to leave out the parameters that a run marginalised."""
+    bilby_priors = described_in(text)
     varied = []
     for name, bilby_prior in bilby_priors.items():
         is_density = bilby_prior.kind not in ("DeltaFunction", "Constraint", "MultivariateGaussianDist")
@@ -93,9 +104,15 @@ def read_prior_text(text: str, sampled: Collection[str] | None = None) -> Prior:
 
 
 def prior_of(
-    bilby_priors: Mapping[str, BilbyPrior], sampled: Collection[str], columns: Columns | None
+    bilby_priors: Mapping[str, BilbyPrior],
+    sampled: Collection[str],
+    columns: Columns | None,
+    others: Collection[str] = (),
 ) -> tuple[Prior, list[str]]:
-    """The priors of `sampled` and the constraints, and the names of those that could not be expressed."""
+    """The priors of `sampled` and the constraints, and the names of those that could not be expressed.
+
+    `others` are further sampled parameters, which these may depend on.
+    """
     densities, cuts, unknown = [], [], []
     peaks = {name: p.keywords.get("peak") for name, p in bilby_priors.items() if p.kind == "DeltaFunction"}
     fixed = {name: peak for name, peak in peaks.items() if isinstance(peak, float | int)}
@@ -103,14 +120,17 @@ def prior_of(
         try:
             with np.errstate(all="ignore"):
                 if name in sampled:
-                    density = _density(name, bilby_priors[name])
+                    density = density_of(name, bilby_priors[name])
                     if name not in density.names or not set(density.names) <= set(sampled):
                         raise ValueError("a joint prior must be on sampled parameters, this one among them")
+                    if not set(density.parents) <= {*sampled, *others}:
+                        raise ValueError("a conditional prior must depend on sampled parameters")
                     densities.append(density)
                 elif bilby_priors[name].kind == "Constraint":
-                    cuts.append(_cut(name, bilby_priors[name], converted(sampled, fixed), columns))
-        # An unknown class, or arguments that are not those of the class, can raise any of these.
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+                    cuts.append(
+                        _cut(name, bilby_priors[name], converted([*sampled, *others], fixed), columns)
+                    )
+        except UNREADABLE:
             unknown.append(name)
     # Each parameter of a joint prior gives the same density.
     return Prior(tuple(dict.fromkeys(densities)), tuple(cuts)), unknown
@@ -309,6 +329,23 @@ _BETA_DEFAULTS = {"minimum": 0.0, "maximum": 1.0}
 # The function of the angle in which the prior is uniform, and the angle's default limits.
 _ANGLES = {"Sine": ("cos", 0.0, math.pi), "Cosine": ("sin", -math.pi / 2, math.pi / 2)}
 _VOLUMES = ("UniformComovingVolume", "UniformSourceFrame")
+# The family of each conditional class, and its arguments before the upper limit.
+_CONDITIONAL = {
+    "ConditionalUniform": ("uniform", ("minimum",)),
+    "ConditionalLogUniform": ("loguniform", ("minimum",)),
+    "ConditionalPowerLaw": ("powerlaw", ("alpha", "minimum")),
+}
+# The classes that a spec may name, whatever its case and underscores.
+_IN_SPECS = {
+    kind.lower(): kind
+    for kind in (
+        *_ANGLES,
+        *_VOLUMES,
+        "AlignedSpin",
+        "UniformInComponentsChirpMass",
+        "UniformInComponentsMassRatio",
+    )
+}
 _POSITIONAL_ARGUMENTS = {
     **{kind: arguments for kind, (arguments, _) in _FAMILIES.items()},
     **dict.fromkeys([*_ANGLES, "Constraint"], "minimum maximum"),
@@ -319,12 +356,63 @@ _POSITIONAL_ARGUMENTS = {
 }
 
 
-def _density(name: str, bilby_prior: BilbyPrior) -> Density:
+def density_of(name: str, bilby_prior: BilbyPrior) -> Density:
+    if bilby_prior.kind in ("DirichletElement", *_CONDITIONAL):
+        return _conditional(name, bilby_prior)
+    if bilby_prior.kind in _VOLUMES and not bilby_prior.text("name"):
+        bilby_prior = BilbyPrior(bilby_prior.kind, {**bilby_prior.keywords, "name": name})
     if bilby_prior.kind in _ANGLES:
         return _angle_density(name, bilby_prior)
     if bilby_prior.kind == "MultivariateGaussian":
         return _multivariate_gaussian(bilby_prior.keywords["dist"].keywords)
     return Univariate(name, _family(bilby_prior))
+
+
+def _conditional(name: str, bilby_prior: BilbyPrior) -> Density:
+    """Only bilby's own conditions are known, since a file holds no more of a function than its name."""
+    keywords = bilby_prior.keywords
+    if bilby_prior.kind == "DirichletElement":
+        # It is flat on the simplex, so each element takes a beta-distributed share of what the earlier ones left.
+        order, label = int(keywords["order"]), bilby_prior.text("label")
+        later = int(keywords["n_dimensions"]) - order - 1
+        if not order:
+            return Univariate(name, Beta(1, later))
+        left = number(1)
+        for i in range(order):
+            left = Expr("-", (left, column(f"{label}{i}")))
+        return Conditional(name, Expr("scipy.beta", (number(1), number(later), number(0), left)))
+    condition = keywords.get("condition_func")
+    if callable(condition):
+        condition = f"{condition.__module__}.{condition.__name__}"
+    if str(condition).removeprefix("bilby.gw.prior.") != "secondary_mass_condition_function":
+        raise ValueError("the condition is not one of bilby's own")
+    family, leading = _CONDITIONAL[bilby_prior.kind]
+    return Conditional(name, Expr(family, (*(number(keywords[key]) for key in leading), column("mass_1"))))
+
+
+def named_in_spec(name: str, call: Expr) -> Density | None:
+    """The density of `name ~ call`, if that calls one of the gravitational-wave priors. Otherwise None."""
+    kind = _IN_SPECS.get(standard_name(str(call.leaf) if call.op == "name" else call.op))
+    if kind is None:
+        return None
+    words = "a_max" if kind == "AlignedSpin" else _POSITIONAL_ARGUMENTS[kind].removesuffix(" name")
+    given = dict(zip(words.split(), (arg for arg in call.args if arg.op != "keyword"), strict=False))
+    given |= {arg.leaf: arg.args[0] for arg in call.args if arg.op == "keyword"}
+    keywords = {key: arg.leaf if arg.op == "string" else constant(arg) for key, arg in given.items()}
+    try:
+        if len(given) < len(call.args) or not set(given) <= {*words.split(), "name"}:
+            raise ValueError("it takes no such argument")
+        if kind == "AlignedSpin":
+            keywords = {"a_prior": BilbyPrior("Uniform", {"minimum": 0, "maximum": keywords.get("a_max", 1)})}
+        return density_of(name, BilbyPrior(kind, keywords))
+    except UNREADABLE:
+        advice = f"write {call.leaf or call.op}({', '.join(words.split())})"
+        if kind in _VOLUMES:
+            advice += (
+                f', with a cosmology such as "Planck15". Unless {name} is called so, add name="redshift", '
+                '"comoving_distance" or "luminosity_distance"'
+            )
+        raise SpecError(f"{call.text[:60]}: {advice}") from None
 
 
 def _family(bilby_prior: BilbyPrior) -> Family:

@@ -11,6 +11,7 @@ from evidencesens.errors import InputError, ReadError, SpecError
 from evidencesens.io.density_files import with_files
 from evidencesens.io.files import plain_name, read_text
 from evidencesens.io.original_prior import with_flat_prior, without_flat
+from evidencesens.io.readers.bilby_alternatives import with_bilby_class
 from evidencesens.io.readers.bilby_priors import read_prior_text
 from evidencesens.io.readers.cobaya_model import external_factor, read_model
 from evidencesens.io.readers.getdist_files import flat_prior, read_ranges
@@ -37,7 +38,7 @@ def read_prior_file(path: str | PathLike[str], samples: Samples, chains: Sequenc
         _refuse_near_misses(file, limits, samples)
         limits = {_sampled_name(name, samples): ends for name, ends in limits.items()}
         prior = flat_prior(limits, samples.sampled)
-    elif suffix == ".prior" and not _holds_specs(read_text(file)):
+    elif suffix == ".prior" and not holds_specs(read_text(file)):
         prior = _from_bilby_file(file, samples)
     else:
         prior = _from_specs(file, samples, chains)
@@ -48,7 +49,12 @@ def read_prior_file(path: str | PathLike[str], samples: Samples, chains: Sequenc
     return prior
 
 
-def _holds_specs(text: str) -> bool:
+def read_in(statement: Statement, *, named: bool = True) -> Statement:
+    """The statement with the files and bilby's classes that it names read. With `named`, they are echoed by name."""
+    return with_files(with_bilby_class(statement, named), named=named)
+
+
+def holds_specs(text: str) -> bool:
     """Every line of bilby's begins "name =", so a "~" after the name tells a file of specs from one."""
     return bool(re.search(r"(?m)^[^#=\n]*[~\u223c]", text)) or without_flat(text)[1]
 
@@ -111,7 +117,7 @@ def _from_specs(file: Path, samples: Samples, chains: Sequence[Samples]) -> Prio
     for number, line in enumerate(text.split("\n"), 1):
         if line.partition("#")[0].strip("; \t\r"):
             try:
-                parsed = [with_files(part, named=False) for part in parse(line, samples.scope.names)]
+                parsed = [read_in(part, named=False) for part in parse(line, samples.scope.names)]
             except SpecError as error:
                 raise SpecError(f"{file}, line {number}: " + error.message) from None
             for part in parsed:

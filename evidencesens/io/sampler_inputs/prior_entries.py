@@ -90,7 +90,7 @@ def _header_and_entries(
 def _new_family(prior: Prior, name: str, new_factors: Sequence[Factor]) -> Family:
     owner = prior.owner(name)
     # Any other character in a name could be taken for the file's own syntax.
-    if owner is None or len(owner.names) > 1 or not re.fullmatch(r"[\w.{}()^/+*-]+", name):
+    if owner is None or len(owner.reads) > 1 or not re.fullmatch(r"[\w.{}()^/+*-]+", name):
         raise UnstatableError
     if owner.has_point:
         return Fixed(fixed_values(owner)[name])

@@ -12,7 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evidencesens.priors.borrowed import ChainLikelihood, ChainPosterior, NamedFamily
+from evidencesens.priors.catalogue import named_call, standard_name
 from evidencesens.priors.compound import Mixture, Tabulated, Truncated
+from evidencesens.priors.dependent import Conditional
 from evidencesens.priors.expressions import Expr, column, number
 from evidencesens.priors.factors import (
     Cut,
@@ -215,11 +217,23 @@ def log_density(factor: Factor, source_of: ColumnSource) -> str:
             return _log_mixture(weights, [_log_gaussian(gaussian, x) for gaussian in gaussians])
         case Transformed() if not factor.has_point:
             return _log_transformed(factor, source_of)
+        case Conditional(name, call):
+            return _log_conditional(call, source_of(name), source_of)
         case ChainPosterior():
             return _log_chain_posterior(factor, source_of)
         case ChainLikelihood():
             return _log_chain_likelihood(factor, source_of)
     raise UnstatableError
+
+
+def _log_conditional(call: Expr, x: str, source_of: ColumnSource) -> str:
+    """For the families that are no more than a place and a scale. Where those make no density, fmax gives -inf."""
+    if standard_name(call.op) not in ("uniform", "normal", "cauchy"):
+        raise UnstatableError
+    name, arguments = named_call(call)
+    first, second = (expression(argument, source_of) for argument in arguments.values())
+    scale = f"{second} - {first}" if name == "uniform" else second
+    return f"np.fmax(stats.{'norm' if name == 'normal' else name}.logpdf({x}, {first}, {scale}), -np.inf)"
 
 
 def _log_gaussian(gaussian: Gaussian, x: str) -> str:
@@ -292,6 +306,8 @@ def fixed_values(density: Density) -> dict[str, float]:
     """The values of its parameters if the density fixes them all, and nothing if it fixes none."""
     if not density.has_point:
         return {}
+    if not density.fixes:
+        raise UnstatableError
     # Two different points of the unit cube give the same draw only if nothing is left free.
     first, second = density.draw(np.array([[0.3] * len(density.names), [0.7] * len(density.names)]))
     if not np.array_equal(first, second):

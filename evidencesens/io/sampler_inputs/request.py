@@ -10,7 +10,7 @@ import numpy as np
 
 from evidencesens.arrays import Columns, Floats
 from evidencesens.priors.factors import Factor
-from evidencesens.priors.prior import Prior
+from evidencesens.priors.prior import Prior, parents_first
 from evidencesens.samples import Samples
 from evidencesens.stats.lattice import lattice
 
@@ -59,11 +59,14 @@ class RerunRequest:
         """The sampled columns of `draws`, within the new prior."""
         points = {name: self.draws[name] for name in self.samples.sampled}
         n_draws = len(points[self.samples.sampled[0]])
-        for seed, density in enumerate(self.new_factors.densities):
+        densities = self.new_factors.densities
+        for seed in parents_first(densities):
+            density = densities[seed]
             if density.has_point or np.isfinite(density.log_density(points)).mean() < MIN_FRACTION_INSIDE:
                 # Each lattice is shuffled, or the draws from two densities would be correlated.
-                unit = np.random.default_rng(seed).permutation(lattice(n_draws, len(density.names)))
-                points |= dict(zip(density.names, density.draw(unit).T, strict=True))
+                unit = np.random.default_rng(seed).permutation(lattice(n_draws, density.dimensions))
+                placed = density.place(unit, points)
+                points |= {name: placed[name] for name in density.names}
         inside = np.isfinite(list(points.values())).all(axis=0)
         for factor in self.changes:
             is_fixed = factor.is_density and factor.has_point
