@@ -34,6 +34,8 @@ def alternative_row(
         log_bf = log_bf.noting(*meaning(model.data))
     vs_null = null.against(found) if null else Value()
     own_fields.setdefault("make_posterior", found.make_posterior)
+    if own_fields.get("quantities"):
+        own_fields["quantities"] += model.prior.own_parameters
     return kind(
         name=name,
         verdict=found.verdict,

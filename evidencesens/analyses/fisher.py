@@ -254,8 +254,8 @@ def _peak(posterior: Posterior, change: Change, name: str, standardise: bool) ->
 
     It is None if the score depends on other parameters too, or rises to a pole at an end of the prior.
     """
-    added, removed = ([f for f in side if name in f.names] for side in (change.added, change.removed))
-    if any(len(factor.names) > 1 for factor in (*added, *removed)):
+    added, removed = ([f for f in side if name in f.reads] for side in (change.added, change.removed))
+    if any(len(factor.reads) > 1 for factor in (*added, *removed)):
         return None
     # A nested run has rows all over the prior, but those of no weight to speak of are not in the posterior.
     x = posterior.columns[name][posterior.weights > 1e-3 * posterior.weights.max()]
@@ -340,10 +340,10 @@ def _has_oblique_edge(factor: Factor) -> bool:
 def _scores(posterior: Posterior, change: Change, standardise: bool) -> Scores:
     scores = {name: np.zeros(len(posterior.rows)) for name in change.touched}
     for factor in change.removed:
-        for name in factor.names:
+        for name in factor.reads:
             scores[name] -= _original_score(posterior, factor, name)
     for factor in change.added:
-        for name in factor.names:
+        for name in factor.reads:
             scores[name] += _score(posterior, factor, name, posterior.columns)
     if standardise:
         for name in scores:
@@ -367,7 +367,7 @@ def _score(posterior: Posterior, factor: Factor, name: str, points: Columns) -> 
 
     The step shrinks near an edge, where there may be a pole.
     """
-    columns = {other: points[other] for other in factor.names}
+    columns = {other: points[other] for other in factor.reads}
     x, sd = columns[name], _sd(posterior, name)
     lo, hi = posterior.prior.bounds(name)
     to_edge = np.minimum(x - lo, hi - x)

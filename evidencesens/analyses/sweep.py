@@ -214,15 +214,15 @@ def sweep(
 
 def _check_before_work(run: Run, grid: Grid, template: SpecTemplate, quantities: Sequence[str]) -> None:
     """Refuse a quantity that does not exist, and a spec that makes no prior in any cell."""
-    for quantity in quantities:
-        run.scope.quantity(quantity)
     first_error = None
     for point in grid.points:
         try:
-            Model.stated(run, template.at(grid.named(point)))
+            model = Model.stated(run, template.at(grid.named(point)))
         except SpecError as error:
             first_error = first_error or error
         else:
+            for quantity in quantities:
+                run.scope.with_parameters(model.prior.own_parameters).quantity(quantity)
             return
     assert first_error is not None
     raise first_error
@@ -411,7 +411,11 @@ def _swaps(original: Answer, statements: Sequence[Statement], hyper_names: Seque
         word, call = statement.targets[0].leaf, catalogue.plain(statement.right)
         if word in hyper_names or call is None:
             return []
+        if not set(statement.right.names) <= {*hyper_names, "pi"} or not run.scope.knows(word):
+            return []  # It depends on another parameter, or is a model's own.
         name = run.scope.full_name(word)
+        if name in run.scope.circles or run.scope.is_integer(name):
+            return []  # A family is first made to suit an angle or an integer.
         owner = run.prior.owner(name)
         if owner is None or Prior((owner,)) not in independent_parts:
             return []

@@ -96,8 +96,10 @@ def _is_stated(run: Run, cut: EmptyHalfSpace) -> bool:
         expr.op == "name" or not c
         for c, expr in zip(cut.coefficients, coordinates(posterior.prior, names), strict=True)
     )
-    stated = Prior((), posterior.prior.on(names).extras)
-    if not plain or not stated.extras:
+    stated = Prior.of(
+        [f for f in posterior.prior.on(names).factors if not f.is_density or (f.has_holes and f.reads[1:])]
+    )
+    if not plain or not stated.factors:
         return False
     x = posterior.matrix(names)
     depth = cut.bound - x @ cut.coefficients

@@ -135,12 +135,12 @@ class ChainNull(Null):
         samples, changes = self.run.samples, []
         for factor in Change(self.extended.prior, extension.prior).added:
             has = [
-                name in (samples.sampled if factor.is_density else samples.columns) for name in factor.names
+                name in (samples.sampled if factor.is_density else samples.columns) for name in factor.reads
             ]
             if all(has):
                 changes.append(factor)
             elif any(has):
-                raise SpecError(f"it has only some of {', '.join(factor.names)}")
+                raise SpecError(f"it has only some of {', '.join(factor.reads)}")
         if absent := [
             name for factor in extension.data for name in factor.names if name not in samples.columns
         ]:

@@ -64,7 +64,7 @@ def pooled(runs: Sequence[Run]) -> Run:
         audit, fit = replace(first.audit, samples=samples, notes=()), Fit(Value.absent(*faults))
     else:
         audit, fit = _joined(parts, samples, seam_errors, first.seed)
-    differing = frozenset(name for part in parts for factor in part.own.factors for name in factor.names)
+    differing = frozenset(name for part in parts for factor in part.own.factors for name in factor.reads)
     pool = Pool(runs, fit, differing, tuple(part.its_names for part in parts))
     return replace(first, audit=replace(audit, findings=tuple(findings)), stored_fit={}, pool=pool)
 

@@ -23,6 +23,7 @@ from evidencesens.messages import percent
 from evidencesens.posterior import Posterior
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.families import Family
+from evidencesens.priors.integers import cell_masses, whole_values
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.stack import members
 from evidencesens.stats.lattice import lattice
@@ -65,6 +66,8 @@ class Gap(NamedTuple):
 def all_gaps(posterior: Posterior, change: Change, log_ratios: Floats) -> list[list[Gap]]:
     """The gaps of all four kinds, for each change of a block. `log_ratios` is changes x rows."""
     shared = _hole_gaps(posterior, change, log_ratios)
+    for as_column in change.on_functions(posterior):
+        shared += gaps(*as_column)
     for factor in change.added:
         if len(factor.gaussians) > 1:
             shared += _mixture_gaps(posterior, factor)
@@ -87,6 +90,9 @@ def _one_parameter_gaps(posterior: Posterior, change: Change) -> list[list[Gap]]
         old, new = change.old.marginal(name), change.new.marginal(name)
         if old is None or new is None or old == new or not new.proper:
             continue
+        if posterior.scope.is_integer(name):
+            found = [own + _integer_gaps(posterior, name, old, new) for own in found]
+            continue
         bins = _binned(posterior, name, old)
         # A cdf can be slow, so it is called once for the bins and both edges. Each row is one change of the block.
         cdf, count = np.atleast_2d(new.cdf(bins.cdf_points)), len(bins.boundaries)
@@ -103,6 +109,34 @@ def _one_parameter_gaps(posterior: Posterior, change: Change) -> list[list[Gap]]
             for i, own in enumerate(found):
                 if gap := kind[i]:
                     own.append(gap)
+    return found
+
+
+def _integer_gaps(posterior: Posterior, name: str, old: Family, new: Family) -> list[Gap]:
+    """The values of an integer that no row has. L need not be smooth from one value to the next."""
+    seen, places = np.unique(posterior.columns[name], return_inverse=True)
+    values = np.union1d(seen, whole_values(new))
+    old_masses, new_masses = cell_masses(old, values), cell_masses(new, values)
+    has_rows, was_allowed = np.isin(values, seen), old_masses > 0
+    ratios = new_masses / np.where(was_allowed, old_masses, np.inf)
+    bayes_factor = max(float(np.bincount(places, posterior.weights) @ ratios[has_rows]), 1e-300)
+    found = []
+    if (missed := ~has_rows & was_allowed & (new_masses > 0)).any():
+        # Together they hold about one row's share of the old posterior, and at most three.
+        size = float(ratios[missed].max()) / posterior.effective_rows / bayes_factor
+        region = f"{name} = {values[missed][ratios[missed].argmax()]:g}"
+        found.append(Gap(name, region, float(new_masses[missed].sum()), 0.0, size, 3 * size))
+    if (mass := float(new_masses[~was_allowed].sum())) > 0:
+        # L there is taken to be at most twice what the rows allow at the nearest value that the old prior had.
+        allowed, outside = values[was_allowed], values[~was_allowed]
+        nearest = np.searchsorted(allowed, outside).clip(0, len(allowed) - 1)
+        masses = np.bincount(
+            np.searchsorted(allowed, seen).clip(0, len(allowed) - 1)[places], posterior.weights, len(allowed)
+        )
+        likelihood = (masses + 3 / posterior.effective_rows) / old_masses[was_allowed]
+        most = 2 * float(new_masses[~was_allowed] @ likelihood[nearest]) / bayes_factor
+        region = f"{name} = {outside[new_masses[~was_allowed].argmax()]:g}"
+        found.append(Gap(name, region, mass, 0.0, 0.0, most, past_old_prior=True))
     return found
 
 
@@ -221,18 +255,26 @@ def _hole_gaps(posterior: Posterior, change: Change, log_ratios: Floats) -> list
 
     Draws from the new posterior each take a random step. Those that land in a hole show what it could hold.
     """
-    holed = [factor for factor in change.removed if factor.has_holes]
-    holed_names = {name for factor in holed for name in factor.names} & set(change.old.parameters)
+    # A conditional prior may leave the old one's range just where its parents are, which no marginal shows.
+    conditional = {name for factor in change.added if factor.parents for name in factor.names}
+    holed = [factor for factor in change.removed if factor.has_holes or conditional & set(factor.names)]
+    holed_names = {name for factor in holed for name in factor.reads} & set(change.old.parameters)
     if not holed_names or not np.isfinite(log_ratios).any():
         return []
     (log_ratio,) = log_ratios
     # A new density that joins these parameters to others needs those too.
-    names: tuple[str, ...] = ()
-    for density in change.new.densities:
-        if not holed_names.isdisjoint(density.names):
-            names += density.names
+    joined = [
+        ancestor
+        for density in change.new.densities
+        if not holed_names.isdisjoint(density.names)
+        for ancestor in change.new.with_ancestors(density).densities
+    ]
+    names = tuple(dict.fromkeys(name for density in joined for name in density.reads))
     old, new = Prior.of(holed).on(names), change.new.on(names)
-    lower, upper = np.array([change.old.bounds(name) for name in names]).T
+    everywhere = -math.inf, math.inf
+    lower, upper = np.array(
+        [everywhere if name in conditional else change.old.bounds(name) for name in names]
+    ).T
 
     def log_density(prior: Prior, points: Floats) -> Floats:
         return prior.log_density(dict(zip(names, points.T, strict=True)))
@@ -257,7 +299,7 @@ def _hole_gaps(posterior: Posterior, change: Change, log_ratios: Floats) -> list
         return []
 
     prior_mass = 1.0
-    if not new.improper:
+    if new.can_be_drawn:
         draws = new.draw(lattice(HOLE_STEPS, len(names)))
         prior_mass = float(in_hole(np.column_stack([draws[name] for name in names])).mean())
         prior_mass = max(prior_mass, 1 / HOLE_STEPS)
