@@ -5,31 +5,33 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, final
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, final
 
 import numpy as np
 
 from evidencesens import inputs
 from evidencesens.answering import Answer, Verdict
+from evidencesens.argument_types import wrong_argument
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
 from evidencesens.io.atomic import write_text
-from evidencesens.messages import Wording, for_python, joined
+from evidencesens.io.export_formats import ExportedRows, as_anesthetic, as_getdist
+from evidencesens.messages import Wording, for_python, joined, option
 from evidencesens.posterior import Posterior
+from evidencesens.priors.scope import Scope
 from evidencesens.reasons import Reason, explained
 from evidencesens.summaries import Summary
-from evidencesens.tables import as_data, as_html, as_latex
-from evidencesens.tables.abridging import abridged
-from evidencesens.tables.digest import digest
-from evidencesens.tables.parts import Table
+from evidencesens.tables import as_data, as_html
+from evidencesens.tables.notation import checked_label
+from evidencesens.tables.parts import Table, View
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MAX_NOTEBOOK_ROWS = 60
 _LEADING = ("name", "verdict", "log_z", "log_bf", "log_bf_vs_null", "k_hat", "ess_fraction", "sampler_log_z")
 
 
@@ -70,14 +72,61 @@ class _HasName(Protocol):
     def name(self) -> str: ...
 
 
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
 _Row = TypeVar("_Row", bound=_HasName)
 
 
 def by_name(rows: Sequence[_Row], name: str, noun: str) -> _Row:
+    if not isinstance(name, str):
+        raise InputError(
+            f"{name!r:.60} names no {noun}: give a name, such as {rows[0].name if rows else 'log'!r}"
+        )
     found = {row.name: row for row in rows}
     if name not in found:
         raise KeyError(f"no {noun} is named {name!r}; {suggestion(str(name), found)}")
     return found[name]
+
+
+def type_checked(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
+    """A decorator for the methods of results."""
+
+    @wraps(function)
+    def call(*args: _Arguments.args, **keywords: _Arguments.kwargs) -> _Returned:
+        with blaming_wrong_types(function, args, keywords):
+            return function(*args, **keywords)
+
+    return call
+
+
+@contextmanager
+def blaming_wrong_types(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    takes_options: Callable[..., Any] | None = None,
+) -> Iterator[None]:
+    """Round a call of `function`, whose `**options` go to the function `takes_options`.
+
+    Types are looked at only after a failure, so whatever works in place of the stated type is let be. If they are all
+    right the fault is not the caller's, and it is not hidden.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except (TypeError, ValueError, AttributeError, LookupError) as error:
+        if fault := wrong_argument(function, args, keywords, takes_options or function):
+            raise InputError(option(fault[0]) + " " + fault[1]) from error
+        raise
+
+
+def labels_for(scope: Scope, given: Mapping[str, str], others: Collection[str] = ()) -> dict[str, str]:
+    """The user's labels, checked, under the full names of the chain's quantities or else of the `others`."""
+    return {
+        name if name in others else scope.full_name(name): checked_label(name, latex)
+        for name, latex in given.items()
+    }
 
 
 def _files_being_read() -> set[str]:
@@ -150,6 +199,7 @@ class Result:
         """
         return as_data.data_frame(Table.of(self.records()))
 
+    @type_checked
     def to_csv(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> str:
         """The `records` as CSV, with every digit.
 
@@ -158,7 +208,7 @@ class Result:
         path
             A file to write the text to.
         overwrite
-            Replace that file if it exists.
+            Replace that file if it exists, unless it is one of the inputs.
 
         Returns
         -------
@@ -168,32 +218,64 @@ class Result:
         text = as_data.csv_text(Table.of(self.records()))
         return self._written(text, path, overwrite)
 
+    @type_checked
     def to_latex(
         self,
         path: str | os.PathLike[str] | None = None,
         *,
         columns: Sequence[str] | None = None,
+        caption: str | bool = False,
         overwrite: bool = False,
     ) -> str:
-        """The `records` as a LaTeX table, rounded to their errors.
+        """The table for a paper: priors in mathematical notation, ln B, and limits as papers quote them.
 
         Parameters
         ----------
         path
             A file to write the text to.
         columns
-            Keys of `records`, such as "log_bf" or "r.upper_95". By default, the first few short ones.
+            Keys of `records`, such as "log_bf" or "r.upper_95", to give in place of the usual columns.
+        caption
+            With True, or the plain text of a caption, the table is a whole float, one or two columns wide.
         overwrite
-            Replace the file if it exists.
+            Replace the file if it exists, unless it is one of the inputs.
 
         Returns
         -------
         str
-            A `tabular` that needs no package.
+            A `tabular` with its notes, or else the float. Neither needs a package.
         """
-        labels = getattr(self, "labels", {})  # Only the results that name a chain's columns have them.
-        text = as_latex.tabular(digest(self.records(), columns, labels))
-        return self._written(text, path, overwrite)
+        from evidencesens.reporting.any_result import latex_of
+
+        return self._written(latex_of(self, columns, caption), path, overwrite)
+
+    def to_text(self, *, verbose: bool = False) -> str:
+        """What the command prints. `print(result)` gives the same.
+
+        Parameters
+        ----------
+        verbose
+            Add the whole prior, the diagnostics and the empty columns.
+
+        Returns
+        -------
+        str
+            Plain text, which names options as keywords.
+        """
+        from evidencesens.tables import as_terminal
+
+        return as_terminal.text(self._view(verbose))
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        return as_html.notebook_html(self._view())
+
+    def _view(self, verbose: bool = False) -> View:
+        from evidencesens.reporting.any_result import view_of
+
+        return [part.with_text(for_python) for part in view_of(self, verbose)]
 
     def _written(self, text: str, path: str | os.PathLike[str] | None, overwrite: bool) -> str:
         if path is not None:
@@ -201,23 +283,6 @@ class Result:
                 inputs.note(self.input_files)
                 write_text(text, path, overwrite)
         return text
-
-    def _repr_html_(self) -> str:
-        """The leading columns, and whatever the result says about numbers that are withheld or in doubt."""
-        records = self.records()
-        shown = records[:MAX_NOTEBOOK_ROWS]
-        remarks = []
-        for record in shown:
-            about = f"{record['name']}: " if "name" in record else ""
-            remarks += [about + record[key] for key in ("reason", "null_reason") if record.get(key)]
-        # A result that sets other priors against the original keeps its warnings on the original's row.
-        remarks += map(for_python, getattr(getattr(self, "original", self), "warnings", ()))
-        footer = "to_pandas() has every column."
-        if len(records) > len(shown):
-            footer = f"The first {len(shown)} of {len(records):,} rows. {footer}"
-        return as_html.notebook_html(
-            digest(shown, None, {}), [*map(abridged, dict.fromkeys(remarks)), footer]
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -270,6 +335,7 @@ class UnderPrior(Result):
     # The answers that it was written from. The null's is there if `log_bf_vs_null` has a value.
     origin: Answer | None = field(default=None, repr=False, compare=False)
     null_origin: Answer | None = field(default=None, repr=False, compare=False)
+    labels: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reason", explained(self.reasons))
@@ -281,6 +347,8 @@ class UnderPrior(Result):
                 object.__setattr__(self, name, replace(found, make_posterior=None))
         if self.origin and not self.input_files:  # A sweep makes its cells later, when they are asked for.
             object.__setattr__(self, "input_files", self.origin.run.inputs)
+        if self.origin and not self.labels:
+            object.__setattr__(self, "labels", self.origin.run.samples.labels)
 
     @cached_property
     def posterior(self) -> Posterior | None:
@@ -295,6 +363,7 @@ class UnderPrior(Result):
             return {}
         return {name: posterior.summary(name) for name in self.quantities if not posterior.why_withheld(name)}
 
+    @type_checked
     def summary(self, quantity: str) -> Summary:
         """The marginal posterior of one quantity under this prior.
 
@@ -316,6 +385,7 @@ class UnderPrior(Result):
         """
         return self._posterior().summary(quantity)
 
+    @type_checked
     def draws(self, count: int | None = None, seed: int = 0) -> dict[str, Floats]:
         """Equally weighted draws from the posterior under this prior.
 
@@ -338,6 +408,58 @@ class UnderPrior(Result):
             If the posterior is withheld.
         """
         return self._posterior().draws(count, seed)
+
+    def to_getdist(self) -> Any:
+        """The posterior under this prior, for GetDist.
+
+        Returns
+        -------
+        getdist.MCSamples
+            The weighted rows, with their labels and this prior's ranges, as `export` gives them.
+        """
+        return as_getdist(self._exported_rows(), self.name)
+
+    def to_anesthetic(self) -> Any:
+        """The posterior under this prior, for anesthetic.
+
+        Returns
+        -------
+        anesthetic.MCMCSamples
+            The weighted rows, with their labels, as `export` gives them.
+        """
+        return as_anesthetic(self._exported_rows(), self.name)
+
+    @type_checked
+    def plot(self, quantities: Sequence[str] | str | None = None) -> Any:
+        """Draw this posterior against the original one.
+
+        Parameters
+        ----------
+        quantities
+            As for `plot_posteriors`: a list gives a triangle plot, and one name its curve.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A notebook shows it, and `savefig` writes it.
+        """
+        from evidencesens.reporting.posterior_plots import plot_row
+
+        return plot_row(self, quantities)
+
+    def statements_on(self, quantities: Sequence[str]) -> list[str]:
+        """The statements of `prior` that read a column on which one of `quantities` depends."""
+        assert self.origin is not None
+        scope = self.origin.run.scope
+        columns = {name for quantity in quantities for name in scope.quantity(quantity).names}
+        return [
+            factor.text for factor in self.origin.model.prior.factors if columns.intersection(factor.names)
+        ]
+
+    def _exported_rows(self) -> ExportedRows:
+        from evidencesens.reporting.any_result import rows_of
+
+        return rows_of(self, self._posterior())
 
     def _posterior(self) -> Posterior:
         if self.posterior is None:
@@ -388,6 +510,8 @@ class Evidence(UnderPrior):
     harmonic_log_z_err: float | None = None
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+    __repr__ = Result.__str__
 
     @property
     def withheld(self) -> bool:
@@ -443,6 +567,8 @@ class Alternative(UnderPrior):
     nearest_prior: str | None = None
     rerun_files: tuple[str, ...] = ()
 
+    __repr__ = Result.__str__
+
     @property
     def withheld(self) -> bool:
         """Whether ln B, ln Z or a summary is missing."""
@@ -475,8 +601,31 @@ class Comparison(Result):
     likelihood_calls: int = 0
     labels: Mapping[str, str] = field(default_factory=dict, repr=False)
 
+    __repr__ = Result.__str__
+
+    @type_checked
+    def with_labels(self, labels: Mapping[str, str]) -> Comparison:
+        r"""The same result, with other labels for its tables and figures.
+
+        Parameters
+        ----------
+        labels
+            LaTeX for each name, such as {"mnu": r"\sum m_\nu"}.
+
+        Returns
+        -------
+        Comparison
+            The chain's own labels stay for the other names.
+        """
+        assert self.original.origin is not None
+        merged = {**self.labels, **labels_for(self.original.origin.run.scope, labels)}
+        alternatives = tuple(replace(row, labels=merged) for row in self.alternatives)
+        return replace(
+            self, original=replace(self.original, labels=merged), alternatives=alternatives, labels=merged
+        )
+
     def __getitem__(self, key: str | int) -> Alternative:
-        if isinstance(key, int):
+        if isinstance(key, int | np.integer):
             return self.alternatives[key]
         return by_name(self.alternatives, key, "alternative")
 

@@ -68,6 +68,13 @@ def test_examples_print_what_the_manual_shows(page, tmp_path, monkeypatch, capsy
             check(command, shown)
 
 
+def test_every_figure_of_the_manual_has_its_command():
+    commands = runpy.run_path(ROOT / "docs" / "figures.py")["commands"]
+    for page in (path.read_text() for path in ROOT.glob("docs/*.md")):
+        drawn = set(re.findall(r"\(figures/([^)]+)\)", page))
+        assert drawn - {path.name for path in ROOT.glob("docs/figures/*")} <= set(commands(page))
+
+
 def test_a_wrong_or_withheld_number_is_noticed():
     shown = "log   marginal  -23.3736 ± 0.0011 ...\n"
     assert not missing(shown, "header\nlog marginal -23.3738 ± 0.0011 +0.9774\n")

@@ -12,11 +12,11 @@ import numpy as np
 
 from evidencesens.analyses.alternative_row import alternative_row
 from evidencesens.analyses.compare import compare
-from evidencesens.analyses.evidence import evidence_row, summarised_quantities
-from evidencesens.analyses.grid import GridSpec
+from evidencesens.analyses.evidence import evidence_cautions, evidence_row, summarised_quantities
+from evidencesens.analyses.grid import Grid, GridSpec
 from evidencesens.analyses.info import Info, info
 from evidencesens.analyses.power import PowerScaling, Reading, power
-from evidencesens.analyses.suggested_priors import Suggestion, suggested_sweep, suggestions
+from evidencesens.analyses.suggested_priors import Suggestion, physical_edges, suggested_sweep, suggestions
 from evidencesens.analyses.sweep import Sweep, sweep
 from evidencesens.answering import Answer, Effort, Model, answer
 from evidencesens.answering.model import Alternatives, named
@@ -26,10 +26,11 @@ from evidencesens.priors.prior import Prior
 from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
 from evidencesens.reading import Chain, read
-from evidencesens.reasons import explained
-from evidencesens.results import Alternative, Evidence, Result, by_name
+from evidencesens.reasons import Reason, explained
+from evidencesens.results import Alternative, Evidence, Result, by_name, labels_for
 from evidencesens.run import Run
 from evidencesens.summaries import Summary
+from evidencesens.tables.notation import Notation
 from evidencesens.weights.change import Change
 
 # A quoted number has moved if it shifts by this many of its original standard deviations, and by this many errors.
@@ -81,6 +82,8 @@ class Trial(Alternative):
     moves: Mapping[str, Move] = field(default_factory=dict, repr=False)
     # A study has dozens of trials, so each keeps its summaries and not the weights behind them.
     kept_summaries: Mapping[str, Summary] = field(default_factory=dict, repr=False)
+
+    __repr__ = Result.__str__
 
     @cached_property
     def summaries(self) -> Mapping[str, Summary]:
@@ -149,6 +152,7 @@ class Robustness(Result):
 
     `unvaried` are the original's factors for which no alternative was made up, and `unknown` the parameters whose
     prior is not known. `stated` are the factors that the user gave, and not the files.
+    `physical_edges` are those that the posterior reaches and that were not moved.
     `fault` says why the rows are no sample of the posterior, if they are not.
     """
 
@@ -159,18 +163,23 @@ class Robustness(Result):
     power: PowerScaling | None
     sweeps: tuple[Sweep, ...]
     unvaried: tuple[str, ...]
+    physical_edges: tuple[str, ...]
     unknown: tuple[str, ...]
     stated: tuple[str, ...]
     fault: str | None
     info: Info
     seed: int
+    likelihood_calls: int = 0
     labels: Mapping[str, str] = field(default_factory=dict, repr=False)
+    asked: tuple[str, ...] = field(default=(), repr=False)  # The quantities that the user named.
+    cautions: tuple[Reason, ...] = field(
+        default=(), repr=False
+    )  # The original's warnings, apart from their advice.
 
     def __getitem__(self, name: str) -> Trial:
         return by_name(self.alternatives, name, "alternative")
 
-    def __repr__(self) -> str:
-        return f"<Robustness: {len(self.answered)} of {len(self.alternatives)} priors answered>"
+    __repr__ = Result.__str__
 
     @property
     def answered(self) -> list[Trial]:
@@ -201,6 +210,7 @@ def robustness(
     sweeps: Sequence[tuple[Spec, GridSpec]] = (),
     quantities: Sequence[str] | str = (),
     defaults: bool = True,
+    param_labels: Mapping[str, str] | None = None,
     progress: Progress = iter,
     **options: Any,
 ) -> Robustness:
@@ -213,6 +223,8 @@ def robustness(
     asked = tuple(dict.fromkeys([quantities] if isinstance(quantities, str) else quantities))
     for quantity in asked:
         run.scope.quantity(quantity)  # A misspelt name is refused before any work.
+    hyper_names = [name for _, grid in sweeps for name in Grid.of(grid).names]
+    labels = {**run.samples.labels, **labels_for(run.scope, param_labels or {}, hyper_names)}
     simpler = (
         None if null is None else null_for(run, null, Effort.NO_RETRAINING, offset_is_real=offset_is_real)
     )
@@ -249,7 +261,7 @@ def robustness(
             row = alternative_row(Alternative, name, found, base, quick if use_quick else simpler)
             trials.append(_trial(run, original, row, suggestion.prior, suggestion))
         if not sweeps:
-            swept = _suggested_sweeps(run, original, null, null_parameters, offset_is_real)
+            swept = _suggested_sweeps(run, original, null, null_parameters, offset_is_real, labels)
 
     scaling = power(run, original.quantities) if original.quantities and not run.mixes_priors else None
     constraints = [
@@ -267,14 +279,19 @@ def robustness(
         constraints=tuple(constraints),
         null=null_row,
         power=scaling,
-        sweeps=tuple(swept),
+        sweeps=tuple(replace(one, labels={**one.labels, **labels}) for one in swept),
+        physical_edges=tuple(
+            physical_edges(run, original.posterior) if defaults and original.posterior else ()
+        ),
         unvaried=tuple(unvaried),
         unknown=tuple(name for name in run.samples.sampled if name not in run.prior.parameters),
         stated=run.stated.statements,
         fault=explained(faults),
         info=info(run),
         seed=run.seed,
-        labels=run.samples.labels,
+        labels=labels,
+        asked=asked,
+        cautions=(*evidence_cautions(base), *(simpler.cautions if simpler else ())),
     )
 
 
@@ -291,7 +308,12 @@ def _quick_null_serves(quick: Null, found: Answer, null_parameters: tuple[str, .
 
 
 def _suggested_sweeps(
-    run: Run, original: Evidence, null: NullSource, null_parameters: tuple[str, ...], offset_is_real: bool
+    run: Run,
+    original: Evidence,
+    null: NullSource,
+    null_parameters: tuple[str, ...],
+    offset_is_real: bool,
+    labels: Mapping[str, str],
 ) -> list[Sweep]:
     """The sweep of the top of an amplitude's range, if there is such an amplitude."""
     assert original.posterior is not None
@@ -312,8 +334,10 @@ def _suggested_sweeps(
         log_z=False,
         refine=False,
     )
-    if name in found.labels:
-        found = replace(found, labels={**found.labels, suggested.top: rf"\max\,{found.labels[name]}"})
+    if symbol := Notation(labels).symbol(name):
+        symbol = name if len(name) == 1 and symbol.startswith(name) else symbol
+        top = rf"{symbol}_\mathrm{{max}}" if symbol.isalpha() else rf"{{{symbol}}}^\mathrm{{max}}"
+        found = replace(found, labels={**found.labels, suggested.top: top})
     return [found]
 
 

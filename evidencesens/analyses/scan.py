@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, product
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from evidencesens.analyses.grid import Grid, Point, Position
 from evidencesens.analyses.jeffreys import LEVELS
 from evidencesens.arrays import Floats
 from evidencesens.errors import InputError, suggestion
+from evidencesens.priors.scope import Scope
 from evidencesens.progress import Progress
 from evidencesens.reasons import Code
-from evidencesens.results import Result
+from evidencesens.results import Result, labels_for
 from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
 from evidencesens.weights.gate import Diagnostics
@@ -335,6 +336,7 @@ class ScanResult(Result, ABC, Generic[ResultCell]):
     crossings: tuple[Crossing, ...]
     n_refused: int
     warnings: tuple[str, ...]
+    likelihood_calls: int = 0
     evaluations: tuple[Evaluation[ResultCell], ...] = field(repr=False)
     # `array` gives these without making the cells.
     ready_arrays: Mapping[str, Floats] = field(default_factory=dict, repr=False)
@@ -362,6 +364,14 @@ class ScanResult(Result, ABC, Generic[ResultCell]):
             return self.ready_arrays[key].copy()
         return self.grid.array([cell.number(key) for cell in self.cells])
 
+    def with_labels(self, labels: Mapping[str, str]) -> Self:
+        """The same result, with these LaTeX labels for parameters and hyper-parameters in its tables and figures."""
+        origin = next(filter(None, (getattr(cell, "origin", None) for cell in self.cells)), None)
+        given = labels_for(
+            origin.run.scope if origin else Scope({}, ()), labels, [*self.grid.names, *self.labels]
+        )
+        return replace(self, labels={**self.labels, **given})
+
     def _flat_rows(self) -> list[dict[str, Any]]:
         """One flat row for each cell. A hyper-parameter that is named like another column gets "hyper." in front."""
         rows = []
@@ -386,5 +396,4 @@ class ScanResult(Result, ABC, Generic[ResultCell]):
     def __getitem__(self, index: int) -> ResultCell:
         return self.cells[index]
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.spec}: {len(self)} cells, {self.n_refused} refused>"
+    __repr__ = Result.__str__

@@ -17,12 +17,16 @@ from evidencesens.priors.factors import Factor, Gaussian
 from evidencesens.priors.families import Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.prior import Prior
 from evidencesens.run import Run
+from evidencesens.summaries import Summary
 
 # A positive parameter whose range spans this factor counts as a scale, and is also tried with a log-uniform prior.
 SCALE_RANGE = 10
 # The halved range is slid across the original in this many steps.
 HALF_RANGE_STEPS = 50
+# An edge that the posterior reaches is moved out by this many posterior standard deviations.
+EDGE_WIDENING = 2
 RANGE_DOUBLED = "range doubled"
+EDGES_WIDENED = ("lower edge widened", "upper edge widened")
 WIDTH_CHANGES = (("width halved", 0.5), ("width doubled", 2.0))
 
 
@@ -59,6 +63,19 @@ def suggestions(run: Run, posterior: Posterior) -> tuple[list[Suggestion], list[
     return found, unvaried
 
 
+def physical_edges(run: Run, posterior: Posterior) -> list[str]:
+    """The edges that the posterior reaches and that are never moved, such as "r = 0"."""
+    found = []
+    for factor in run.prior.densities:
+        for expr, family in factor.univariate:
+            if _is_logarithm(run, factor, expr) or set(expr.names) <= set(run.samples.periodic):
+                continue
+            ends = [family.support[side] for side in _live_sides(family, posterior, expr)]
+            name = name_text(run.scope.defined_names[expr]) if expr in run.scope.defined_names else expr.text
+            found += [f"{name} = {end:.6g}" for end in ends if _is_physical(end)]
+    return found
+
+
 def suggested_sweep(run: Run, posterior: Posterior, preferred: tuple[str, ...]) -> SuggestedSweep | None:
     """For the first amplitude that has a flat prior from zero and only an upper limit. `preferred` ones come first."""
     for name in sorted(run.samples.sampled, key=lambda name: name not in preferred):
@@ -91,8 +108,9 @@ def _suggestions_for(run: Run, posterior: Posterior, factor: Factor) -> Iterator
         subject = expr.leaf if expr.op == "name" else run.scope.defined_names.get(expr, expr.text)
         changes = list(_other_widths(family))
         if factor.is_density:
-            is_logarithm = linear is not None or expr.op.startswith("log")
+            is_logarithm = _is_logarithm(run, factor, expr)
             changes += _other_ranges(family, posterior, expr, is_logarithm)
+            changes += _wider_edges(family, posterior, expr, is_logarithm)
         else:
             subject = f"factor on {subject}"
         for change, new in changes:
@@ -107,6 +125,49 @@ def _suggestions_for(run: Run, posterior: Posterior, factor: Factor) -> Iterator
         for change, scale in WIDTH_CHANGES:
             widened = factor.with_gaussians([_widened(gaussian, scale) for gaussian in factor.gaussians])
             yield Suggestion(", ".join(factor.names), change, in_its_place(widened))
+
+
+def _is_logarithm(run: Run, factor: Factor, expr: Expr) -> bool:
+    return expr.op.startswith("log") or _flat_in_exponential(run, factor) is not None
+
+
+def _summary(posterior: Posterior, expr: Expr) -> Summary:
+    return posterior.summary(expr.leaf if expr.op == "name" else expr.text)
+
+
+def _is_physical(end: float) -> bool:
+    """Whether an edge is zero, past which a parameter would change its sign, or the end of an angle's range."""
+    return any(math.isclose(abs(end), quarters * math.pi / 2, rel_tol=1e-4) for quarters in (0, 1, 2, 4))
+
+
+def _live_sides(family: Family, posterior: Posterior, expr: Expr) -> list[int]:
+    """The ends of a family's own range that the posterior reaches: 0 for the lower, and 1 for the upper."""
+    if not isinstance(family, Uniform | PowerLaw | Normal) or not any(map(math.isfinite, family.support)):
+        return []
+    reached = {"upper": [0], "lower": [1], "none": [0, 1]}.get(_summary(posterior, expr).limit, [])
+    # Where a cut comes first, the posterior stops at that.
+    ends = posterior.prior.bounds_of(expr)
+    return [side for side in reached if math.isclose(ends[side], family.support[side], abs_tol=1e-300)]
+
+
+def _wider_edges(
+    family: Family, posterior: Posterior, expr: Expr, is_logarithm: bool
+) -> Iterator[tuple[str, Family]]:
+    """Each edge that the posterior reaches, moved outwards, though never past zero."""
+    if not isinstance(family, Uniform | PowerLaw | Normal):
+        return
+    is_log_uniform = isinstance(family, PowerLaw) and family.index == -1
+    for side in _live_sides(family, posterior, expr):
+        end = family.support[side]
+        if side == 0 and (is_logarithm or is_log_uniform):
+            continue  # Doubling the range lowers such a floor.
+        if _is_physical(end) and not is_logarithm:
+            continue
+        step = float(f"{EDGE_WIDENING * _summary(posterior, expr).sd:.1g}")
+        new = _rounded(end + (step if side else -step))
+        if new * end <= 0 and not is_logarithm:
+            new = end / 2 if isinstance(family, PowerLaw) else 0.0
+        yield EDGES_WIDENED[side], replace(family, hi=new) if side else replace(family, lo=new)
 
 
 def _widened(gaussian: Gaussian, scale: float) -> Gaussian:
@@ -148,7 +209,7 @@ def _other_ranges(
     if not isinstance(family, Uniform | PowerLaw):
         return
     lo, hi = family.support
-    summary = posterior.summary(expr.leaf if expr.op == "name" else expr.text)
+    summary = _summary(posterior, expr)
     values = expr(posterior.columns)
     if isinstance(family, PowerLaw) and family.index == -1:
         decades = np.log10(np.maximum(values, lo))
@@ -163,7 +224,8 @@ def _other_ranges(
         start, end = _halved(lo, hi, values, posterior.weights, summary.limit, is_logarithm)
         yield "range halved", replace(family, lo=start, hi=end)
         start, end = (_rounded(2 * lo - hi), hi) if is_logarithm else _doubled(lo, hi)
-        yield RANGE_DOUBLED, replace(family, lo=start, hi=end)
+        if is_logarithm or not (hi and _is_physical(hi)):  # An angle's range is whole already.
+            yield RANGE_DOUBLED, replace(family, lo=start, hi=end)
     elif lo >= 0:
         # A log-uniform prior needs a top, which is put where the posterior has long died out.
         hi = 10.0 ** math.ceil(math.log10(summary.mean + 10 * summary.sd))

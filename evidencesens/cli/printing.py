@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, TextIO, TypeVar
 
 import click
 
-from evidencesens.cli.unbroken_hints import UnbrokenHints
 from evidencesens.errors import InputError
 from evidencesens.messages import for_command_line
 from evidencesens.progress import Progress
@@ -23,12 +22,14 @@ if TYPE_CHECKING:
 
 # Whatever a command prints or writes names options as flags.
 WORDING = for_command_line
-# Output to a file or a pipe has no width of its own, and tables would fold at rich's default of 80.
-MIN_PIPED_WIDTH = 120
 # The ways in which a write to an open stream fails.
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO)
 
 _Shown = TypeVar("_Shown", bound="Result")
+
+verbosity = click.option(
+    "-v", "--verbose", is_flag=True, help="Also show the whole prior, the diagnostics and empty columns."
+)
 
 
 def show(result: _Shown, view: Callable[[_Shown], View], as_json: bool, warnings: Iterable[str] = ()) -> None:
@@ -46,16 +47,12 @@ def show(result: _Shown, view: Callable[[_Shown], View], as_json: bool, warnings
 def _print(view: View) -> None:
     from rich.console import Console
 
-    from evidencesens.tables.as_terminal import renderable
+    from evidencesens.tables import as_terminal
 
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
-        console.width = max(console.width, MIN_PIPED_WIDTH)
-    hints = UnbrokenHints(console.width)
-    with console.capture() as captured:
-        console.print(renderable([part.with_text(hints.held) for part in view]))
-    lines = hints.restored(captured.get()).splitlines()
-    click.echo("\n".join(line.rstrip() for line in lines), color=console.is_terminal)
+        console.width = max(console.width, as_terminal.PIPED_WIDTH)
+    click.echo(as_terminal.text(view, console), color=console.is_terminal)
 
 
 def show_error(message: str) -> None:

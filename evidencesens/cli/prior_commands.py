@@ -4,14 +4,77 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import evidencesens as es
 from evidencesens.cli import shared_options as options
-from evidencesens.cli.printing import WORDING, show, working
+from evidencesens.cli.printing import WORDING, show, verbosity, working
 from evidencesens.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from evidencesens.results import Result
+    from evidencesens.tables.parts import View
+
+
+def _labels(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not given:
+        return {}
+    from evidencesens.tables.notation import checked_label
+
+    labels = {}
+    for text in given:
+        name, equals, latex = text.partition("=")
+        if not equals:
+            raise click.BadParameter(r"write NAME=LATEX, such as 'mnu=\Sigma m_\nu'")
+        labels[name.strip()] = checked_label(name.strip(), latex)
+    return labels
+
+
+_param_labels = click.option(
+    "--param-label",
+    "param_labels",
+    multiple=True,
+    metavar="NAME=LATEX",
+    callback=_labels,
+    help=r"A parameter's label in tables and figures: 'mnu=\Sigma m_\nu'. Repeatable.",
+)
+_latex = click.option("--latex", metavar="FILE", help="Write the table for a paper, to \\input as it is.")
+
+
+def _check_outputs(latex: str | None, plot: str | None, overwrite: bool) -> None:
+    """Refuse a file that cannot be written before the work is done."""
+    from evidencesens.io.atomic import check_distinct, check_target
+    from evidencesens.reporting.style import check_figure_target
+
+    check_distinct(filter(None, [latex, plot]))
+    if latex:
+        check_target(latex, overwrite)
+    if plot:
+        check_figure_target(plot, overwrite)
+
+
+def _write_outputs(
+    result: Result, latex: str | None, plot: str | None, draw: Callable[[], Figure | None], overwrite: bool
+) -> View:
+    """Write the table and the figure, both or neither, and say so."""
+    from evidencesens.io.atomic import Content, Place, write_files
+    from evidencesens.reporting import style
+    from evidencesens.tables.parts import Listing
+
+    files: dict[Place, Content] = {latex: result.to_latex(caption=True)} if latex else {}
+    lines = Listing()
+    if plot and (figure := draw()):
+        files[plot] = style.rendered(figure, style.check_figure_target(plot, overwrite))
+    elif plot:
+        lines.add("Not written", f"{plot}, since there is no posterior to draw")
+    write_files(files, overwrite)
+    lines.add("Written", ", ".join(map(str, files)))
+    return [lines] if lines.lines else []
 
 
 @click.command()
@@ -26,19 +89,40 @@ from evidencesens.errors import InputError
 @click.option(
     "--write-rerun", metavar="FOLDER", help="Write the sampler's input for each prior that is refused."
 )
-@options.overwrite
+@_latex
+@click.option(
+    "--plot", metavar="FILE", help="Draw the posteriors' triangle plot to a .pdf, .png or .svg file."
+)
+@options.together(_param_labels, options.overwrite, verbosity)
 @options.together(options.as_json, options.strict, options.fitting, options.reading)
-def compare(source: tuple[str, ...], as_json: bool, strict: bool, **given: Any) -> int:
+def compare(
+    source: tuple[str, ...],
+    latex: str | None,
+    plot: str | None,
+    param_labels: dict[str, str],
+    verbose: bool,
+    as_json: bool,
+    strict: bool,
+    **given: Any,
+) -> int:
     """Give ln Z, Bayes factors and limits under other priors. Several CHAINs of one likelihood are pooled.
 
     \b
     evidencesens compare CHAIN --alt "log: r ~ loguniform(1e-5, 0.5)" --null "r = 0"
     """
-    from evidencesens.reporting.run_views import comparison_view
+    from evidencesens.reporting.comparison_view import comparison_view
 
+    _check_outputs(latex, plot, given["overwrite"])
     with working("Comparing") as progress:
         result = es.compare(source, progress=progress, **given)
-    show(result, comparison_view, as_json, result.original.warnings)
+    if param_labels:
+        result = result.with_labels(param_labels)
+
+    def draw() -> Figure | None:
+        return es.plot_posteriors(result)[0, 0].figure if result.original.posterior else None
+
+    written = _write_outputs(result, latex, plot, draw, given["overwrite"])
+    show(result, lambda _: [*comparison_view(result, verbose), *written], as_json, result.original.warnings)
     return int(strict and result.withheld)
 
 
@@ -65,23 +149,33 @@ def example() -> None:
     "--log-z/--no-log-z", default=True, help="Give each cell's ln Z, which takes one flow. Default: on."
 )
 @click.option("--refine/--no-refine", default=True, help="Seek the extremes between cells too. Default: on.")
-@options.together(options.plotting, options.as_json, options.strict, options.fitting, options.reading)
-def sweep(source: str, plot: str | None, overwrite: bool, as_json: bool, strict: bool, **given: Any) -> int:
+@options.together(_latex, options.plotting, _param_labels, verbosity)
+@options.together(options.as_json, options.strict, options.fitting, options.reading)
+def sweep(
+    source: str,
+    latex: str | None,
+    plot: str | None,
+    param_labels: dict[str, str],
+    overwrite: bool,
+    verbose: bool,
+    as_json: bool,
+    strict: bool,
+    **given: Any,
+) -> int:
     """Give the Bayes factor over a grid of priors, and its worst case.
 
     \b
     evidencesens sweep CHAIN "r ~ uniform(0, hi)" --grid hi=0.05:0.5:46 --null "r = 0"
     """
-    from evidencesens.reporting import style
     from evidencesens.reporting.scan_views import sweep_view
 
-    if plot:
-        style.check_figure_target(plot, overwrite)
+    _check_outputs(latex, plot, overwrite)
     with working("Sweeping") as progress:
         result = es.sweep(source, progress=progress, **given)
-    if plot:
-        style.save(es.plot_sweep(result).figure, plot, overwrite)
-    show(result, sweep_view, as_json, result.warnings)
+    if param_labels:
+        result = result.with_labels(param_labels)
+    written = _write_outputs(result, latex, plot, lambda: es.plot_sweep(result).figure.figure, overwrite)
+    show(result, lambda _: [*sweep_view(result, verbose), *written], as_json, result.warnings)
     return int(strict and result.withheld)
 
 
@@ -227,8 +321,9 @@ def fisher(source: str, as_json: bool, strict: bool, **given: Any) -> int:
     "-o", "--output", default="report.html", show_default=True, metavar="FILE", help="The page to write."
 )
 @click.option(
-    "--files", metavar="FOLDER", help="Also write the tables (LaTeX, CSV, JSON) and figures (PDF, PNG) there."
+    "--files", metavar="FOLDER", help="Also write the appendix as LaTeX there, with its tables and figures."
 )
+@options.together(_latex, _param_labels, verbosity)
 @options.together(options.overwrite, options.alternatives, options.null)
 @click.option(
     "--sweep", multiple=True, metavar="SPEC", help='A family of priors: "r ~ uniform(0, hi)". Repeatable.'
@@ -251,19 +346,31 @@ def fisher(source: str, as_json: bool, strict: bool, **given: Any) -> int:
 )
 @options.together(options.as_json, options.strict, options.fitting, options.reading)
 def report(
-    source: str, sweep: tuple[str, ...], grid: tuple[str, ...], as_json: bool, strict: bool, **given: Any
+    source: str,
+    sweep: tuple[str, ...],
+    grid: tuple[str, ...],
+    latex: str | None,
+    verbose: bool,
+    as_json: bool,
+    strict: bool,
+    **given: Any,
 ) -> int:
     """Write the appendix for a referee: which priors the evidence and the constraints rest on.
 
     \b
     evidencesens report CHAIN --alt "log: r ~ loguniform(1e-5, 0.5)" --null "r = 0"
     """
-    from evidencesens.reporting.contents import Contents, report_view
+    from evidencesens.io.atomic import check_distinct
+    from evidencesens.reporting.report_view import report_view
 
+    check_distinct(filter(None, [latex, given["output"], given["files"]]))
+    _check_outputs(latex, None, given["overwrite"])
     with working("Trying priors") as progress:
         result = es.report(source, sweeps=_paired(sweep, grid), wording=WORDING, progress=progress, **given)
-    view = report_view(Contents(result, WORDING), [given["output"], given["files"]])
-    show(result, lambda _: view, as_json, result.original.warnings)
+    if latex:
+        result.to_latex(latex, caption=True, overwrite=given["overwrite"])
+    written = [given["output"], given["files"], latex]
+    show(result, lambda _: report_view(result, written, verbose), as_json, result.original.warnings)
     return int(strict and result.withheld)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,29 +28,19 @@ from evidencesens.priors.spec import Spec
 from evidencesens.reading import Chain
 from evidencesens.reporting import style
 from evidencesens.reporting.contents import Contents
-from evidencesens.reporting.figures import POSTERIORS_CAPTION, Drawing, Figures
+from evidencesens.reporting.figures import Drawing, Plate, plates
 from evidencesens.results import json_text
 from evidencesens.tables import as_latex
 from evidencesens.tables.as_data import csv_text
 from evidencesens.tables.as_html import templates
-from evidencesens.tables.parts import Listing, Table
+from evidencesens.tables.parts import Table
 
-PANELS_PER_PAGE = 12
-_PREAMBLE = r"""\documentclass[a4paper]{article}
-\usepackage[margin=2cm]{geometry}
+_PREAMBLE = r"""\documentclass[a4paper,twocolumn]{article}
+\usepackage[margin=1.6cm]{geometry}
 \usepackage{graphicx}
-\usepackage{longtable}
-\setlength{\LTcapwidth}{\textwidth}
-\setlength{\tabcolsep}{4pt}
-\renewcommand{\arraystretch}{1.3}
-% Figures stay where they are put, since floats would drift past the long tables.
-\makeatletter
-\newenvironment{placed}{\par\bigskip\noindent\minipage{\linewidth}\centering\def\@captype{figure}}
-  {\endminipage\par\bigskip}
-\makeatother
 \sloppy
 \begin{document}
-\section*{Sensitivity to the prior}
+\input{appendix}
 """
 
 
@@ -80,14 +71,14 @@ def report(
     output
         The page to write, whose name ends in .html. None writes no page.
     files
-        A new or empty folder for the tables as LaTeX, CSV and JSON, and the figures as PDF and PNG.
+        A new or empty folder for the appendix as LaTeX, its tables as CSV and JSON, and the figures as PDF and PNG.
     overwrite
         Replace the page, and files of the same names in the folder, unless they are inputs.
     wording
-        By default, what is written names options as Python keywords. `messages.for_command_line` names flags.
+        By default, the JSON and CSV name options as Python keywords. `messages.for_command_line` names flags.
     **options
-        `null` and `offset_is_real`, as for `compare`; `defaults=False` to try only `alternatives`; `progress`; and
-        those of `read`.
+        `null` and `offset_is_real`, as for `compare`; `defaults=False` to try only `alternatives`; `param_labels`,
+        such as {"r": "r_{0.05}"}; `progress`; and those of `read`.
 
     Returns
     -------
@@ -108,11 +99,11 @@ def report(
     check_distinct(place for place in (output, folder) if place is not None)
     result = robustness(source, alternatives, sweeps=sweeps, quantities=quantities, **options)
     if output is not None or folder is not None:
-        contents = Contents(result, wording)
-        figures = Figures.of(contents)
-        written = {} if folder is None else _files(contents, figures, folder)
+        contents = Contents(result)
+        drawn = plates(contents)
+        written = {} if folder is None else _files(contents, drawn, folder, wording)
         if output is not None:
-            written[output] = _page(contents, figures)
+            written[output] = _page(contents, drawn)
         write_files(written, overwrite, folder)
     return result
 
@@ -137,12 +128,15 @@ def _checked_folder(files: str | os.PathLike[str], overwrite: bool) -> Path:
     return folder
 
 
-def _files(contents: Contents, figures: Figures, folder: Path) -> dict[Place, Content]:
-    result, wording = contents.result, contents.wording
+def _files(
+    contents: Contents, drawn: Sequence[Plate], folder: Path, wording: Wording
+) -> dict[Place, Content]:
+    result = contents.result
     texts = {
         "report.json": json_text(result, wording) + "\n",
-        "report.tex": _document(contents, figures),
-        "conclusion.tex": as_latex.paragraphs(contents.conclusions_and_warnings),
+        "report.tex": _document(contents),
+        "appendix.tex": _appendix(contents, drawn, folder),
+        "conclusion.tex": as_latex.paragraphs(contents.conclusions),
     }
     for name, table in contents.tables.items():
         texts[f"{name}.tex"] = as_latex.tabular(table)
@@ -153,23 +147,17 @@ def _files(contents: Contents, figures: Figures, folder: Path) -> dict[Place, Co
             texts[f"{name}.csv"] = csv_text(Table.of(records))
 
     files: dict[Place, Content] = {folder / name: text for name, text in texts.items()}
-    for drawing in figures.all:
+    for drawing in (drawing for plate in drawn for drawing in plate.drawings):
         for suffix in ("pdf", "png"):
             files[folder / f"{drawing.name}.{suffix}"] = style.rendered(drawing.figure, suffix)
     return files
 
 
-def _page(contents: Contents, figures: Figures) -> str:
+def _page(contents: Contents, drawn: Sequence[Plate]) -> str:
     """One HTML file, which needs no network and runs no script."""
     template = templates("evidencesens.reporting").get_template("report.html")
     return template.render(
-        contents=contents,
-        result=contents.result,
-        tables=contents.tables,
-        closing=Listing([*contents.versions.lines, *contents.citations.lines]),
-        figures=figures,
-        posteriors_caption=POSTERIORS_CAPTION,
-        address=_data_address,
+        contents=contents, plates={plate.name: plate for plate in drawn}, address=_data_address
     )
 
 
@@ -178,32 +166,52 @@ def _data_address(drawing: Drawing) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(style.rendered(drawing.figure, 'svg')).decode()}"
 
 
-def _document(contents: Contents, figures: Figures) -> str:
-    """A LaTeX document, which takes its figures from the files beside it."""
-    parts = [_PREAMBLE, as_latex.paragraphs(contents.conclusions_and_warnings)]
-    for drawing in figures.overview:
-        is_wide = drawing.figure.get_figwidth() >= style.PAGE
-        parts.append(_placed([drawing], drawing.caption, r"width=\linewidth" if is_wide else "scale=1"))
-    for table in contents.tables.values():
-        parts.append(f"{{\\scriptsize\n{as_latex.tabular(table, long=True)}}}\n")
-    for start in range(0, len(figures.posteriors), PANELS_PER_PAGE):
-        caption = "Marginal posteriors, continued." if start else POSTERIORS_CAPTION
-        parts.append(
-            _placed(figures.posteriors[start : start + PANELS_PER_PAGE], caption, r"width=0.32\linewidth")
-        )
-    for sweep, drawings in zip(contents.result.sweeps, figures.sweeps, strict=True):
-        parts.append(_subsection("Sweep", contents.findings(sweep)))
-        parts.append(_placed(drawings, drawings[0].caption, r"width=0.48\linewidth"))
-    parts.append(_subsection("The chain", contents.facts, contents.versions))
-    if contents.citations.lines:
-        parts.append(_subsection("References", contents.citations))
-    return "\n".join([*parts, r"\end{document}", ""])
+def _document(contents: Contents) -> str:
+    """A document that holds the appendix, and the diagnostics that a paper would leave out."""
+    diagnostics = contents.tables.get("diagnostics")
+    table = as_latex.floats(diagnostics, "tab:prior-diagnostics") if diagnostics else ""
+    facts = as_latex.labelled_lines(contents.facts)
+    return f"{_PREAMBLE}{table}\\section*{{The chain}}\n{facts}\\end{{document}}\n"
 
 
-def _subsection(title: str, *listings: Listing) -> str:
-    return f"\\subsection*{{{title}}}\n" + "".join(map(as_latex.labelled_lines, listings))
+def _appendix(contents: Contents, drawn: Sequence[Plate], folder: Path) -> str:
+    """A section to input into a paper of one or two columns. Its figures may lie beside the paper or in `folder`."""
+    tables = {name: table for name, table in contents.tables.items() if name != "diagnostics"}
+    labels = {
+        "Table": [f"tab:prior-{name}" for name in tables],
+        "Figure": [f"fig:prior-{one.name}" for one in drawn],
+    }
+    parts = [
+        "\\section{Sensitivity to the prior}\n\\label{sec:prior-sensitivity}\n",
+        as_latex.paragraphs(contents.conclusions),
+    ]
+    if places := [_references(kind, names) for kind, names in labels.items() if names]:
+        parts.append(f"The results are shown in {' and '.join(places)}.\n")
+    parts += map(as_latex.floats, tables.values(), labels["Table"])
+    if drawn:
+        within = f"{{{folder.name}/}}" if re.fullmatch(r"[A-Za-z0-9_.-]+", folder.name) else ""
+        parts += [
+            f"\\begingroup\\graphicspath{{{within}{{./}}}}",
+            *map(_figure, drawn, labels["Figure"]),
+            "\\endgroup\n",
+        ]
+    return "\n".join(parts)
 
 
-def _placed(drawings: Sequence[Drawing], caption: str, size: str) -> str:
-    images = "\n".join(rf"\includegraphics[{size}]{{{drawing.name}.pdf}}" for drawing in drawings)
-    return f"\\begin{{placed}}\n{images}\n\\caption{{{as_latex.text(caption)}}}\n\\end{{placed}}\n"
+def _references(kind: str, labels: Sequence[str]) -> str:
+    first, last = (rf"\ref{{{label}}}" for label in (labels[0], labels[-1]))
+    if len(labels) == 1:
+        return f"{kind}~{first}"
+    return f"{kind}s~{first}{' and~' if len(labels) == 2 else '--'}{last}"
+
+
+def _figure(plate: Plate, label: str) -> str:
+    name, count = "figure*" if plate.is_wide else "figure", len(plate.drawings)
+    # A figure keeps its own size, so that its type does, unless the line is narrower.
+    share = 1.0 if count == 1 else 0.48 if count in (2, 4) else 0.32
+    images = []
+    for drawing in plate.drawings:
+        size = rf"width={share}\linewidth,height={drawing.figure.get_figheight():.2f}in,keepaspectratio"
+        images.append(rf"\includegraphics[{size}]{{{drawing.name}.pdf}}")
+    caption = rf"\caption{{{as_latex.text(plate.caption)}}}\label{{{label}}}"
+    return "\n".join([rf"\begin{{{name}}}", r"\centering", *images, caption, rf"\end{{{name}}}", ""])

@@ -1,313 +1,276 @@
-"""What a robustness study comes to, in sentences that can go into a paper, and the papers to cite for it."""
+"""The report's text, in the sentences of a journal's appendix. It holds no advice, since its reader is a referee."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from evidencesens.analyses.jeffreys import strength
-from evidencesens.analyses.robustness import NOTABLE_MOVE, Constraint, Move, Robustness, Trial
-from evidencesens.analyses.suggested_priors import RANGE_DOUBLED
-from evidencesens.messages import counted, edited, joined, listed
-from evidencesens.reasons import Code, Reason, explained
-from evidencesens.reporting.run_views import log_bf_cell, vs_null_cell
+from evidencesens.analyses.robustness import Trial
+from evidencesens.analyses.suggested_priors import EDGES_WIDENED, RANGE_DOUBLED
+from evidencesens.messages import counted, joined
+from evidencesens.reasons import Code
+from evidencesens.reporting.bayes_factors import EXTRAPOLATION_ASSUMES, BayesFactor
+from evidencesens.reporting.causes import cause, sentence
+from evidencesens.reporting.paper_tables import LOG_B, LOG_Z
+from evidencesens.reporting.report_words import NOTABLE, ReportWords, equation, in_a_list, sigmas, spelt
+from evidencesens.reporting.summary import constraint_sentence, in_short, is_steady, sweep_sentence
 from evidencesens.results import Alternative
-from evidencesens.tables.numerals import SIGMA, Number, constraint, log_number
+from evidencesens.tables.inline import marked
+from evidencesens.tables.notation import key_to
+from evidencesens.tables.numerals import Number, quoted_log
 from evidencesens.tables.parts import Listing
 
 # What a sentence can hold.
-MAX_EXAMPLES, MAX_NAMES_IN_SENTENCE = 3, 14
-NOTABLE = f"{NOTABLE_MOVE}{SIGMA}"
+MAX_EXAMPLES = 3
 
 # The readings of power scaling under which a result rests on the prior, whether or not a trial moved it.
 _SHAPED_BY_PRIOR = ("prior-dominated", "cut by the prior")
+# Each follows "The constraint on x" or "The constraints on x and y", with "is" or "are" in front.
 _READINGS = {
-    "prior-dominated": "Set mostly by the prior, and so not measured by these data",
-    "cut by the prior": "Resting on an edge of the prior, and so valid only with that edge stated",
-    "prior-data conflict": f"Responding to a prior that lies 2{SIGMA} or more from the data",
-    "prior-informed": f"Informed by both the data and a prior, which agree within 2{SIGMA}",
-    "prior-sensitive": "Responding to a prior that this chain cannot check against the data",
+    "prior-dominated": "set mostly by the prior and not by the data",
+    "prior-data conflict": f"affected by a prior that lies {sigmas('2')} or more from what the data prefer",
+    "prior-informed": f"informed by both the data and the prior, which agree within {sigmas('2')}",
+    "prior-sensitive": "sensitive to a prior that these samples cannot check against the data",
+}
+_CHANGES = {
+    "halved and doubled the range of each bounded prior": ("range halved", RANGE_DOUBLED),
+    "halved and doubled the width of each peaked prior": ("width halved", "width doubled"),
+    "moved outwards each edge that the posterior reaches": EDGES_WIDENED,
+    "exchanged uniform and log-uniform priors on scale parameters": ("log-uniform", "uniform"),
 }
 
 
-def conclusions(result: Robustness) -> Listing:
+def conclusions(words: ReportWords) -> Listing:
     """Short paragraphs, each under its heading. A paragraph that has no sentence is left out."""
     paragraphs = Listing()
-    if result.fault:
-        paragraphs.add(
-            "No conclusion", "This chain supports no statement about its priors: " + result.fault + "."
-        )
+    if words.result.fault:
+        why = cause(words.result.info.reasons)
+        paragraphs.add("No conclusion", f"These samples support no statement about the prior, because {why}.")
         return paragraphs
     for heading, sentences in (
-        ("In short", _in_short),
+        ("In short", in_short),
+        ("Caveats", _caveats),
+        ("Method", _method),
         ("Evidence", _evidence),
-        ("Bayes factor", _against_null),
         ("Constraints", _constraints),
-        ("Sweeps", _sweeps),
         ("Prior or data", _readings),
+        ("Assumptions", _assumptions),
         ("Not tested", _untested),
-        ("To get ln Z", _priors_to_state),
     ):
-        paragraphs.add(heading, joined(" ", sentences(result)))
+        paragraphs.add(heading, joined(" ", sentences(words)))
     return paragraphs
 
 
-def moved_constraint(result: Robustness, row: Constraint, move: Move) -> Number:
-    """A constraint under the prior that makes `move`, in the form in which the original is quoted."""
-    return constraint(replace(result[move.prior].summaries[row.name], limit=row.summary.limit))
+def _caveats(words: ReportWords) -> Iterator[str]:
+    for text in dict.fromkeys(words.finding(caution.text) for caution in words.result.cautions):
+        yield sentence(text) if text else "The chain's files leave part of its set-up in doubt."
 
 
-def _in_short(result: Robustness) -> Iterator[str]:
-    tried, answered = len(result.alternatives), len(result.answered)
-    if not tried:
-        yield "No other prior was tried, so nothing here shows that the results are robust."
+def _alternatives(words: ReportWords) -> list[Alternative]:
+    """Every model that was asked about, but for the original."""
+    result = words.result
+    null = [result.null] if isinstance(result.null, Alternative) else []
+    return [*result.alternatives, *(cell for sweep in result.sweeps for cell in sweep), *null]
+
+
+def _routes(words: ReportWords) -> set[str | None]:
+    rows = _alternatives(words)
+    return {*(row.verdict for row in rows), *(row.null_verdict for row in (words.result.original, *rows))}
+
+
+def _method(words: ReportWords) -> Iterator[str]:
+    result, routes = words.result, _routes(words)
+    if not result.alternatives and not result.null and not result.sweeps:
         return
-    how_many = str(answered) if answered else "none"
-    if answered == tried:
-        how_many = "it" if tried == 1 else "all of them"
-    yield f"We tried {counted(tried, 'other prior')}, and the chain could answer {how_many}."
-
-    if moving := [trial for trial in result.answered if trial.effect == "moves constraints"]:
-        causes = list(dict.fromkeys(name for trial in moving for name in trial.touched))
-        priors = "priors" if len(causes) > 1 else "prior"
-        yield f"Those move {_how_many_move(result)} by {NOTABLE} or more, through the {priors} on {listed(causes)}."
-        if robust := _robust(result):
-            yield f"They leave {listed(robust)} in place."
-    elif result.constraints and all(map(_is_steady, result.constraints)):
-        yield f"None of those moves a constraint by as much as {NOTABLE}."
-    if shifts := [abs(trial.log_bf) for trial in result.answered if trial.log_bf is not None]:
-        yield f"The log evidence moves by up to {max(shifts):.2f}."
-    if shaped := [row.name for row in result.constraints if row.reading in _SHAPED_BY_PRIOR]:
-        yield f"The prior, or one of its edges, shapes the result for {listed(shaped)}."
-
-
-def _how_many_move(result: Robustness) -> str:
-    count, total = len(_moved(result)), len(result.constraints)
-    if total == 1:
-        return "the constraint"
-    return f"all {total} constraints" if count == total else f"{count} of the {total} constraints"
-
-
-def _evidence(result: Robustness) -> Iterator[str]:
-    original = result.original
-    known = [(trial.log_bf, trial) for trial in result.answered if trial.log_bf is not None]
-    if original.log_z is None:
-        # The priors to state have a paragraph of their own.
-        reasons = [replace(r, remedy=None) if _asks_for_a_prior(r) else r for r in original.reasons]
-        yield joined(": ", ["This chain gives no ln Z", explained(reasons)]) + "."
-        if known:
-            yield "Changes in ln Z do not need its value."
-    else:
-        yield f"Under the original prior, ln Z = {log_number(original.log_z, original.log_z_err)}."
-    if original.sampler_log_z is not None:
-        yield f"The sampler's own estimate is {log_number(original.sampler_log_z, original.sampler_log_z_err)}."
-    if not known:
-        return
-
-    values = [value for value, _ in known]
-    if len(values) == 1:
-        yield f"The other priors change ln Z by {values[0]:+.2f}."
-    else:
-        yield f"The other priors change ln Z by between {min(values):+.2f} and {max(values):+.2f}."
-    if volume_only := sum(trial.effect == "volume only" for _, trial in known):
-        cases = "In each case" if volume_only == len(known) else f"For {volume_only} of the {len(known)}"
-        yield (
-            f"{cases} the change is prior volume alone: the constraints stay as they are, "
-            "and the change cancels in a Bayes factor between models that share the parameter and constrain it alike."
-        )
-    known.sort(key=lambda pair: -abs(pair[0]))
-    if moving := [trial for _, trial in known if trial.effect == "moves constraints"]:
-        examples = [f"{log_bf_cell(trial)} under {_statement(trial)}" for trial in moving[:MAX_EXAMPLES]]
-        largest = "largest changes are" if len(moving) > 1 else "change is"
-        yield f"Where the constraints move too, the {largest} {_names(examples)}."
-
-
-def _asks_for_a_prior(reason: Reason) -> bool:
-    return reason.code in (Code.UNKNOWN_PRIOR, Code.IMPROPER_PRIOR)
-
-
-def _priors_to_state(result: Robustness) -> Iterator[str]:
-    for reason in result.original.reasons:
-        if _asks_for_a_prior(reason) and reason.remedy:
-            yield edited(reason.remedy, lambda text: f"{text[0].upper()}{text[1:]}.")
-
-
-def _against_null(result: Robustness) -> Iterator[str]:
-    original, null = result.original, result.null
-    if null is None:
-        return
-    start = f"Against the null model ({null.name}),"
-    if original.log_bf_vs_null is None:
-        bounded = f"{start} ln B under the original prior is {vs_null_cell(original)}"
-        yield joined(": ", [bounded, original.null_reason]) + "."
-    else:
-        yield (
-            f"{start} the original prior gives ln B = {vs_null_cell(original)}, where a positive value "
-            f"favours the extended model. On the Jeffreys scale this is {_graded(original.log_bf_vs_null)}."
-        )
-    known = [
-        (trial.log_bf_vs_null, trial) for trial in result.alternatives if trial.log_bf_vs_null is not None
-    ]
-    if not known:
-        return
-
-    known.sort(key=lambda pair: pair[0])
-    lowest, highest = (
-        f"{vs_null_cell(trial)} under {_statement(trial)}" for _, trial in (known[0], known[-1])
+    worth = f"{float(f'{result.info.effective_rows:.2g}'):,.0f}"
+    start = (
+        f"We did not rerun the sampler, but used the existing samples (an effective number of about {worth})"
     )
-    span = f"is {lowest}" if lowest == highest else f"runs from {lowest} to {highest}"
-    yield f"Over {counted(len(known), 'other prior')} it {span}."
-    if withheld := len(result.alternatives) - len(known):
-        yield f"It is withheld for {withheld} more."
-    values = [value for value, _ in known]
-    if original.log_bf_vs_null is not None:
-        values.append(original.log_bf_vs_null)
-    low, high = _graded(min(values)), _graded(max(values))
-    if low == high:
-        yield f"Every known value is {low}."
+    calls = counted(result.likelihood_calls, "new evaluation")
+    yield f"{start} and {calls} of the likelihood." if result.likelihood_calls else f"{start}."
+    if routes & {"reuse", "retrain", "reweight"}:
+        yield (
+            "Results under other priors follow from importance reweighting (Hu & McEwen, arXiv:2601.15132), with "
+            "weights checked and smoothed following Vehtari et al. (2024, JMLR, 25, 72)."
+        )
+    if "marginal" in routes:
+        is_fixed = (
+            isinstance(result.null, Alternative) and result.null.verdict == "marginal" and result.null.fixed
+        )
+        ratio = ", which for a fixed value gives the Savage\u2013Dickey ratio (Dickey 1971, Ann. Math. Stat., 42, 204)"
+        yield (
+            "Where reweighting is not reliable, we integrate the marginal likelihood of the parameters concerned"
+            f"{ratio if is_fixed else ''}."
+        )
+    changes = {(trial.change or "").partition(" in ")[0] for trial in result.alternatives}
+    if done := [words_for for words_for, kinds in _CHANGES.items() if changes.intersection(kinds)]:
+        steps = joined(", and ", [", ".join(done[:-1]), done[-1]])
+        besides = "Besides the priors of direct interest, we" if "" in changes else "We"
+        yield f"{besides} varied one factor of the prior at a time: we {steps}."
+        yield "These variations were chosen with the posterior in view, as probes of sensitivity."
+    if words.measure == "log_bf_vs_null":
+        yield (
+            f"Positive values of {LOG_B} favour {words.sides.first}, and magnitudes above 1, 2.5 and 5 count as weak, "
+            "moderate and strong evidence (Trotta 2008, Contemp. Phys., 49, 71)."
+        )
+    if key := key_to(map(words.prior, result.alternatives)):
+        yield f"In our notation, {key}"
+
+
+def _evidence(words: ReportWords) -> Iterator[str]:
+    result, original = words.result, words.result.original
+    known = [trial for trial in result.answered if trial.log_bf is not None]
+    if original.log_z is None:
+        start = f"We do not quote the evidence {marked('Z', 'Z')} itself, because {cause(original.reasons)}."
+        yield start + " Ratios of evidences under different priors do not require it." * bool(known)
     else:
-        yield f"So the verdict depends on the prior: it goes from {low} to {high}."
-
-
-def _graded(log_bf: float) -> str:
-    name = strength(log_bf)
-    if name == "inconclusive":
-        return name
-    return f"{name} evidence for the {'extended model' if log_bf > 0 else 'null'}"
-
-
-def _constraints(result: Robustness) -> Iterator[str]:
-    if robust := _robust(result):
-        which = f"any of {_names(robust)}" if len(robust) > 1 else robust[0]
-        yield f"No prior that the chain could answer moves {which} by as much as {NOTABLE}."
-    if shaped := [
-        row.name for row in result.constraints if _is_steady(row) and row.reading in _SHAPED_BY_PRIOR
-    ]:
+        log_z = equation("ln Z", r"\ln Z", quoted_log(original.log_z, original.log_z_err, signed=False))
         yield (
-            f"The answered priors move {_names(shaped)} by less than {NOTABLE}, "
-            "though the prior, or one of its edges, shapes that result."
+            f"Under the original prior, the learned harmonic mean (McEwen et al., arXiv:2111.12720) gives {log_z}."
         )
-    moved = _moved(result)
-    changes_by_prior: dict[str, list[str]] = {}
-    for row, move in moved[:MAX_EXAMPLES]:
-        before, after = constraint(row.summary), moved_constraint(result, row, move)
-        change = f"{row.name} goes from {before} to {after}, a move of {move.size:.1f}{SIGMA}"
-        changes_by_prior.setdefault(move.prior, []).append(change)
-    for name, changes in changes_by_prior.items():
-        yield f"Under {_statement(result[name])}, {'; '.join(changes)}."
-    if rest := [row.name for row, _ in moved[MAX_EXAMPLES:]]:
-        yield f"Some prior also moves {_names(rest)} by {NOTABLE} or more."
-    unclear = [
-        row.name for row in result.constraints if row.move and not row.move.notable and not _is_steady(row)
-    ]
-    if unclear:
-        yield f"For {_names(unclear)}, the chain cannot tell whether the largest move reaches {NOTABLE}."
-
-
-def _moved(result: Robustness) -> list[tuple[Constraint, Move]]:
-    """The constraints that some prior moves, the largest move first.
-
-    Those that the data do not measure come last, since it is no news that a prior moves them.
-    """
-
-    def order(pair: tuple[Constraint, Move]) -> tuple[bool, float]:
-        row, move = pair
-        return row.reading == "prior-dominated" and row.summary.limit != "upper", -move.size
-
-    return sorted(((row, row.move) for row in result.constraints if row.move and row.move.notable), key=order)
-
-
-def _is_steady(row: Constraint) -> bool:
-    return row.move is not None and row.move.size + row.move.error < NOTABLE_MOVE
-
-
-def _robust(result: Robustness) -> list[str]:
-    """The quantities that no prior moved, less those that may rest on a prior or an edge that was not varied."""
-    steady = [row for row in result.constraints if _is_steady(row) and row.reading not in _SHAPED_BY_PRIOR]
-    return [row.name for row in steady if row.name not in result.unknown]
-
-
-def _sweeps(result: Robustness) -> Iterator[str]:
+    if original.sampler_log_z is not None:
+        theirs = quoted_log(original.sampler_log_z, original.sampler_log_z_err, signed=False)
+        yield f"The sampler's own estimate is {theirs.marked}."
+    if len(known) > 1 and words.measure != "log_bf":
+        known.sort(key=lambda trial: trial.log_bf or 0.0)
+        lowest, highest = (words.log_bf(trial, "log_bf") for trial in (known[0], known[-1]))
+        yield f"The other priors change {LOG_Z} by between {lowest} and {highest}."
+    if volume_only := sum(trial.effect == "volume only" for trial in known):
+        cases = (
+            "In each case"
+            if volume_only == len(known)
+            else f"For {spelt(volume_only)} of the {spelt(len(known))} other priors"
+        )
+        yield (
+            f"{cases} the change in {LOG_Z} reflects prior volume alone, and leaves the constraints as they are. Such "
+            "a change enters the Bayes factor if only one model has the parameter, and cancels if both models "
+            "constrain it alike."
+        )
     for sweep in result.sweeps:
-        ranges = [
-            f"{axis.name} from {min(axis.values):.4g} to {max(axis.values):.4g}" for axis in sweep.grid.axes
-        ]
-        start = f"Over {sweep.spec}, with {_names(ranges)},"
-        span = sweep.spans.get(sweep.measure)
-        if span is None:
-            yield f"{start} the chain gives no Bayes factor."
-            continue
-        other = "the null model" if sweep.null else "the original prior"
-        yield f"{start} ln B against {other} runs from {span.lowest.value:+z.2f} to {span.highest.value:+z.2f}."
-        if not span.complete:
-            yield f"The chain cannot answer {sweep.n_refused} of its {len(sweep)} cells, which may lie beyond."
+        if sweep.measure == "log_bf":
+            yield sweep_sentence(words, sweep, f"the change in {LOG_Z}")
 
 
-def _readings(result: Robustness) -> Iterator[str]:
-    def with_edges(row: Constraint) -> str:
-        if not (result.power and row.reading == "cut by the prior"):
-            return row.name
-        edges = [edge.edge for edge in result.power[row.name].edges if edge.cuts]
-        return f"{row.name} (edge: {listed(edges)})" if edges else row.name
+def _constraints(words: ReportWords) -> Iterator[str]:
+    """Those that the first paragraph has no room for."""
+    result = words.result
+    others = [row for row in result.constraints if row not in words.main and row.move]
+    moved = [row for row in others if row.move and row.move.notable]
+    # It is no news that a prior moves what the data do not measure, so those come last.
+    moved.sort(key=lambda row: (row.reading == "prior-dominated", -(row.move.size if row.move else 0.0)))
+    for row in moved[:MAX_EXAMPLES]:
+        yield constraint_sentence(words, row)
+    if rest := [row.name for row in moved[MAX_EXAMPLES:]]:
+        yield f"At least one prior also shifts {words.quantities(rest)} by {NOTABLE} or more."
+    if steady := [row.name for row in others if is_steady(row) and row.name not in result.unknown]:
+        which = "any of " * (len(steady) > 1) + words.quantities(steady)
+        yield f"No prior that we could test shifts {which} by as much as {NOTABLE}."
+    if unclear := [row.name for row in others if row not in moved and not is_steady(row)]:
+        yield f"For {words.quantities(unclear)}, the samples are too few to tell whether a shift reaches {NOTABLE}."
 
+
+def _the_constraints_on(words: ReportWords, names: Sequence[str], singular: str, plural: str) -> str:
+    if len(names) == 1:
+        return f"The constraint on {words.quantities(names)} {singular}"
+    return f"The constraints on {words.quantities(names)} {plural}"
+
+
+def _readings(words: ReportWords) -> Iterator[str]:
+    result = words.result
+    if not (result.power and any(row.reading for row in result.constraints)):
+        return
+    yield (
+        "We also raised the prior and the likelihood to powers near one (Kallioinen et al. 2024, Stat. Comput., 34, "
+        "57), and moved each edge of the prior inwards."
+    )
+    by_edges = defaultdict(list)
+    for row in result.constraints:
+        if row.reading == "cut by the prior":
+            by_edges[tuple(edge.edge for edge in result.power[row.name].edges if edge.cuts)].append(row.name)
+    for edges, names in by_edges.items():
+        which = (
+            f"the condition{'s' * (len(edges) > 1)} {in_a_list(list(map(words.notation.statement, edges)))}"
+            if edges
+            else ""
+        )
+        yield f"{_the_constraints_on(words, names, 'depends', 'depend')} on {which or 'an edge of the prior'}."
     for reading, meaning in _READINGS.items():
-        if names := [with_edges(row) for row in result.constraints if row.reading == reading]:
-            yield f"{meaning}: {_names(names)}."
-    if result.constraints and all(row.reading == "data-driven" for row in result.constraints):
-        yield "Power scaling finds no result that is dominated by the prior or cut by its edges."
+        if names := [row.name for row in result.constraints if row.reading == reading]:
+            yield f"{_the_constraints_on(words, names, 'is', 'are')} {meaning}."
+    if all(row.reading == "data-driven" for row in result.constraints):
+        yield "By these tests, every constraint is driven by the data."
+    elif names := [row.name for row in result.constraints if row.reading == "data-driven"]:
+        yield f"{_the_constraints_on(words, names, 'is', 'are')} driven by the data."
 
 
-def _untested(result: Robustness) -> Iterator[str]:
-    if refused := [f"“{trial.name}”" for trial in result.refused]:
+def _assumptions(words: ReportWords) -> Iterator[str]:
+    result, routes = words.result, _routes(words)
+    if "extrapolated" in routes:
         yield (
-            f"The chain cannot answer {counted(len(refused), 'prior')}, so the statements above do not cover "
-            f"{'it' if len(refused) == 1 else 'them'}: {listed(refused)}."
+            "Values marked as extrapolated come from a fit to the log-likelihood of the samples, which was validated "
+            f"by predicting the outermost samples from the others. They assume {EXTRAPOLATION_ASSUMES}."
         )
-    if any(trial.change == RANGE_DOUBLED for trial in result.answered):
-        yield "The answers for wider ranges assume that the likelihood has no further mode outside the original prior."
-    if result.unknown:
-        yield f"The files do not state the prior of {listed(result.unknown)}, so it could not be varied."
-    if result.unvaried:
-        yield f"No alternative was suggested for {listed(result.unvaried)}."
-    if result.info.missing:
-        yield f"The chain has no column for {listed(result.info.missing)}."
-    if any(trial.subject for trial in result.alternatives):
-        yield "The suggested priors change one factor at a time, so their joint effects are not covered."
+    if "marginal" in routes:
+        yield "The marginal likelihood is assumed to be smooth on scales that the samples do not resolve."
+    if any(trial.change in (RANGE_DOUBLED, *EDGES_WIDENED) for trial in result.answered):
+        yield "Results for wider ranges assume that the likelihood has no further mode outside the original prior."
+    reasons = [reason for row in words.rows for reason in (*row.reasons, *row.null_reasons)]
+    bounds = dict.fromkeys(words.finding(reason.text) for reason in reasons if reason.code == Code.BOUND)
+    yield from map(sentence, list(filter(None, bounds))[:MAX_EXAMPLES])
+    factors = [BayesFactor.of(row, measure) for row in words.rows for measure in ("log_bf", "log_bf_vs_null")]
+    has_upper = (
+        any(one.upper is not None for one in factors[::2]) or result.original.log_bf_vs_null_lower is not None
+    )
+    if has_upper and not bounds:
+        yield "Bounds assume that the likelihood has no further mode where there are no samples."
+    for text in dict.fromkeys(reason.text for reason in reasons if reason.code == Code.COUNTS_AS_DATA):
+        yield sentence(words.finding(text))
+    if result.original.convention == "zero prior":
+        yield "The prior is renormalised over the region that its cuts allow."
 
 
-def _names(names: Sequence[str]) -> str:
-    return listed(names, MAX_NAMES_IN_SENTENCE)
-
-
-def _statement(trial: Trial) -> str:
-    return "; ".join(trial.changes) or trial.name
-
-
-def citations(result: Robustness) -> Listing:
-    """The papers behind the methods that this study used, each beside what it is cited for."""
-    alternatives: list[Alternative] = [
-        *result.alternatives,
-        *(cell for sweep in result.sweeps for cell in sweep),
+def _edge(words: ReportWords, trial: Trial) -> str:
+    """The edge of the original prior that `trial` widens, such as "tau = 0.1"."""
+    posterior = words.result.original.posterior
+    assert posterior and trial.subject and trial.change
+    end = posterior.prior.bounds_of(posterior.scope.quantity(trial.subject))[
+        EDGES_WIDENED.index(trial.change)
     ]
-    rows, null = [result.original, *alternatives], result.null
-    papers = Listing()
-    if any(row.verdict != "refit" for row in alternatives):
-        papers.add("Evidences under other priors, from one chain", "Hu & McEwen, arXiv:2601.15132")
-    if any(row.log_z is not None for row in rows):
-        papers.add("The learned harmonic mean", "McEwen et al., arXiv:2111.12720")
-    if any(row.k_hat is not None for row in alternatives):
-        papers.add(
-            "Pareto smoothing and k-hat", "Vehtari, Simpson, Gelman, Yao & Gabry (2024), JMLR 25(72), 1"
+    return words.notation.equation(trial.subject, Number(f"{end:.6g}"))
+
+
+def _untested(words: ReportWords) -> Iterator[str]:
+    result = words.result
+    by_cause: dict[str, list[Trial]] = defaultdict(list)
+    for trial in result.refused:
+        if trial.change not in EDGES_WIDENED:
+            by_cause[cause(trial.reasons)].append(trial)
+    for why, trials in by_cause.items():
+        which = (
+            in_a_list(list(map(words.prior, trials)))
+            if len(trials) <= MAX_EXAMPLES
+            else spelt(len(trials), "prior")
         )
-    if isinstance(null, Alternative) and null.verdict == "marginal" and null.fixed:
-        papers.add("The Savage-Dickey density ratio", "Dickey (1971), Ann. Math. Statist. 42, 204")
-    if any(row.reading for row in result.constraints):
-        papers.add(
-            "Power scaling",
-            "Kallioinen, Paananen, Bürkner & Vehtari (2024), Stat. Comput. 34, 57, arXiv:2107.14054",
+        subjects = dict.fromkeys(name for trial in trials for name in trial.touched)
+        on = f" on {words.quantities(subjects)}" if len(trials) > MAX_EXAMPLES and subjects else ""
+        yield f"We could not test {which}{on}, because {why}."
+    if reached := [_edge(words, trial) for trial in result.refused if trial.change in EDGES_WIDENED]:
+        edge, it = ("edges", "them") if len(reached) > 1 else ("edge", "it")
+        yield (
+            f"The posterior reaches the {edge} of the prior at {in_a_list(reached)}, and we could not test what lies "
+            f"beyond {it}."
         )
-    if any(row.log_bf_vs_null is not None for row in rows):
-        papers.add("The Jeffreys scale", "Trotta (2008), Contemp. Phys. 49, 71, arXiv:0803.4089")
-    if result.info.r_hat is not None:
-        papers.add("R-hat", "Vehtari et al. (2021), Bayesian Analysis 16, 667")
-    return papers
+    if edges := list(map(words.notation.statement, result.physical_edges)):
+        are = "which we treat as physical limits" if len(edges) > 1 else "which we treat as a physical limit"
+        yield f"We did not extend the prior beyond {in_a_list(edges)}, {are}."
+    if result.unknown:
+        yield f"The original prior on {words.quantities(result.unknown)} is not known, so we could not vary it."
+    if result.unvaried:
+        shown = [words.notation.prior([text]) for text in result.unvaried]
+        rest = [spelt(shown.count(None), "further factor") + " of the prior"] * (None in shown)
+        yield f"We did not vary {in_a_list([*filter(None, shown), *rest])}."
+    if result.info.missing:
+        count = spelt(len(result.info.missing))
+        yield f"The chain omits {count} of the sampled parameters, so we could vary no prior on those."
+    if any(trial.subject for trial in result.alternatives) and len(result.info.sampled) > 1:
+        yield "Varying one factor at a time does not probe the joint effect of several changes."

@@ -1,10 +1,9 @@
-"""The report's words and tables, which the page, the LaTeX files and the terminal share."""
+"""The report's words and tables, which the page and the LaTeX files share."""
 
 from __future__ import annotations
 
 import platform
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -12,22 +11,37 @@ from pathlib import PurePath
 
 from evidencesens import limits
 from evidencesens.analyses.robustness import NOTABLE_MOVE, Move, Robustness, Trial
-from evidencesens.analyses.sweep import Sweep
-from evidencesens.messages import Wording, for_python, joined
-from evidencesens.reasons import Reason
-from evidencesens.reporting.conclusions import NOTABLE, citations, conclusions, moved_constraint
-from evidencesens.reporting.run_views import log_bf_cell, vs_null_cell
-from evidencesens.reporting.scan_views import sweep_findings
-from evidencesens.results import Evidence
+from evidencesens.messages import for_python
+from evidencesens.reporting.bayes_factors import BayesFactor
+from evidencesens.reporting.causes import cause, sentence
+from evidencesens.reporting.conclusions import conclusions
+from evidencesens.reporting.paper_tables import LOG_B, PaperCells, conventions, sign_of
+from evidencesens.reporting.report_words import NOTABLE, ReportWords, sigmas
+from evidencesens.results import Evidence, UnderPrior
 from evidencesens.tables.abridging import abridged, shortener
-from evidencesens.tables.digest import K_HAT, LOG_B, LOG_B_VS_NULL, LOG_Z
-from evidencesens.tables.numerals import SIGMA, Number, constraint, log_bf_text, log_number, rounded
-from evidencesens.tables.parts import Label, Listing, Remarks, Table, TableCell, TextEdit, View
+from evidencesens.tables.inline import marked
+from evidencesens.tables.numerals import rounded
+from evidencesens.tables.parts import Listing, Table, TableCell, TextEdit
 from evidencesens.version import VERSION
 
-_CONVENTIONS = {
-    "zero likelihood": "count as zero likelihood, and the prior keeps its nominal volume",
-    "zero prior": "are cut from the prior, which is renormalised",
+# The table of priors has room for so many constraints.
+MAX_BESIDE_PRIORS = 2
+DELTA_LOG_Z, K_HAT = marked("change in ln Z", r"\Delta\ln Z"), marked("k-hat", r"\hat{k}")
+_ROUTES = {
+    "reuse": "reweighting",
+    "retrain": "reweighting",
+    "reweight": "reweighting",
+    "marginal": "marginal likelihood",
+    "extrapolated": "extrapolation",
+    "top_up": "new evaluations",
+}
+_READINGS = {
+    "data-driven": "data",
+    "prior-dominated": "prior",
+    "cut by the prior": "prior edge",
+    "prior-informed": "data and prior",
+    "prior-data conflict": "prior in conflict",
+    "prior-sensitive": "partly prior",
 }
 
 
@@ -36,11 +50,14 @@ class Contents:
     """Each part of the report, ready to be set. All its text has passed through `say`."""
 
     result: Robustness
-    wording: Wording = for_python
+
+    @cached_property
+    def words(self) -> ReportWords:
+        return ReportWords(self.result)
 
     def say(self, text: str) -> str:
-        """`text` in the report's wording, with short names and lists, and without the author's folders."""
-        text = self.wording(text)
+        """`text` with short names and lists, and without the author's folders."""
+        text = for_python(text)
         for folder in self._folders:
             text = folder.sub("", text)
         return abridged(self._short_names(text))
@@ -62,192 +79,203 @@ class Contents:
     def chain(self) -> str:
         return self.say(self.result.info.path) or "a chain in memory"
 
-    @property
+    @cached_property
     def conclusions(self) -> Listing:
-        return conclusions(self.result).with_text(self.say)
-
-    @property
-    def warnings(self) -> list[str]:
-        return [self.say(text).rstrip(".") + "." for text in self.result.original.warnings]
-
-    @property
-    def conclusions_and_warnings(self) -> Listing:
-        lines = self.conclusions
-        lines.add_each("Warning", self.warnings)
-        return lines
+        return conclusions(self.words).with_text(self.say)
 
     @cached_property
     def tables(self) -> dict[str, Table]:
         """Those that have rows, by the names of their files, in the order in which they are printed."""
-        tables = {
-            "priors": _priors(self.result),
-            "constraints": _constraints(self.result),
-            "refused": _refused(self.result),
-            "diagnostics": _diagnostics(self.result),
+        if self.result.fault:
+            return {}
+        cells = PaperCells(self.result.original, self.words.notation, self.result.likelihood_calls)
+        makers = {
+            "priors": _priors,
+            "constraints": _constraints,
+            "refused": _refused,
+            "diagnostics": _diagnostics,
         }
+        tables = {name: make(self.words, cells) for name, make in makers.items()}
         return {
-            name: table.with_text(self.say).with_notes().without_empty_columns()
-            for name, table in tables.items()
-            if table.rows
+            name: cells.finished(table).with_text(self.say) for name, table in tables.items() if table.rows
         }
-
-    def findings(self, sweep: Sweep) -> Listing:
-        return sweep_findings(sweep, in_report=True).with_text(self.say)
 
     @property
     def facts(self) -> Listing:
-        return _facts(self.result, self.chain).with_text(self.say)
-
-    @property
-    def versions(self) -> Listing:
-        libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "torch", "matplotlib"))
-        lines = Listing()
-        lines.add("Made with", f"evidencesens {VERSION}, Python {platform.python_version()}, {libraries}")
-        lines.add("Seed", str(self.result.seed))
-        return lines
-
-    @property
-    def citations(self) -> Listing:
-        return citations(self.result)
+        return _facts(self.words, self.chain).with_text(self.say)
 
 
-def report_view(contents: Contents, written: Sequence[str | None]) -> View:
-    lines = contents.conclusions_and_warnings
-    lines.add("Written", joined(", ", written))
-    return [lines]
+def _change(words: ReportWords, trial: Trial) -> str | None:
+    """What was done to make a suggested prior, or the label of one of the user's."""
+    if trial.change:
+        return words.notation.in_prose(trial.change, words.result.original.quantities)
+    is_spec = words.notation.prior([trial.name]) or words.prior(trial) == abridged(trial.name)
+    return None if is_spec else trial.name
 
 
-def _priors(result: Robustness) -> Table:
-    rows: list[list[TableCell]] = []
-    for trial in result.answered:
-        move = trial.move
-        rows.append(
-            [
-                _trial_label(result, trial),
-                "; ".join(trial.changes),
-                log_bf_cell(trial),
-                rounded(trial.log_bf_volume, "+z.2f"),
-                vs_null_cell(trial) if result.null else None,
-                _move_cell(move),
-                _quantity_label(result, move.quantity) if move and move.size >= NOTABLE_MOVE else None,
-                trial.effect,
-            ]
-        )
+def _in_order(words: ReportWords) -> list[Trial]:
+    """The user's priors, then those on the main quantities, and then the others by rank."""
+    main = [row.name for row in words.main]
+    return sorted(words.result.answered, key=lambda t: (t.subject is not None, t.subject not in main))
+
+
+def _priors(words: ReportWords, cells: PaperCells) -> Table:
+    result, notation = words.result, words.notation
+    has_null = words.measure == "log_bf_vs_null"
+    measures = ["log_bf_vs_null"] * has_null + ["log_bf"]
+    names = [row.name for row in words.main if row.summary.limit != "none"][:MAX_BESIDE_PRIORS]
+
+    def numbers(row: UnderPrior) -> list[TableCell]:
+        return [
+            *(cells.log_bf(row, measure) for measure in measures),
+            *(cells.constraint(row, name) for name in names),
+        ]
+
+    first = (
+        [words.original, "original"]
+        if words.original and len(words.main) <= MAX_BESIDE_PRIORS
+        else ["Original", None]
+    )
+    rows: list[list[TableCell]] = [[*first, *numbers(result.original), None]]
+    for trial in _in_order(words):
+        move, shift = trial.move, None
+        if move:
+            where = f" in {notation.quantity(move.quantity)}" if move.size >= NOTABLE_MOVE else ""
+            shift = _size(move) + where
+        rows.append([words.prior(trial).removeprefix("the "), _change(words, trial), *numbers(trial), shift])
+    titles = [LOG_B, DELTA_LOG_Z] if has_null else [LOG_B]
+    notes = [sign_of(words.measure, words.null)] if words.measure else []
+    if has_null:
+        notes.append(f"{DELTA_LOG_Z} is the change in the log evidence from the original prior.")
+    notes.append(
+        "The last column gives the largest shift of any mean, standard deviation or limit, in units of the original "
+        "posterior standard deviation."
+    )
     return Table(
-        ["Prior", "Statement", LOG_B, "Volume", LOG_B_VS_NULL, f"Move ({SIGMA})", "of", "Effect"],
-        rows,
-        "The priors that the chain can answer, in order of rank. ln B = ln Z(this prior) - ln Z(original). "
-        "The volume term is the log ratio of the two priors at the posterior median. The move is the largest "
-        "shift of a quoted mean, standard deviation or 95% limit, in original standard deviations.",
+        ["Prior", "Change", *titles, *map(notation.heading, names), "Largest shift"],
+        rows if result.answered else [],
+        "Results under each prior that we tested.",
+        [*notes, *conventions([result.original, *result.answered], names, measures)],
     )
 
 
-def _constraints(result: Robustness) -> Table:
+def _size(move: Move) -> str:
+    """A shift that is not clear of the noise shows its error."""
+    if move.size >= NOTABLE_MOVE and not move.notable:
+        return marked(
+            f"({move.size:.1f} ± {move.error:.1f}) sigma", rf"({move.size:.1f} \pm {move.error:.1f})\sigma"
+        )
+    return sigmas(f"{move.size:.1f}") if move.size >= 0.095 else sigmas("< 0.1")
+
+
+def _constraints(words: ReportWords, cells: PaperCells) -> Table:
+    result, notation = words.result, words.notation
     rows: list[list[TableCell]] = []
+    priors = {one.name: notation.family(one.prior) for one in result.info.sampled if one.prior}
     for row in result.constraints:
         under = becomes = None
-        if row.move and row.move.size >= NOTABLE_MOVE:
-            under = _trial_label(result, result[row.move.prior])
-            becomes = moved_constraint(result, row, row.move)
-        name, reading = _quantity_label(result, row.name), row.reading or "no reading"
-        rows.append([name, constraint(row.summary), reading, _move_cell(row.move), under, becomes])
-    return Table(
-        ["Quantity", "Original prior", "Reading", f"Move ({SIGMA})", "Under", "Becomes"],
-        rows,
-        "Each constraint (mean and standard deviation, or a one-sided limit), its reading from power scaling, "
-        f"and its largest move. The prior that causes a move is named from {NOTABLE}.",
-    )
-
-
-def _refused(result: Robustness) -> Table:
-    rows: list[list[TableCell]] = []
-    for trial in result.refused:
-        clauses = _clauses(trial.reasons)
-        if trial.nearest_prior:
-            clauses.append(f"the nearest prior that it can answer is {trial.nearest_prior}")
-        bounds = log_bf_text(None, None, trial.log_bf_lower, trial.log_bf_upper)
-        rows.append([_trial_label(result, trial), bounds, Remarks(clauses)])
-    return Table(
-        ["Prior", LOG_B, "Why, and what to run"],
-        rows,
-        "Priors that this chain cannot answer, with any bounds on ln B. "
-        "One that only crosses a physical limit needs no new run.",
-    )
-
-
-def _diagnostics(result: Robustness) -> Table:
-    rows: list[list[TableCell]] = []
-    for trial in result.answered:
-        reasons = trial.reasons
-        if trial.null_reasons != result.original.null_reasons:
-            reasons += trial.null_reasons
+        if row.move and row.move.notable:
+            trial = result[row.move.prior]
+            under, becomes = _change(words, trial) or words.prior(trial), cells.constraint(trial, row.name)
+            if trial.subject:
+                under = f"{notation.quantity(trial.subject)}: {under}"
+        stated = cells.constraint(result.original, row.name)
+        size = _size(row.move) if row.move else None
         rows.append(
             [
-                _trial_label(result, trial),
-                trial.verdict,
-                None if trial.log_z is None else log_number(trial.log_z, trial.log_z_err),
-                rounded(trial.k_hat),
-                rounded(trial.ess_fraction, ".2g"),
-                rounded(trial.effective_rows, ".0f"),
-                Remarks(_clauses(reasons)),
+                notation.heading(row.name),
+                priors.get(row.name),
+                stated,
+                _READINGS.get(row.reading or ""),
+                size,
+                under,
+                becomes,
             ]
         )
     return Table(
-        ["Prior", "Route", LOG_Z, K_HAT, "ESS fraction", "Rows", "Assumptions"],
+        [
+            "Parameter",
+            "Original prior",
+            "Constraint",
+            "Driven by",
+            "Shift",
+            "Caused by",
+            "Becomes",
+        ],
         rows,
-        f"How each prior was answered. Weights are trusted up to k-hat = {limits.MAX_K_HAT} and down to "
-        f"{limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS} effective rows, where the chain covers the new prior. Past that, "
-        "the route “marginal” uses the marginal likelihood of the changed parameters.",
+        "Constraints under the original prior, what drives them, and their largest shift under any other prior.",
+        [
+            f"The prior responsible is named where the shift reaches {NOTABLE}.",
+            *conventions([result.original], [row.name for row in result.constraints], []),
+        ],
     )
 
 
-def _clauses(reasons: Sequence[Reason]) -> list[str]:
-    """What was found, and then what to do. They are kept apart so that a finding which rows share can be a note."""
-    remedies = [reason.remedy for reason in reasons if reason.remedy]
-    return list(dict.fromkeys([*(reason.text for reason in reasons), *remedies]))
+def _refused(words: ReportWords, cells: PaperCells) -> Table:
+    measure = words.measure or "log_bf"
+    rows: list[list[TableCell]] = []
+    for trial in words.result.refused:
+        prior, bound = words.prior(trial).removeprefix("the "), cells.log_bf(trial, measure)
+        rows.append([prior, _change(words, trial), bound, cause(trial.reasons)])
+    has_bounds = any(BayesFactor.of(trial, measure).is_bound for trial in words.result.refused)
+    caption = "Priors that we could not test" + ", with bounds on their Bayes factors" * has_bounds + "."
+    return Table(
+        ["Prior", "Change", LOG_B, "Reason"], rows, caption, [sign_of(measure, words.null)] * has_bounds
+    )
 
 
-def _quantity_label(result: Robustness, name: str, rest: str = "") -> Label:
-    return Label(name, result.labels.get(name, ""), rest)
+def _diagnostics(words: ReportWords, cells: PaperCells) -> Table:
+    rows: list[list[TableCell]] = []
+    for trial in _in_order(words):
+        by_weights = _ROUTES[trial.verdict] == "reweighting"
+        weights = [
+            rounded(trial.k_hat),
+            rounded(trial.ess_fraction, ".2f"),
+            rounded(trial.effective_rows, ",.0f"),
+        ]
+        shown = weights if by_weights else [None] * len(weights)
+        rows.append([words.prior(trial).removeprefix("the "), _ROUTES[trial.verdict], *shown])
+    return Table(
+        ["Prior", "Method", K_HAT, "Efficiency", "Effective samples"],
+        rows,
+        f"How each prior was tested. Importance weights are used only if the samples cover the new prior, their Pareto "
+        f"tail index {K_HAT} is at most {limits.MAX_K_HAT}, and they leave at least "
+        f"{limits.MIN_EFFECTIVE_ROWS_FOR_WEIGHTS} effective samples. Weights that have no tail have no {K_HAT}. The "
+        "efficiency is the fraction of the effective samples that remains.",
+    )
 
 
-def _trial_label(result: Robustness, trial: Trial) -> Label:
-    if trial.subject is None:
-        return Label(trial.name)
-    return _quantity_label(result, trial.subject, f": {trial.change}")
-
-
-def _move_cell(move: Move | None) -> Number | None:
-    """A move, with its error unless that would print as zero."""
-    if move is None:
-        return None
-    return Number(f"{move.size:.2f}", f"{move.error:.2f}" if move.error >= 0.005 else "")
-
-
-def _facts(result: Robustness, chain: str) -> Listing:
+def _facts(words: ReportWords, chain: str) -> Listing:
     """The chain, and how it was read."""
+    result, notation = words.result, words.notation
     info, original = result.info, result.original
     lines = Listing()
     lines.add("Chain", f"{chain} ({info.format})")
-    lines.add("Rows", f"{info.rows:,} read, of which {info.distinct_rows:,} distinct ones are used")
-    if not result.fault:
-        lines.add("Effective rows", f"about {info.effective_rows:,.0f}")
+    worth = "" if result.fault else f" and worth about {info.effective_rows:,.0f} independent ones"
+    lines.add("Samples", f"{info.rows:,} read, of which {info.distinct_rows:,} are used{worth}")
     if info.r_hat is not None:
-        lines.add("R-hat", f"{info.r_hat:.3f}")
-    lines.add("Original prior", "\n".join(original.prior) or "not stated")
+        lines.add("Convergence", marked(f"R-hat = {info.r_hat:.3f}", rf"\hat{{R}} = {info.r_hat:.3f}"))
+    lines.add("Original prior", *map(notation.statement, original.prior or ["not known"]))
     # A referee cannot check against the chain's files what they do not state.
-    if result.stated and set(result.stated) >= set(original.prior):
-        lines.add("Given by hand", "the whole of that prior")
-    else:
-        lines.add("Given by hand", *result.stated)
-    lines.add("Defined", *info.definitions)
-    units = [f"{p.name} is in units of {p.scale:g}" for p in info.sampled if p.scale != 1]
-    units += [f"{p.name} is in {p.unit}" for p in info.sampled if p.unit]
+    is_all = result.stated and set(result.stated) >= set(original.prior)
+    lines.add(
+        "Stated by the authors",
+        *(["the whole of that prior"] if is_all else map(notation.statement, result.stated)),
+    )
+    lines.add("Definitions", *map(notation.statement, info.definitions))
+    units = [
+        f"{p.name} is in units of {p.scale:g}"
+        for p in info.sampled
+        if p.scale != 1 and not notation.symbol(p.name)
+    ]
+    units += [f"{notation.quantity(p.name)} is in {p.unit}" for p in info.sampled if p.unit]
     lines.add("Units", "; ".join(units))
-    lines.add("Excluded regions", _CONVENTIONS[original.convention])
-    if result.null:
-        lines.add("Null model", joined("; ", [result.null.name, result.null.reason]))
-    if result.power:
-        lines.add("Power scaling", result.power.reason)
-    lines.add_each("Note", original.notes)
+    lines.add("Processing", " ".join(sentence(text) for text in map(words.finding, original.notes) if text))
+    libraries = ", ".join(
+        f"{name} {version(name)}" for name in ("numpy", "scipy", "torch", "matplotlib", "getdist")
+    )
+    lines.add(
+        "Software",
+        f"evidencesens {VERSION} (seed {result.seed}), Python {platform.python_version()}, {libraries}",
+    )
     return lines

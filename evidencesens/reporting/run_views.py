@@ -1,24 +1,24 @@
-"""Views of one run: what was read, its evidence, its answers for other priors, and what was written from it."""
+"""Views of one run: what was read, its evidence, and what was written from it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evidencesens.analyses.export import Export
 from evidencesens.analyses.info import Info, Parameter
 from evidencesens.audit import Finding
 from evidencesens.messages import Message, counted, joined
 from evidencesens.reasons import explained
-from evidencesens.results import Alternative, Comparison, Evidence, Result, UnderPrior
+from evidencesens.reporting.bayes_factors import BayesFactor
+from evidencesens.results import Alternative, Evidence, Result, UnderPrior
 from evidencesens.run import Run
 from evidencesens.tables.abridging import shortener
-from evidencesens.tables.digest import LOG_B_VS_NULL, LOG_B_VS_ORIGINAL, LOG_Z
 from evidencesens.tables.numerals import Number, constraint, log_bf_text, log_number, measured
 from evidencesens.tables.parts import Listing, Paragraph, Table, TableCell, TextEdit, View
 
 # What fits on one screen.
-MAX_INFO_NAMES, MAX_INFO_TEXT, MAX_CONSTRAINT_COLUMNS = 24, 200, 3
+MAX_INFO_NAMES, MAX_INFO_TEXT, MAX_SHOWN_STATEMENTS = 24, 200, 8
 # Where a view sends its reader for what it leaves out.
 WHOLE_RESULT = Message("to_dict()", "--json")
 
@@ -39,18 +39,20 @@ def prior_text(statements: Sequence[str]) -> str:
     return "; ".join(statements) or "not stated"
 
 
-def name_shortener(original: Evidence) -> TextEdit:
+def name_shortener(original: UnderPrior) -> TextEdit:
     return shortener([*original.prior, *original.quantities])
 
 
 def log_bf_cell(row: Alternative) -> Number:
+    """For a table whose column of verdicts says which rows are extrapolated."""
     return log_bf_text(row.log_bf, row.log_bf_err, row.log_bf_lower, row.log_bf_upper)
 
 
 def vs_null_cell(row: UnderPrior) -> Number:
-    return log_bf_text(
-        row.log_bf_vs_null, row.log_bf_vs_null_err, row.log_bf_vs_null_lower, row.log_bf_vs_null_upper
-    )
+    """The same. No verdict says that the null is extrapolated, so the cell does."""
+    return replace(
+        BayesFactor.of(row, "log_bf_vs_null"), extrapolated=row.null_verdict == "extrapolated"
+    ).number
 
 
 def constraint_cell(row: UnderPrior, quantity: str) -> Number | None:
@@ -139,20 +141,24 @@ def _cut_short(text: str) -> str:
     return text if len(text) <= MAX_INFO_TEXT else text[: MAX_INFO_TEXT - 3] + "..."
 
 
-# evidence and compare
+# evidence
 
 
-def evidence_view(result: Evidence) -> View:
+def evidence_view(result: Evidence, verbose: bool = False) -> View:
     lines = Listing()
     lines.add("ln Z", str(log_number(result.log_z, result.log_z_err)))
     lines.add("Why", result.reason)
-    _add_second_opinions(lines, result)
-    lines.add("Prior", prior_text(result.prior))
-    _add_remarks(lines, result)
+    add_second_opinions(lines, result)
+    if verbose or len(result.prior) <= MAX_SHOWN_STATEMENTS:
+        lines.add("Prior", prior_text(result.prior))
+    if verbose or result.convention == "zero prior":
+        lines.add("Excluded regions", result.convention)
+    lines.add_each("Note", result.notes)
+    lines.add_each("Warning", result.warnings)
     return [lines.with_text(name_shortener(result))]
 
 
-def _add_second_opinions(lines: Listing, result: Evidence) -> None:
+def add_second_opinions(lines: Listing, result: Evidence) -> None:
     for label, value, error in (
         ("Sampler's ln Z", result.sampler_log_z, result.sampler_log_z_err),
         ("harmonic's ln Z", result.harmonic_log_z, result.harmonic_log_z_err),
@@ -160,86 +166,6 @@ def _add_second_opinions(lines: Listing, result: Evidence) -> None:
     ):
         if value is not None:
             lines.add(label, str(log_number(value, error)))
-
-
-def _add_remarks(lines: Listing, result: Evidence) -> None:
-    lines.add("Excluded regions", result.convention)
-    lines.add_each("Note", result.notes)
-    lines.add_each("Warning", result.warnings)
-
-
-def comparison_view(result: Comparison) -> View:
-    short = name_shortener(result.original)
-    return [_comparison_table(result).with_text(short), _comparison_details(result).with_text(short)]
-
-
-def _comparison_table(result: Comparison) -> Table:
-    quantities = _changed_quantities(result)
-    headers: list[TableCell] = ["prior", "verdict", LOG_Z, LOG_B_VS_ORIGINAL]
-    if result.null:
-        headers.append(LOG_B_VS_NULL)
-    rows = []
-    for row in (result.original, *result.alternatives):
-        log_z = log_number(row.log_z, row.log_z_err)
-        cells: list[TableCell] = [row.name, None, log_z, None]
-        if isinstance(row, Alternative):
-            cells = [row.name, row.verdict, log_z, log_bf_cell(row)]
-        if result.null:
-            cells.append(vs_null_cell(row))
-        rows.append(cells + [constraint_cell(row, quantity) for quantity in quantities])
-    return Table([*headers, *quantities], rows)
-
-
-def _changed_quantities(result: Comparison) -> list[str]:
-    rows = [row for row in (*result.alternatives, result.null) if isinstance(row, Alternative)]
-    touched = dict.fromkeys(name for row in rows for name in row.touched)
-    return [name for name in touched if name in result.original.summaries][:MAX_CONSTRAINT_COLUMNS]
-
-
-def _comparison_details(result: Comparison) -> Listing:
-    original, null = result.original, result.null
-    lines = Listing()
-    if result.alternatives:
-        lines.add("ln B vs original", "above 0 favours that row's prior; below 0, the original")
-    if null:
-        lines.add("ln B vs null", f"above 0 favours that row's model; below 0, the null ({null.name})")
-    lines.add_gap()
-    lines.add("original", prior_text(original.prior), original.reason, _further_null_reason(original))
-    for row in result.alternatives:
-        lines.add(row.name, *_account(row, original))
-    if null:
-        log_z = log_number(null.log_z, null.log_z_err)
-        rerun = _rerun_note(null) if isinstance(null, Alternative) else None
-        lines.add("null", null.name, f"ln Z = {log_z}", null.reason, rerun)
-    _add_second_opinions(lines, original)
-    _add_remarks(lines, original)
-    return lines
-
-
-def _account(row: Alternative, original: Evidence) -> list[str | None]:
-    """The prior as it was understood, the diagnostics of its weights, and whatever else the row has to say."""
-    stated = "; ".join([*row.changes, *(f"data: {text}" for text in row.added_data)]) or "the original prior"
-    diagnostics = []
-    if row.k_hat is not None:
-        diagnostics.append(f"k-hat {row.k_hat:.2f}")
-    if row.ess_fraction is not None:
-        diagnostics.append(f"ESS fraction {row.ess_fraction:.2g}")
-    lines: list[str | None] = [f"{stated} ({', '.join(diagnostics)})" if diagnostics else stated]
-    lines.append("as the original" if row.reasons and row.reasons == original.reasons else row.reason)
-    if row.nearest_prior:
-        lines.append(f"the nearest prior that this chain can answer is {row.nearest_prior}")
-    lines.append(_rerun_note(row))
-    if row.null_reasons != original.null_reasons:
-        lines.append(_further_null_reason(row))
-    return lines
-
-
-def _further_null_reason(row: UnderPrior) -> str | None:
-    return None if row.null_reasons == row.reasons else row.null_reason
-
-
-def _rerun_note(row: Alternative) -> str | None:
-    return f"the rerun is in {', '.join(row.rerun_files)}" if row.rerun_files else None
 
 
 # export and import

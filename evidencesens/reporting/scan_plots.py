@@ -14,6 +14,7 @@ from evidencesens.analyses.jeffreys import LEVELS
 from evidencesens.analyses.sweep import Sweep
 from evidencesens.arrays import Bools, Floats
 from evidencesens.errors import InputError, suggestion
+from evidencesens.messages import counted
 from evidencesens.reporting import style
 from evidencesens.reporting.scan_views import STATISTIC_NAMES
 
@@ -63,11 +64,8 @@ def plot_sweep(
     levels = LEVELS if key in ("log_bf", "log_bf_vs_null") else ()
     with style.drawing_on(ax) as ax:
         draw(ax, axes, values[index], errors[index], _title(result, key), levels, result.labels)
-        if len(axes) == 1:
-            marginal = result.grid.array([cell.verdict == "marginal" for cell in result.cells])[index] > 0
-            if not marginal.all():
-                _mark(ax, np.array(axes[0].values)[marginal], values[index][marginal], "marginal route")
-        elif not held and key in result.spans:
+        _mark_routes(ax, result, key, index, axes, values[index])
+        if len(axes) > 1 and not held and key in result.spans:
             for end, marker in (("lowest", "v"), ("highest", "^")):
                 hyper = getattr(result.spans[key], end).hyper
                 place = [hyper[axis.name] for axis in axes]
@@ -76,11 +74,31 @@ def plot_sweep(
     return ax
 
 
+def _mark_routes(
+    ax: Axes, result: Sweep, key: str, index: tuple[int | slice, ...], axes: list[Axis], values: Floats
+) -> None:
+    """Mark the cells whose numbers come from past the rows and, on a curve, those from the marginal likelihood."""
+    calls = counted(result.likelihood_calls, "call")
+    routes = {"extrapolated": ("extrapolated", "D"), "top_up": (f"with {calls} of $L$", "s")}
+    if len(axes) == 1 and not all(cell.verdict == "marginal" for cell in result.cells):
+        routes["marginal"] = ("marginal likelihood", "o")
+    for verdict, (label, marker) in routes.items():
+        by_null = key == "log_bf_vs_null" and verdict != "marginal"
+        took = [
+            cell.verdict == verdict or (by_null and cell.null_verdict == verdict) for cell in result.cells
+        ]
+        _mark(ax, axes, values, (result.grid.array(took)[index] > 0) & np.isfinite(values), label, marker)
+
+
 def _title(result: Sweep, key: str) -> str:
     quantity, _, statistic = key.rpartition(".")
     if quantity:
         return f"{STATISTIC_NAMES.get(statistic, statistic)} of {style.label_text(quantity, result.labels)}"
-    return style.log_bf_title(result.null) if key == "log_bf_vs_null" else style.AXIS_TITLES.get(key, key)
+    return (
+        style.log_bf_title(result.null, result.labels)
+        if key == "log_bf_vs_null"
+        else style.AXIS_TITLES.get(key, key)
+    )
 
 
 def plot_hyper(
@@ -110,25 +128,34 @@ def plot_hyper(
     >>> run = es.read({"delta": rng.normal(0, g), "g": g}, prior="g ~ uniform(0.5, 2)", kind="independent")
     >>> result = es.hyper(run, "delta ~ normal(0, g)", "g=0.6:1.8:5")
     >>> es.plot_hyper(result).get_xlabel()
-    'g'
+    '$g$'
     """
     index, axes, held = _section(result.grid, at or {}, result.reference)
     values, errors = result.array()[index], result.array(f"{result.measure}_err")[index]
-    title = style.log_bf_title(
-        result.null if result.measure == "log_bf_vs_null" else point_text(result.anchor, 3)
-    )
+    title = style.log_bf_title(result.null, result.labels)
+    if result.measure != "log_bf_vs_null":
+        title = rf"$\ln B$ against {style.plain_text(point_text(result.anchor, 3))}"
     warned = result.grid.array([cell.verdict == "warned" for cell in result.cells])[index] > 0
     with style.drawing_on(ax) as ax:
         draw(ax, axes, values, errors, title, LEVELS, result.labels, result.method.upper())
-        places = [np.array(axis.values)[i] for axis, i in zip(axes, np.nonzero(warned), strict=True)]
-        _mark(ax, places[0], places[1] if len(axes) > 1 else values[warned], "warned")
+        _mark(ax, axes, values, warned, "warned")
         _finish(ax, held)
     return ax
 
 
-def _mark(ax: Axes, x: Floats, y: Floats, label: str) -> None:
+def _mark(ax: Axes, axes: list[Axis], values: Floats, which: Bools, label: str, marker: str = "o") -> None:
+    x, *others = (np.array(axis.values)[i] for axis, i in zip(axes, np.nonzero(which), strict=True))
     if len(x):
-        ax.plot(x, y, "o", color="black", mfc="white", ms=2.5, mew=0.6, label=label)
+        ax.plot(
+            x,
+            others[0] if others else values[which],
+            marker,
+            color="black",
+            mfc="white",
+            ms=2.5,
+            mew=0.6,
+            label=label,
+        )
 
 
 def _section(

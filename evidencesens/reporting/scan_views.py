@@ -14,7 +14,8 @@ from evidencesens.analyses.hyper.density_ratios import DensityRatios
 from evidencesens.analyses.jeffreys import grade
 from evidencesens.analyses.scan import Crossing, Extreme, Span
 from evidencesens.analyses.sweep import Cell, Sweep
-from evidencesens.messages import joined
+from evidencesens.messages import counted, joined
+from evidencesens.reporting.bayes_factors import EXTRAPOLATION_ASSUMES, BayesFactor
 from evidencesens.reporting.run_views import (
     WHOLE_RESULT,
     constraint_cell,
@@ -38,55 +39,51 @@ _HYPER_TITLES = _SWEEP_TITLES | {"log_bf": "ln B vs anchor"}
 # sweep
 
 
-def sweep_view(result: Sweep) -> View:
-    with_log_z = any(cell.log_z is not None for cell in result.cells)
-    headers: list[TableCell] = [*result.grid.names, "verdict"]
-    if with_log_z:
-        headers.append(LOG_Z)
-    headers.append(LOG_B_VS_ORIGINAL)
-    if result.null:
-        headers.append(LOG_B_VS_NULL)
-    headers += [K_HAT, "ESS fraction", *result.quantities]
-
+def sweep_view(result: Sweep, verbose: bool = False) -> View:
+    """The range and the verdicts, then the cells, and then what there is to say about them."""
+    headers: list[TableCell] = [*result.grid.names, "verdict", LOG_Z, LOG_B_VS_ORIGINAL]
+    headers += [LOG_B_VS_NULL] * bool(result.null) + [K_HAT, "ESS fraction"] * verbose
     lines, rows = Listing(), []
     for cell in _thinned(result.cells, lines):
-        row = [*_place(cell.hyper), _verdict(cell)]
-        if with_log_z:
-            row.append(log_number(cell.log_z, cell.log_z_err))
-        row.append(log_bf_cell(cell))
+        row = [*_place(cell.hyper), _verdict(cell), log_number(cell.log_z, cell.log_z_err), log_bf_cell(cell)]
         if result.null:
             row.append(vs_null_cell(cell))
-        row += [rounded(cell.k_hat, ".2f"), rounded(cell.ess_fraction, ".2g")]
+        if verbose:
+            row += [rounded(cell.k_hat, ".2f"), rounded(cell.ess_fraction, ".2g")]
         rows.append(row + [constraint_cell(cell, quantity) for quantity in result.quantities])
-    lines.lines += sweep_findings(result).lines
-    return [Table(headers, rows), lines]
+    table = Table([*headers, *result.quantities], rows)
 
-
-def sweep_findings(result: Sweep, in_report: bool = False) -> Listing:
-    """What the sweep comes to. `in_report` leaves out what the report says elsewhere, and spells out statistics."""
     other = f"the null ({result.null})" if result.null else "the original prior"
-    lines = Listing()
-    lines.add("Priors", result.spec)
-    if not in_report:
-        lines.add("Original", prior_text(result.original_prior))
     lines.add("Sign", f"{_SWEEP_TITLES[result.measure]} above 0 favours the cell's prior; below 0, {other}")
     lines.add("Cells", _tally(map(_verdict, result.cells)))
+    _add_refusals(lines, result)
+    lines.add("Next", result.advice)
+    _add_assumptions(lines, result)
+    conventions = dict.fromkeys(cell.convention for cell in result.cells if cell.prior)
+    if verbose:
+        lines.add("Original", prior_text(result.original_prior))
+    if verbose or "zero prior" in conventions:
+        lines.add("Excluded regions", ", ".join(conventions))
+    lines.add_each("Warning", result.warnings)
+    return [_sweep_answer(result), table if verbose else table.without_empty_columns(), lines]
+
+
+def _sweep_answer(result: Sweep) -> Listing:
+    lines = Listing()
+    lines.add("Priors", result.spec)
     for key, span in result.spans.items():
         quantity, _, statistic = key.rpartition(".")
         if key == result.measure:
             lines.add(_SWEEP_TITLES[key], *_span_lines(span, result.reference, is_log=True))
         elif quantity and statistic in quoted_statistics(result, quantity):
-            label = f"{quantity}, {STATISTIC_NAMES.get(statistic, statistic)}" if in_report else key
-            lines.add(label, *_span_lines(span, result.reference, is_log=False))
-    if result.null or not in_report:
-        _add_grades(lines, result)
-    _add_refusals(lines, result)
-    lines.add("Next", result.advice)
-    _add_assumptions(lines, result)
-    if not in_report:
-        conventions = dict.fromkeys(cell.convention for cell in result.cells if cell.prior)
-        lines.add("Excluded regions", ", ".join(conventions))
-        lines.add_each("Warning", result.warnings)
+            lines.add(key, *_span_lines(span, result.reference, is_log=False))
+    _add_grades(lines, result)
+    if count := sum(BayesFactor.of(cell, result.measure).extrapolated for cell in result.cells):
+        lines.add(
+            "Extrapolated", f"{count:,} of {len(result):,} cells, which assumes {EXTRAPOLATION_ASSUMES}"
+        )
+    if result.likelihood_calls:
+        lines.add("Topped up", f"with {counted(result.likelihood_calls, 'call')} of the likelihood")
     return lines
 
 
@@ -116,7 +113,7 @@ def _add_refusals(lines: Listing, result: Sweep) -> None:
 
 def _add_assumptions(lines: Listing, result: Sweep) -> None:
     answered = [cell for cell in result.cells if cell.number(result.measure) is not None]
-    for verdict in ("reweight", "marginal"):
+    for verdict in ("reweight", "marginal", "extrapolated", "top_up"):
         if cells := [cell for cell in answered if cell.verdict == verdict and cell.reasons]:
             lines.add("Note", _such_as(f"{len(cells):,} {verdict}", cells[0].name, cells[0].reason))
     if answered:

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from evidencesens.arrays import Floats
 from evidencesens.errors import InputError
 from evidencesens.io.atomic import check_target, write_files
 from evidencesens.io.files import as_path
+from evidencesens.tables.inline import pieces
+from evidencesens.tables.notation import Notation
+from evidencesens.tables.safe_math import mathematics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +49,6 @@ AXIS_TITLES = {
 
 _OUR_FIGURE = "evidencesens"
 _SETTINGS: dict[Any, Any] = {
-    "figure.figsize": (COLUMN, 2.6),
     "figure.constrained_layout.use": True,
     "savefig.dpi": 300,
     "font.size": 8,
@@ -81,10 +87,15 @@ def drawing_on(ax: Axes | None) -> Iterator[Axes]:
     if ax is not None and ax.figure.get_gid() != _OUR_FIGURE:
         yield ax
         return
-    from matplotlib.figure import Figure
-
     with figure_style():
-        yield ax or Figure(gid=_OUR_FIGURE).add_subplot()
+        yield ax or new_figure().add_subplot()
+
+
+def new_figure(width: float = COLUMN, height: float = 2.6) -> Figure:
+    """Call this within `figure_style`."""
+    from evidencesens.reporting.own_figure import OwnFigure
+
+    return OwnFigure((width, height), gid=_OUR_FIGURE)
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -101,23 +112,49 @@ def plain_text(text: str) -> str:
     return printable.replace("$", r"\$")
 
 
-def label_text(name: str, labels: Mapping[str, str] | None = None) -> str:
-    """The chain's LaTeX label for `name` where matplotlib can set it, and otherwise the name itself."""
+def figure_text(text: str) -> str:
+    """Text with marked mathematics, each piece of which is set if matplotlib can set it."""
+    shown = ""
+    for plain, latex in pieces(text):
+        latex = " ".join(latex.split())
+        shown += f"${latex}$" if mathematics(latex) and _can_be_set(latex) else plain_text(plain)
+    return shown
+
+
+def _can_be_set(latex: str) -> bool:
     from matplotlib.mathtext import MathTextParser
 
-    latex = " ".join((labels or {}).get(name, "").strip("$ ").split())
-    if not latex or "$" in latex or len(latex) > MAX_FIGURE_LABEL:
-        return plain_text(name)
     try:
         MathTextParser("path").parse(f"${latex}$")
     except Exception:  # Besides ValueError, mathtext's own faults surface as several other types.
-        return plain_text(name)
-    return f"${latex}$"
+        return False
+    return True
 
 
-def log_bf_title(against: str | None) -> str:
-    """The title of an axis of ln B against the null of that name, if the name is short enough for an axis."""
-    return rf"$\ln B$ against {plain_text(against) if against and len(against) < 30 else 'the null model'}"
+def visible_length(text: str) -> int:
+    """Roughly how many letters a figure's text shows."""
+    return len(re.sub(r"\\math\w+|(?<=\\[a-zA-Z])[a-zA-Z]+|[${}^_\\]", "", text))
+
+
+def tick_text(tick: float, ticks: Floats) -> str:
+    """A tick's whole value. A factor or an offset at the end of an axis would run into the next panel."""
+    largest, step = np.abs(ticks).max(), np.ptp(ticks) / max(len(ticks) - 1, 1) or abs(tick) / 100 or 1.0
+    exponent = int(np.floor(np.log10(largest))) if largest and not 1e-3 <= largest < 1e5 else 0
+    decimals = max(-int(np.floor(np.log10(step) - exponent + 1e-6)), 0)
+    digits = f"{tick / 10**exponent:z.{decimals}f}"
+    return rf"${digits}\!\times\!10^{{{exponent}}}$" if exponent and float(digits) else f"${digits}$"
+
+
+def label_text(name: str, labels: Mapping[str, str] | None = None) -> str:
+    """The label for `name` where matplotlib can set it, and otherwise the name itself."""
+    return figure_text(Notation(labels or {}).quantity(name))
+
+
+def log_bf_title(against: str | None, labels: Mapping[str, str] | None = None) -> str:
+    """The title of an axis of ln B against the null of that name, if that is short enough for an axis."""
+    stated = against and Notation(labels or {}).prior([against])
+    shown = figure_text(stated) if stated else ""
+    return rf"$\ln B$ against {shown if 0 < visible_length(shown) < 30 else 'the null model'}"
 
 
 def check_figure_target(path: str | os.PathLike[str], overwrite: bool = False) -> str:

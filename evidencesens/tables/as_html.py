@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+import html
 from functools import cache
 from typing import TYPE_CHECKING
 
-from evidencesens.tables.parts import Table, cell_text, is_number
+from evidencesens.tables.html_math import math_html
+from evidencesens.tables.inline import pieces
+from evidencesens.tables.parts import Listing, Table, TableCell, View, inline, is_number
+from evidencesens.tables.safe_math import mathematics
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+    from markupsafe import Markup
 
 
 @cache
@@ -25,17 +28,24 @@ def templates(package: str = "evidencesens.tables") -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["unbroken"] = _unbroken
-    environment.filters["cell_text"] = cell_text
+    environment.filters["typeset"] = typeset
     environment.tests["number"] = is_number
+    environment.tests["table"] = lambda part: isinstance(part, Table)
+    environment.tests["listing"] = lambda part: isinstance(part, Listing)
     return environment
 
 
-def notebook_html(table: Table, remarks: Sequence[str]) -> str:
-    """A table that a notebook shows as it is, with no mathematics set, and `remarks` in small print below it."""
-    return templates().get_template("notebook.html").render(table=table, remarks=remarks)
+def notebook_html(view: View) -> str:
+    """A view that a notebook shows as it is, without looking for mathematics of its own in it."""
+    return templates().get_template("notebook.html").render(view=view)
 
 
-def _unbroken(text: str) -> str:
-    """Prose with no-break spaces, so that no line ends inside a value and its error, a limit or a prior."""
-    return re.sub(r" (?=[±~] )|(?<=[±~<>]) |(?<=\d,) (?=-?\d[^ ]*[,)])", "\u00a0", text)
+def typeset(content: TableCell) -> Markup:
+    """Text or a cell, escaped, with its mathematics set."""
+    from markupsafe import Markup
+
+    shown = []
+    for plain, latex in pieces(inline(content)):
+        checked = mathematics(latex)
+        shown.append(math_html(checked.strip("$")) if checked else html.escape(plain))
+    return Markup("".join(shown))

@@ -1,42 +1,21 @@
-"""Text, labels and tables as LaTeX.
-
-Labels come from files that anyone may have written, so one passes only if it does nothing but set symbols.
-"""
+"""Text and tables as LaTeX that needs no package."""
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
-from evidencesens.tables.numerals import Number
-from evidencesens.tables.parts import Label, Listing, Table, TableCell, cell_text, is_number
+from evidencesens.tables.inline import pieces
+from evidencesens.tables.parts import Listing, Table, TableCell, inline, is_number
+from evidencesens.tables.safe_math import FONTS, GREEK, TOKEN, WORDS, mathematics
 
-# No real label is longer, and the limit keeps the recursion of the check shallow.
-MAX_LATEX_LABEL = 200
-# A column wraps if it has a longer text than this.
-MAX_UNWRAPPED_TEXT = 24
-# The letters that fit across a page in small type.
-LETTERS_PER_LINE = 125
-
-
-def _set(*words: str) -> set[str]:
-    return set(" ".join(words).split())
-
-
-_GREEK = _set(
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi",
-    "psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega",
-)
-_SYMBOLS = _GREEK | _set(
-    "varepsilon vartheta varphi varrho varpi ell hbar infty partial nabla prime star ast odot oplus perp",
-    "parallel times cdot pm mp sim approx equiv propto leq geq langle rangle circ bullet dagger",
-)
-_WORDS = _set("log ln exp sin cos tan sinh cosh tanh max min sum prod rm it cal quad")
-_FONTS = {"mathrm", "mathbf", "mathit", "mathcal", "mathsf", "mathtt"}
-_ACCENTS = {"hat", "bar", "tilde", "dot", "ddot", "vec", "widehat", "widetilde", "overline", "sqrt"}
-_TOKEN = re.compile(r"\\[A-Za-z]+|\\[,;! _%]|[A-Za-z0-9 {}_^()\[\]+\-*/=<>|.,:;!']")
+# Widths in ems of small type: a journal's column and page, the gap between columns, and the least for wrapped text.
+COLUMN, PAGE, GAP, MIN_WRAPPED = 26.0, 53.0, 1.1, 8.0
+# A float cannot run over pages, so a longer table is continued in another.
+MAX_FLOAT_LINES = 44
+_SIZES = {"small": 1.0, "footnotesize": 0.9}
 
 _ESCAPES = {
     **{letter: f"\\{letter}" for letter in "#$%&_{}"},
@@ -49,6 +28,7 @@ _ESCAPES = {
     "`": r"\`{}",
     "\u201c": "``",
     "\u201d": "''",
+    "\u2013": "\0",  # It becomes a dash once the hyphens have been kept apart.
     "±": r"$\pm$",
     "\u2026": r"\ldots{}",
 }
@@ -57,8 +37,17 @@ _ACCENT_MARKS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c", "`'^~\"v", stri
 
 def text(words: str) -> str:
     """Any text, in ASCII that prints it. A letter that plain LaTeX lacks is shown by its code point."""
+    shown = ""
+    for plain, latex in pieces(words):
+        piece = mathematics(latex) or _plain(plain)
+        continues = piece.startswith("$") and shown.endswith("$") and not shown.endswith(r"\$")
+        shown = f"{shown[:-1]}{{}}{piece[1:]}" if continues else shown + piece
+    return shown
+
+
+def _plain(words: str) -> str:
     escaped = re.sub(r"(?<![^ (])-(?=\d)", "$-$", "".join(map(_letter, words)))
-    return re.sub("-(?=-)", "-{}", escaped)
+    return re.sub("-(?=-)", "-{}", escaped).replace("\0", "--")
 
 
 def _letter(letter: str) -> str:
@@ -72,121 +61,99 @@ def _letter(letter: str) -> str:
     unicode_name = unicodedata.name(letter, "").replace("LAMDA", "LAMBDA")
     if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicode_name):
         name = greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
-        if name in _GREEK:
+        if name in GREEK:
             return f"$\\{name}$"
     return f"U+{ord(letter):04X}"
 
 
-def mathematics(label: str) -> str | None:
-    """`label` between dollar signs, if it is well formed and uses only commands that set symbols."""
-    label = re.sub(r"\\text(rm)?\b", r"\\mathrm", " ".join(label.strip("$ ").split()))
-    tokens = _TOKEN.findall(label)
-    if not label or len(label) > MAX_LATEX_LABEL or "".join(tokens) != label:
-        return None
-    stack = [token for token in reversed(tokens) if token != " "]
-    return f"${label}$" if _is_list(stack) and not stack else None
-
-
-def _is_list(stack: list[str]) -> bool:
-    """Whether the next tokens, up to a closing brace or the end, are atoms with their scripts. It consumes them."""
-    scripts: set[str] = set()
-    while stack and stack[-1] != "}":
-        token = stack[-1]
-        if token in "_^'":
-            place = stack.pop().replace("'", "^")
-            if place in scripts or not (token == "'" or _is_field(stack)):
-                return False
-            scripts.add(place)
-            continue
-        scripts = set()
-        if token[1:] in _ACCENTS or token == r"\frac":
-            stack.pop()
-            for _ in range(2 if token == r"\frac" else 1):
-                if stack[-1:] == ["["] or not _is_field(stack):
-                    return False
-        elif token[1:] in _WORDS or token[1:] in (",", ";", "!", " ", "_", "%"):
-            stack.pop()
-        elif not _is_field(stack, alone=True):
-            return False
-    return True
-
-
-def _is_field(stack: list[str], alone: bool = False) -> bool:
-    """Whether the next tokens can be a script or an argument: a symbol or a group. It consumes them.
-
-    A font command needs braces around its argument, unless it stands `alone` in a list.
-    """
-    token = stack.pop() if stack else "}"
-    if token[1:] in _FONTS and (alone or stack[-1:] == ["{"]):
-        return stack[-1:] != [token] and _is_field(stack)
-    if token == "{":
-        return _is_list(stack) and bool(stack) and stack.pop() == "}"
-    return token[1:] in _SYMBOLS or (len(token) == 1 and token not in "}_^'")
-
-
 def cell(content: TableCell) -> str:
-    if isinstance(content, Label):
-        return (mathematics(content.latex) or text(content.name)) + text(content.rest)
-    if isinstance(content, Number) and not content.withheld:
-        return f"${_number(content)}$"
-    return text(cell_text(content))
+    return text(inline(content))
 
 
-def _number(number: Number) -> str:
-    shown = _digits(number.value) or "{,} ".join(f"{sign} {_digits(bound)}" for sign, bound in number.bounds)
-    if number.error:
-        shown += rf" \pm {_digits(number.error)}"
-    if number.exponent is not None:
-        shown = rf"({shown})\times10^{{{number.exponent}}}"
-    return rf"{shown}\ ({_digits(number.level)})" if number.level else shown
-
-
-def _digits(digits: str) -> str:
-    """One figure as Python formats it, such as 1.5e-05, 1,200 or 95%."""
-    mantissa, _, exponent = digits.replace("%", r"\%").replace(",", "{,}").partition("e")
-    return rf"{mantissa}\times10^{{{int(exponent)}}}" if exponent else mantissa
-
-
-def tabular(table: Table, long: bool = False) -> str:
-    """A tabular that needs no package or, if `long`, a captioned longtable that runs over pages."""
-    widths = _widths(table)
+def tabular(table: Table) -> str:
+    """A tabular, with the table's notes at its foot."""
+    natural, widths = _natural_widths(table), _widths(table)
+    wraps = [width < needed for width, needed in zip(widths, natural, strict=True)]
 
     def line(cells: Sequence[TableCell]) -> str:
-        shown = []
-        for content, width in zip(cells, widths, strict=True):
-            shown.append(rf"\raggedright {cell(content)}" if width else cell(content))
+        shown = [r"\raggedright " * wrap + cell(content) for content, wrap in zip(cells, wraps, strict=True)]
         return " & ".join(shown) + r" \tabularnewline"
 
-    name = "longtable" if long else "tabular"
-    layout = "".join(rf"p{{{width:.2f}\linewidth}}" if width else "l" for width in widths) or "l"
-    head = [r"\hline", line(table.headers), r"\hline"]
-    if long:
-        head = [rf"\caption{{{text(table.caption)}}}\\", *head, r"\endfirsthead", *head, r"\endhead"]
-    body = [line(row) for row in table.rows]
-    across = rf"\multicolumn{{{len(widths)}}}{{p{{0.9\linewidth}}}}"
-    notes = [rf"{across}{{{text(note)}}} \tabularnewline" for note in table.notes]
-    return "\n".join(
-        [rf"\begin{{{name}}}{{{layout}}}", *head, *body, r"\hline", *notes, rf"\end{{{name}}}", ""]
+    layout = "".join(
+        f"p{{{width:.1f}em}}" if wrap else "l" for width, wrap in zip(widths, wraps, strict=True)
     )
+    across = rf"\multicolumn{{{len(widths)}}}{{p{{{max(_total(widths) - GAP, 2 * MIN_WRAPPED):.1f}em}}}}"
+    notes = (
+        [rf"{across}{{\footnotesize {text(' '.join(table.notes))}}} \tabularnewline"] if table.notes else []
+    )
+    body = [r"\hline", line(table.headers), r"\hline", *map(line, table.rows), r"\hline", *notes]
+    return "\n".join([rf"\begin{{tabular}}{{{layout or 'l'}}}", *body, r"\end{tabular}", ""])
+
+
+def floats(table: Table, label: str) -> str:
+    """The table with its caption, one column wide if that is enough, and continued if it is longer than a page."""
+    widths = _widths(table)
+    name = "table" if _total(widths) <= COLUMN else "table*"
+    pages: list[list[Sequence[TableCell]]] = [[]]
+    lines_used = 0.0
+    for row in table.rows:
+        lines = max(-(-_width(content) // width) for content, width in zip(row, widths, strict=True))
+        if pages[-1] and lines_used + lines > MAX_FLOAT_LINES:
+            pages, lines_used = [*pages, []], 0
+        pages[-1].append(row)
+        lines_used += lines
+    caption = rf"\caption{{{text(' '.join([table.caption, *table.notes]))}}}\label{{{label}}}"
+    size = next((size for size, scale in _SIZES.items() if scale * _total(widths) <= PAGE), "scriptsize")
+    setting = rf"\centering\{size}\setlength{{\tabcolsep}}{{0.55em}}\renewcommand{{\arraystretch}}{{1.2}}"
+    written = []
+    for rows in pages:
+        body = tabular(replace(table, rows=rows, notes=()))
+        written.append(f"\\begin{{{name}}}\n{caption}\n{setting}\n{body}\\end{{{name}}}\n")
+        caption = rf"\caption{{Table~\ref{{{label}}}, continued.}}"
+    return "".join(written)
+
+
+def _width(content: TableCell) -> float:
+    """Roughly how many ems a cell takes."""
+    return sum(_math_width(latex) or 0.48 * len(plain) for plain, latex in pieces(inline(content)))
+
+
+def _math_width(latex: str) -> float:
+    if not mathematics(latex):
+        return 0.0
+    scripts = re.findall(r"[_^]\{([^{}]*)\}", latex)
+    total = -0.15 * sum(len(TOKEN.findall(script)) for script in scripts)
+    for token in TOKEN.findall(latex):
+        if token in ("<", ">", "=", r"\sim", r"\pm", r"\times"):
+            total += 1.3
+        elif token[1:] in WORDS - {"rm", "it", "cal"}:
+            total += 0.4 * len(token)
+        elif token not in " {}^_" and token[1:] not in (*FONTS, "rm"):
+            total += 0.3 if token in (".", r"\,") else 0.52
+    return total
+
+
+def _natural_widths(table: Table) -> list[float]:
+    return [max(1.0, *map(_width, [header, *table.column(i)])) for i, header in enumerate(table.headers)]
+
+
+def _total(widths: Sequence[float]) -> float:
+    return sum(widths) + GAP * len(widths)
 
 
 def _widths(table: Table) -> list[float]:
-    """Each column's fraction of the line, or 0 for one that does not wrap.
-
-    The columns that wrap share what the others leave, in proportion to the square root of their longest text.
-    """
-    needs, letters_taken = [], 0
-    for i, header in enumerate(table.headers):
-        column = [header, *table.column(i)]
-        longest = max(len(cell_text(content)) for content in column)
-        if any(len(cell_text(content)) > MAX_UNWRAPPED_TEXT and not is_number(content) for content in column):
-            needs.append(math.sqrt(longest))
-        else:
-            needs.append(0.0)
-            letters_taken += longest + 2
-    # The gaps between columns take some of the line, and the text keeps a readable width however many there are.
-    left = max(0.94 - letters_taken / LETTERS_PER_LINE, 0.3)
-    return [left * need / sum(needs) if need else 0.0 for need in needs]
+    """Each column's width. Where the page is too narrow, the widest columns of text give way."""
+    natural = _natural_widths(table)
+    # Neither a number nor a formula is ever broken.
+    least = []
+    for i, needed in enumerate(natural):
+        formulae = [_math_width(latex) for content in table.column(i) for _, latex in pieces(inline(content))]
+        least.append(needed if any(map(is_number, table.column(i))) else 1.1 * max(formulae, default=0.0))
+    widths, most = natural, PAGE
+    while _total(widths) > PAGE and most > MIN_WRAPPED:
+        most -= 1
+        widths = [min(needed, max(most, floor)) for needed, floor in zip(natural, least, strict=True)]
+    return widths
 
 
 def labelled_lines(listing: Listing) -> str:

@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import io
+
 import rich.table
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from evidencesens.tables.inline import unmarked
 from evidencesens.tables.parts import Listing, Paragraph, Table, View, cell_text
+from evidencesens.tables.unbroken_hints import UnbrokenHints
 
 MAX_LABEL_WIDTH = 36
+# Output to a file or a pipe has no width of its own, and tables would fold at rich's default of 80.
+PIPED_WIDTH = 120
+
+
+def text(view: View, console: Console | None = None) -> str:
+    """The lines of `view`, as wide as `console` and in its styles, or else as plain text."""
+    console = console or Console(
+        file=io.StringIO(), width=PIPED_WIDTH, color_system=None, force_jupyter=False
+    )
+    hints = UnbrokenHints(console.width)
+    with console.capture() as captured:
+        console.print(renderable([part.with_text(unmarked).with_text(hints.held) for part in view]))
+    return "\n".join(line.rstrip() for line in hints.restored(captured.get()).splitlines())
 
 
 def renderable(view: View) -> RenderableType:

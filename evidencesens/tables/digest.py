@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from evidencesens.errors import InputError, suggestion
 from evidencesens.tables.abridging import abridged
+from evidencesens.tables.notation import Notation
 from evidencesens.tables.numerals import Number, log_bf_text, log_number, measured
 from evidencesens.tables.parts import Label, Table, TableCell
 
@@ -25,7 +27,7 @@ _TITLES = {
     "k_hat": K_HAT,
     "ess_fraction": Label("ESS fraction"),
 }
-_ASIDES = ("convention", "notes", "warnings")
+_ASIDES = ("convention", "notes", "warnings", "null_verdict")
 # A record holds a number's error and bounds under its key with these endings. They share its cell.
 _ENDINGS = ("_err", "_lower", "_upper")
 
@@ -41,8 +43,21 @@ def digest(records: Sequence[_Record], columns: Sequence[str] | None, labels: Ma
         if key not in keys:
             raise InputError(f"the result has no column {key!r}; {suggestion(key, keys)}")
     shown = columns or [key for key in keys if _is_worth_a_column(key, keys, records)][:MAX_DIGEST_COLUMNS]
+    notation = Notation(labels)
     headers = [_TITLES.get(key) or Label(key, labels.get(key, "")) for key in shown]
-    return Table(headers, [[_cell(record, key, labels) for key in shown] for record in records])
+    rows = [
+        [_remarked(_cell(record, key, notation), record, key, shown) for key in shown] for record in records
+    ]
+    return Table(headers, rows)
+
+
+def _remarked(cell: TableCell, record: _Record, key: str, shown: Sequence[str]) -> TableCell:
+    """A number says that it is extrapolated, unless a column of verdicts does."""
+    by_own = record.get("verdict") == "extrapolated" and "verdict" not in shown
+    by_null = record.get("null_verdict") == "extrapolated" and key == "log_bf_vs_null"
+    if isinstance(cell, Number) and not cell.withheld and (by_own or by_null):
+        return replace(cell, remark="extrapolated")
+    return cell
 
 
 def _is_worth_a_column(key: str, keys: Sequence[str], records: Sequence[_Record]) -> bool:
@@ -51,11 +66,10 @@ def _is_worth_a_column(key: str, keys: Sequence[str], records: Sequence[_Record]
     values = [record.get(key + end) for record in records for end in ("", *_ENDINGS)]
     if key != keys[0] and any(len(str(value)) > MAX_DIGEST_TEXT for value in values):
         return False
-    # A column of ln Z is kept when it is empty, since it then shows that ln Z is withheld.
-    return key == "log_z" or any(value not in (None, "") for value in values)
+    return any(value not in (None, "") for value in values)
 
 
-def _cell(record: _Record, key: str, labels: Mapping[str, str]) -> TableCell:
+def _cell(record: _Record, key: str, notation: Notation) -> TableCell:
     value = record.get(key)
     error, lower, upper = (_number(record.get(key + end)) for end in _ENDINGS)
     if key == "log_z":
@@ -76,7 +90,7 @@ def _cell(record: _Record, key: str, labels: Mapping[str, str]) -> TableCell:
         case float():
             return measured(value, error)
         case str():
-            return Label(abridged(value), labels.get(value, ""))
+            return Label(abridged(value), notation.symbol(value) if key == "name" else "")
     return value
 
 

@@ -5,15 +5,12 @@ Text may be a `Message`, with both its wordings. Whatever writes the output pick
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from evidencesens.messages import joined
-from evidencesens.tables.numerals import Number
-
-# A clause becomes a note if it is longer than this and occurs at least this often.
-MAX_INLINE_CLAUSE, MIN_NOTE_REPEATS = 48, 3
+from evidencesens.tables.inline import marked, unmarked
+from evidencesens.tables.numerals import WITHHELD, Number
 
 TextEdit = Callable[[str], str]
 
@@ -30,21 +27,21 @@ class Label:
         return self.name + self.rest
 
 
-@dataclass(frozen=True)
-class Remarks:
-    """Several clauses in one cell, any of which may be moved to a note below the table."""
-
-    clauses: Sequence[str]
-
-    def __str__(self) -> str:
-        return "; ".join(self.clauses)
-
-
 # A plain float, int or bool keeps every digit, for CSV and pandas. None is an empty cell.
-TableCell = Number | Label | Remarks | str | float | None
+TableCell = Number | Label | str | float | None
 
 
 def cell_text(cell: TableCell) -> str:
+    return "" if cell is None else unmarked(str(cell))
+
+
+def inline(cell: TableCell) -> str:
+    """A cell as text, with its mathematics marked."""
+    match cell:
+        case Label():
+            return marked(cell.name, cell.latex) + cell.rest
+        case Number():
+            return cell.marked
     return "" if cell is None else str(cell)
 
 
@@ -71,28 +68,11 @@ class Table:
         return [row[index] for row in self.rows]
 
     def without_empty_columns(self) -> Table:
-        kept = [i for i in range(len(self.headers)) if any(map(cell_text, self.column(i)))]
+        """The same table, less each column that is blank or withheld all the way down."""
+        filled = [[cell != WITHHELD and cell_text(cell) for cell in row] for row in self.rows]
+        kept = [i for i in range(len(self.headers)) if any(row[i] for row in filled)]
         rows = [[row[i] for i in kept] for row in self.rows]
         return replace(self, headers=[self.headers[i] for i in kept], rows=rows)
-
-    def with_notes(self) -> Table:
-        """The same table, with each long clause that its remarks keep repeating said once, below it."""
-        remarks = [cell for row in self.rows for cell in row if isinstance(cell, Remarks)]
-        counts = Counter(clause for cell in remarks for clause in cell.clauses)
-        marks: dict[str, str] = {}
-        notes: list[str] = []
-        for clause, count in counts.items():
-            if count >= MIN_NOTE_REPEATS and len(clause) > MAX_INLINE_CLAUSE:
-                number = len(notes) + 1
-                marks[clause] = f"note {number}"
-                notes.append(f"Note {number}: " + clause + ".")
-
-        def marked(cell: TableCell) -> TableCell:
-            if not isinstance(cell, Remarks):
-                return cell
-            return Remarks([marks.get(clause, clause) for clause in cell.clauses])
-
-        return replace(self, rows=[list(map(marked, row)) for row in self.rows], notes=notes)
 
     def with_text(self, edit: TextEdit) -> Table:
         """The same table, with `edit` applied to all its text and to none of its numbers."""
@@ -111,8 +91,6 @@ def _with_text(cell: TableCell, edit: TextEdit) -> TableCell:
             return edit(cell)
         case Label():
             return Label(edit(cell.name), cell.latex, edit(cell.rest))
-        case Remarks():
-            return Remarks(list(map(edit, cell.clauses)))
     return cell
 
 

@@ -145,7 +145,8 @@ def test_the_study_survives_pickling_and_keeps_no_weights_for_its_trials(study):
 def test_ranking_and_refusals(study):
     assert [trial.name for trial in study.alternatives[:2]] == ["mine", "x: range halved"]
     assert study["mine"].verdict == "retrain"
-    assert [trial.name for trial in study.refused] == ["x: range doubled"] == [study.alternatives[-1].name]
+    widened = {"x: range doubled", "x: lower edge widened", "x: upper edge widened"}
+    assert {trial.name for trial in study.refused} == widened == {row.name for row in study.alternatives[-3:]}
     assert study.withheld
     assert {row.name: row.reading for row in study.constraints}["x"] == "prior-dominated"
     rows = json.loads(json.dumps(study.to_dict(), allow_nan=False))["alternatives"]

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import matplotlib
@@ -16,9 +17,11 @@ import evidencesens as es
 from evidencesens.cli import main
 from evidencesens.reporting.appendix import report
 from evidencesens.reporting.contents import Contents
+from evidencesens.tables.inline import unmarked
 from tests.analyses.gaussian_runs import run_of
 
 AWKWARD = "=<script>alert(1)</script> 5%_$"
+FIGURES = 7
 
 
 class Page(HTMLParser):
@@ -53,38 +56,58 @@ def made(tmp_path_factory):
 
 
 def conclusions(result):
-    return dict(Contents(result).conclusions.lines)
+    return dict(Contents(result).conclusions.with_text(unmarked).lines)
 
 
 def test_the_page_stands_alone_and_names_stay_text(made):
     page = Page((made[1] / "r.html").read_text(encoding="utf-8"))
     assert not page.tags & {"script", "link", "iframe", "object"}
-    assert len(page.addresses) == 6
+    assert len(page.addresses) == FIGURES
     assert all(address.startswith("data:image/svg+xml") for address in page.addresses)
     assert AWKWARD in page.text
-    order = [
-        "Conclusion",
-        "The priors, ranked",
-        "Sweeps\n",
-        "cannot answer\n",
-        "Diagnostics",
-        "Seed",
-        "Dickey",
-    ]
+    order = ["In short", "Table 1", "Method", "Dickey", "Not tested", "Diagnostics", "seed 0"]
     assert sorted(order, key=page.text.index) == order
 
 
-def test_the_conclusion_gives_the_true_numbers(made):
+def test_the_first_paragraph_gives_the_bayes_factor_its_range_and_then_the_limit(made):
     said = conclusions(made[0])
-    log_z = float(re.search(r"ln Z = (\S+)", said["Evidence"])[1])
+    log_z = float(re.search(r"ln Z = (-[\d.]+\d)", said["Evidence"])[1])
     assert log_z == pytest.approx(np.log(0.5 / 200), abs=0.01)
-    log_bf = float(re.search(r"gives ln B = (\S+)", said["Bayes factor"])[1])
-    assert log_bf == pytest.approx(np.log(0.05 / stats.norm.pdf(0)), abs=0.02)
-    assert "this is weak evidence for the null" in said["Bayes factor"]
-    assert "the verdict depends on the prior" in said["Bayes factor"]
-    limit = float(re.search(r"x goes from < (\S+)", said["Constraints"])[1])
-    assert limit == pytest.approx(1.96, abs=0.08)
-    assert AWKWARD in said["Not tested"]
+    found = re.search(r"is ln B = (\S+\d).*ranges from (\S+\d).*limit x < (\S+)", said["In short"])
+    truth = np.log(0.05 / stats.norm.pdf(0))
+    assert list(map(float, found.groups()[:2])) == pytest.approx([truth, truth - np.log(2)], abs=0.03)
+    assert float(found[3]) == pytest.approx(1.96, abs=0.1)
+    assert "which is weak evidence for the null" in said["In short"]
+    assert "The verdict therefore depends on the prior" in said["In short"]
+    assert "x ~ uniform(-1, 10)" in said["Not tested"]
+    assert "beyond x = 0, which we treat as a physical limit" in said["Not tested"]
+
+
+def test_a_verdict_depends_on_the_prior_only_beyond_its_errors(made):
+    def in_short(error):
+        original = replace(made[0].original, log_bf_vs_null=0.95, log_bf_vs_null_err=error)
+        other = replace(made[0]["_tight"], log_bf_vs_null=1.05, log_bf_vs_null_err=error)
+        return conclusions(
+            replace(made[0], original=original, alternatives=(other,), sweeps=(), constraints=())
+        )["In short"]
+
+    assert "depends on the prior" in in_short(0.01)
+    assert "depends on the prior" not in in_short(0.1)
+    assert "the verdict is the same" in in_short(0.1).lower()
+
+
+def test_the_referee_gets_no_advice_and_the_author_does(made):
+    texts = [Page((made[1] / "r.html").read_text(encoding="utf-8")).text]
+    texts += [path.read_text() for path in (made[1] / "files").glob("*.tex")]
+    assert not any(re.search(r"run the sampler again|nearest prior|\buniform\(|U\+", text) for text in texts)
+    assert "run the sampler again" in " ".join(str(made[0]).split())
+
+
+def test_a_live_edge_is_widened_and_listed_if_it_cannot_be_answered():
+    result = report(run_of(x=(0.5, 10), valued=False), output=None)
+    assert result["x: lower edge widened"].changes == ("x ~ uniform(0, 10)",)
+    assert not any("edge" in trial.name for trial in result.alternatives if trial.subject == "y")
+    assert "reaches the edge of the prior at x = 0.5" in conclusions(result)["Not tested"]
 
 
 def test_the_files_hold_the_same_numbers(made):
@@ -95,7 +118,7 @@ def test_the_files_hold_the_same_numbers(made):
     assert f"'{AWKWARD}" in [row["name"] for row in rows]
     assert json.loads((files / "report.json").read_text())["original"]["log_z"] == result.original.log_z
     assert r"$\alpha_{\rm s}$" in (files / "constraints.tex").read_text()
-    assert not any(r"\input" in path.read_text() for path in files.glob("*.tex"))
+    assert not any(r"\input{absent" in path.read_text() for path in files.glob("*.tex"))
     assert {path.stem for path in files.glob("*.png")} == {path.stem for path in files.glob("*.pdf")} != set()
 
 
@@ -103,7 +126,9 @@ def test_the_files_hold_the_same_numbers(made):
 def test_the_latex_compiles(made, tmp_path):
     folder = shutil.copytree(made[1] / "files", tmp_path / "files")
     parts = "".join(rf"\input{{{path.name}}}" for path in folder.glob("*.tex") if path.stem != "report")
-    (folder / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{parts}\end{{document}}")
+    (folder / "paper.tex").write_text(
+        rf"\documentclass[twocolumn]{{article}}\usepackage{{graphicx}}\begin{{document}}{parts}\end{{document}}"
+    )
     for name in ("report.tex", "paper.tex"):
         command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", name]
         done = subprocess.run(
@@ -117,7 +142,7 @@ def test_a_browser_draws_every_figure_within_the_page(made, tmp_path):
     """The page forbids scripts, so another page frames it and does the measuring."""
     shutil.copy(made[1] / "r.html", tmp_path)
     (tmp_path / "frame.html").write_text(
-        """<iframe src="r.html" width="800" onload="const d = this.contentDocument, e = d.documentElement;
+        """<iframe src="r.html" width="375" onload="const d = this.contentDocument, e = d.documentElement;
         document.body.textContent = JSON.stringify({drawn: [...d.images].map(i => i.naturalWidth > 100),
         scripts: d.scripts.length, spills: e.scrollWidth > e.clientWidth})"></iframe>"""
     )
@@ -131,7 +156,7 @@ def test_a_browser_draws_every_figure_within_the_page(made, tmp_path):
         (tmp_path / "frame.html").as_uri(),
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    assert json.loads(Page(done.stdout).text) == {"drawn": [True] * 6, "scripts": 0, "spills": False}
+    assert json.loads(Page(done.stdout).text) == {"drawn": [True] * FIGURES, "scripts": 0, "spills": False}
 
 
 def test_plots_draw_the_right_curves_on_the_axes_given(made):
@@ -151,12 +176,10 @@ def test_plots_draw_the_right_curves_on_the_axes_given(made):
 def test_a_chain_with_no_likelihood_still_gives_changes_of_evidence():
     result = report(run_of(valued=False), output=None)
     said = conclusions(result)
-    assert "gives no ln Z" in said["Evidence"]
-    assert "between -0.69 and +0.69" in said["Evidence"]
-    assert "any of x and y" in said["Constraints"]
-    assert not any(
-        "2111.12720" in paper or "Dickey" in paper for _, paper in Contents(result).citations.lines
-    )
+    assert "does not hold the likelihood" in said["Evidence"]
+    assert re.search(r"ranges from -0.69, for .* to \+0.69, for", said["In short"])
+    assert "move by less than 0.2" in said["In short"]
+    assert not re.search("2111.12720|Dickey", " ".join(said.values()))
 
 
 def test_unknown_priors_earn_no_claim_of_robustness(tmp_path):
@@ -164,9 +187,9 @@ def test_unknown_priors_earn_no_claim_of_robustness(tmp_path):
     said = conclusions(result)
     assert "nothing here shows that the results are robust" in said["In short"]
     assert "Constraints" not in said
-    assert "prior=" in said["To get ln Z"]
-    assert "prior=" not in said["Evidence"]
-    assert len(Page((tmp_path / "r.html").read_text(encoding="utf-8")).addresses) == 2
+    assert "prior=" in str(result)
+    assert "prior=" not in " ".join(said.values())
+    assert len(Page((tmp_path / "r.html").read_text(encoding="utf-8")).addresses) == 3
 
 
 def test_chains_that_disagree_give_no_number_and_no_figure(tmp_path):
@@ -189,8 +212,8 @@ def command(tmp_path, monkeypatch):
 
 
 def test_the_command_writes_one_page_and_never_replaces_it_unasked(command, tmp_path, capsys):
-    assert main([*command, "--sweep", "w ~ uniform(-a, a)", "--grid", "a=4.5,9", "--strict"]) == 1
-    assert "runs from +0.00 to +0.69" in " ".join(capsys.readouterr().out.split())
+    assert main([*command, "--sweep", "w ~ uniform(-a, a)", "--grid", "a=4.5,9", "--strict", "-v"]) == 1
+    assert "lies between 0.00 and +0.69" in " ".join(capsys.readouterr().out.split())
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "private" not in Page(html).text
     assert "cosmology--" not in html

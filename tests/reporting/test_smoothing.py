@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import evidencesens as es
-from evidencesens.reporting import prior_plots
+from evidencesens.reporting import densities
 
 
 def curve(result, quantity):
@@ -17,7 +17,7 @@ def curve(result, quantity):
 def test_the_fall_at_the_end_of_a_plateau(adaptive, monkeypatch):
     """Under a logarithmic prior the curve of log10(a) is the likelihood. One width for all of it is the control."""
     if not adaptive:
-        monkeypatch.setattr(prior_plots, "INVISIBLE_HEIGHT", np.inf)
+        monkeypatch.setattr(densities, "INVISIBLE_HEIGHT", np.inf)
     a = stats.truncnorm.rvs(-1, np.inf, 1, 1, 6000, random_state=np.random.default_rng(3))
     run = es.read({"a": a}, prior="a ~ uniform(0, 50)", kind="independent")
     places, heights = curve(es.compare(run, "a ~ loguniform(1e-4, 50)"), "log10(a)")
@@ -32,5 +32,5 @@ def test_a_gaussian_is_not_made_any_rougher(seed, monkeypatch):
     run = es.read({"x": x}, prior="x ~ uniform(-9, 9)", kind="independent")
     result = es.compare(run, "x ~ uniform(-8, 8)")
     _, heights = curve(result, "x")
-    monkeypatch.setattr(prior_plots, "INVISIBLE_HEIGHT", np.inf)
+    monkeypatch.setattr(densities, "INVISIBLE_HEIGHT", np.inf)
     assert heights == pytest.approx(curve(result, "x")[1], abs=0.01)

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from evidencesens.tables import as_latex as latex
 from evidencesens.tables.abridging import abridged
+from evidencesens.tables.as_html import typeset
 from evidencesens.tables.numerals import Number, log_bf_text, measured
 from evidencesens.tables.parts import Label, Table
+from evidencesens.tables.safe_math import mathematics
 
 REAL_LABELS = [
     r"\Omega_b h^2",
@@ -25,7 +27,7 @@ REAL_LABELS = [
 
 @pytest.mark.parametrize("label", REAL_LABELS)
 def test_real_labels_pass(label):
-    assert latex.mathematics(label)
+    assert mathematics(label)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_real_labels_pass(label):
     ],
 )
 def test_anything_else_falls_back_to_the_name(label):
-    assert latex.mathematics(label) is None
+    assert mathematics(label) is None
     assert latex.cell(Label("a_b", label)) == r"a\_b"
 
 
@@ -63,7 +65,7 @@ def test_numbers_are_set_as_mathematics():
     assert latex.cell(Number("2.1", "0.3", exponent=-9)) == r"$(2.1 \pm 0.3)\times10^{-9}$"
     assert latex.cell(Number(upper="0.117", level="95%")) == r"$< 0.117\ (95\%)$"
     assert latex.cell(measured(1.5e-7, None)) == r"$1.5\times10^{-7}$"
-    assert latex.cell(log_bf_text(None, None, -0.701, 0.2)) == "$> -0.71{,} < +0.20$"
+    assert latex.cell(log_bf_text(None, None, -0.701, 0.2)) == "between $-0.71$ and $+0.20$"
 
 
 def test_text_that_looks_like_a_number_and_a_withheld_number_are_text():
@@ -87,8 +89,9 @@ def test_whatever_passes_compiles(tmp_path):
         r"a 1 { { } } _ ^ ' [ ] + \alpha \mathrm \mathcal \rm \hat \sqrt \frac \log \, \_ \% \quad \sum"
     )
     labels = [" ".join(rng.choices(alphabet.split(), k=rng.randint(1, 7))) for _ in range(6000)]
-    passed = [label for label in labels if latex.mathematics(label)]
+    passed = [label for label in labels if mathematics(label)]
     assert 300 < len(passed) < 5000
+    assert all(typeset(Label("x", label)).startswith("<span") for label in passed)
     texts = [
         "".join(map(chr, range(32, 127))),
         "[x]",
@@ -98,11 +101,9 @@ def test_whatever_passes_compiles(tmp_path):
         "^^41",
     ]
     cells = [*(Label("x", label) for label in (*REAL_LABELS, *passed)), *texts]
-    long = latex.tabular(Table(["a_b", "50%"], [[cell, cell] for cell in cells], "#1", ["&"]), long=True)
+    long = latex.floats(Table(["a_b", "50%"], [[cell, cell] for cell in cells], "#1", ["&"]), "t")
     short = latex.tabular(Table(["a"], [[cell] for cell in texts]))
-    body = (
-        rf"\documentclass{{article}}\usepackage{{longtable}}\begin{{document}}{long}{short}\end{{document}}"
-    )
+    body = rf"\documentclass{{article}}\begin{{document}}{long}{short}\end{{document}}"
     (tmp_path / "t.tex").write_text(body)
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "t.tex"]
     done = subprocess.run(

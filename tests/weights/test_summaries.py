@@ -39,5 +39,5 @@ def test_numbers_are_printed_to_their_errors():
     assert str(log_number(-24.35098, 0.00123)) == "-24.3510 ± 0.0012"
     assert str(log_number(0.8797, 0.043, signed=True)) == "+0.88 ± 0.04"
     assert str(log_number(None, None)) == "withheld"
-    assert str(log_bf_text(None, None, -0.182, 3.001)) == "> -0.19, < +3.01"
+    assert str(log_bf_text(None, None, -0.182, 3.001)) == "between -0.19 and +3.01"
     assert str(measured(2.1e-9, 3.2e-11)) == "(2.100 ± 0.032)e-9"

@@ -145,6 +145,8 @@ class PowerScaling(Result):
     def __post_init__(self) -> None:
         object.__setattr__(self, "reason", explained(self.reasons))
 
+    __repr__ = Result.__str__
+
     def __getitem__(self, name: str) -> Sensitivity:
         return by_name(self.rows, name, "quantity")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-# A flag with the word after it, quoted or not.
-_HINT = re.compile(r"""--[a-z][a-z-]*[ =](?:(?:'[^']*'|"[^"]*")+|[\w.,/=+-]+)""")
+# A flag with the word after it, quoted or not, or a keyword with a quoted value.
+_HINT = re.compile(r"""(?:--[a-z][a-z-]*[ =]|\b[a-z_]+=(?=['"]))(?:(?:'[^']*'|"[^"]*")+|[\w.,/=+-]+)""")
 # Stand-ins are taken from a plane of Unicode that is left for private use.
 _FIRST_STAND_IN = 0xF0000
 _STAND_INS = re.compile("([\U000f0000-\U000ffffd])\\1*")

@@ -1,0 +1,45 @@
+"""The names of quantities and priors, as a figure shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from evidencesens.analyses.robustness import Trial
+from evidencesens.messages import counted
+from evidencesens.reporting import style
+from evidencesens.reporting.run_views import name_shortener
+from evidencesens.results import UnderPrior
+from evidencesens.tables.abridging import abridged
+from evidencesens.tables.notation import Notation
+
+MAX_NAME_LENGTH = 32
+
+
+class FigureNames:
+    def __init__(self, original: UnderPrior, labels: Mapping[str, str], likelihood_calls: int) -> None:
+        self.notation, self.short = Notation(labels), name_shortener(original)
+        self._calls = counted(likelihood_calls, "call") if likelihood_calls else "calls"
+
+    def quantity(self, name: str) -> str:
+        return self._shown(self.notation.quantity(name), name)
+
+    def axis(self, name: str) -> str:
+        return self._shown(self.notation.heading(name), name)
+
+    def row(self, row: UnderPrior, about: str | None = None, *, with_null: bool = False) -> str:
+        """A prior's name, which says so if its numbers, or `with_null` its null's, come from past the rows."""
+        verdicts = [getattr(row, "verdict", None), row.null_verdict if with_null else None]
+        route = " (extrapolated)" * ("extrapolated" in verdicts)
+        route += f" (with {self._calls} of $L$)" * ("top_up" in verdicts)
+        if not (isinstance(row, Trial) and row.subject and row.change):
+            return self._shown(self.notation.statement(row.name), row.name) + route
+        change = self._shown(self.notation.in_prose(row.change, self.notation.labels), row.change)
+        return (change if row.subject == about else f"{self.quantity(row.subject)}: {change}") + route
+
+    def _shown(self, typeset: str, plain: str) -> str:
+        if typeset != plain:
+            return style.figure_text(self.short(typeset))
+        text = abridged(self.short(plain))
+        return style.plain_text(
+            text if len(text) <= MAX_NAME_LENGTH else text[: MAX_NAME_LENGTH - 1] + "\u2026"
+        )
