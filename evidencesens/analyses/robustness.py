@@ -31,15 +31,16 @@ from evidencesens.results import Alternative, Evidence, Result, by_name, labels_
 from evidencesens.run import Run
 from evidencesens.summaries import Summary
 from evidencesens.tables.notation import Notation
+from evidencesens.tables.symbols import cosmological_symbol
 from evidencesens.weights.change import Change
 
 # A quoted number has moved if it shifts by this many of its original standard deviations, and by this many errors.
 NOTABLE_MOVE, MOVE_ERRORS = 0.2, 3
 # ln B counts as all volume if it is this near to the volume term.
 VOLUME_ONLY = 0.05
-# A point null costs a conditional flow for each prior. With more suggested priors than this, the rows' positions alone
-# are tried first, and are the answer if their error is no more than MAX_QUICK_NULL_ERROR.
-MAX_PRECISE_NULLS, MAX_QUICK_NULL_ERROR = 24, 0.15
+# A marginal likelihood costs a conditional flow for each prior. With more suggested priors than this, a nuisance's is
+# taken from the rows' positions alone. So is a null's, if its error is then no more than MAX_QUICK_NULL_ERROR.
+MAX_PRECISE_PRIORS, MAX_QUICK_NULL_ERROR = 24, 0.15
 
 Effect = Literal["moves constraints", "volume only", "small", "unclear", "refused"]
 
@@ -252,10 +253,15 @@ def robustness(
     if defaults and original.posterior:
         suggested, unvaried = suggestions(run, original.posterior)
         quick = None
-        if isinstance(simpler, SpecNull) and len(suggested) > MAX_PRECISE_NULLS:
+        if isinstance(simpler, SpecNull) and len(suggested) > MAX_PRECISE_PRIORS:
             quick = replace(simpler, effort=Effort.NO_FLOWS)
         for suggestion in progress(suggested):
-            found = answer(run, Model(suggestion.prior), Effort.NO_RETRAINING)
+            model = Model(suggestion.prior)
+            matters = any(
+                n in (*asked, *null_parameters) or cosmological_symbol(n) for n in model.touched(run)
+            )
+            is_hurried = len(suggested) > MAX_PRECISE_PRIORS and not matters
+            found = answer(run, model, Effort.NO_FLOWS if is_hurried else Effort.NO_RETRAINING)
             name = f"{suggestion.name} (suggested)" if suggestion.name in own_specs else suggestion.name
             use_quick = quick is not None and _quick_null_serves(quick, found, null_parameters)
             row = alternative_row(Alternative, name, found, base, quick if use_quick else simpler)

@@ -62,7 +62,8 @@ def conclusions(words: ReportWords) -> Listing:
 
 
 def _caveats(words: ReportWords) -> Iterator[str]:
-    for text in dict.fromkeys(words.finding(caution.text) for caution in words.result.cautions):
+    cautions = [caution for caution in words.result.cautions if caution.code != Code.COUNTS_AS_DATA]
+    for text in dict.fromkeys(words.finding(caution.text) for caution in cautions):
         yield sentence(text) if text else "The chain's files leave part of its set-up in doubt."
 
 
@@ -183,10 +184,15 @@ def _readings(words: ReportWords) -> Iterator[str]:
         "We also raised the prior and the likelihood to powers near one (Kallioinen et al. 2024, Stat. Comput., 34, "
         "57), and moved each edge of the prior inwards."
     )
-    by_edges = defaultdict(list)
+    by_edges: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for row in result.constraints:
         if row.reading == "cut by the prior":
             by_edges[tuple(edge.edge for edge in result.power[row.name].edges if edge.cuts)].append(row.name)
+    if len(by_edges) > MAX_EXAMPLES:
+        names = [name for group in by_edges.values() for name in group]
+        conditions = [words.notation.statement(edge) for edge in dict.fromkeys(sum(by_edges, ()))]
+        yield f"{_the_constraints_on(words, names, '', 'each depend')} on one or more of {in_a_list(conditions)}."
+        by_edges.clear()
     for edges, names in by_edges.items():
         which = (
             f"the condition{'s' * (len(edges) > 1)} {in_a_list(list(map(words.notation.statement, edges)))}"
@@ -223,8 +229,10 @@ def _assumptions(words: ReportWords) -> Iterator[str]:
     )
     if has_upper and not bounds:
         yield "Bounds assume that the likelihood has no further mode where there are no samples."
-    for text in dict.fromkeys(reason.text for reason in reasons if reason.code == Code.COUNTS_AS_DATA):
-        yield sentence(words.finding(text))
+    for factor in result.original.origin.model.prior.unintegrable if result.original.origin else ():
+        stated = words.notation.prior([factor.text])
+        which = f"The {'condition ' * bool(factor.inequality)}{stated}" if stated else "One further factor"
+        yield f"{which} counts as part of the likelihood, as in the sampler, so the prior is not renormalised for it."
     if result.original.convention == "zero prior":
         yield "The prior is renormalised over the region that its cuts allow."
 

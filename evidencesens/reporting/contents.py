@@ -131,28 +131,26 @@ def _priors(words: ReportWords, cells: PaperCells) -> Table:
             *(cells.constraint(row, name) for name in names),
         ]
 
-    first = (
-        [words.original, "original"]
-        if words.original and len(words.main) <= MAX_BESIDE_PRIORS
-        else ["Original", None]
-    )
-    rows: list[list[TableCell]] = [[*first, *numbers(result.original), None]]
+    first = words.original if len(words.main) <= MAX_BESIDE_PRIORS else None
+    rows: list[list[TableCell]] = [
+        [first or "Original", *numbers(result.original), None, first and "original"]
+    ]
     for trial in _in_order(words):
         move, shift = trial.move, None
         if move:
             where = f" in {notation.quantity(move.quantity)}" if move.size >= NOTABLE_MOVE else ""
             shift = _size(move) + where
-        rows.append([words.prior(trial).removeprefix("the "), _change(words, trial), *numbers(trial), shift])
+        rows.append([words.prior(trial).removeprefix("the "), *numbers(trial), shift, _change(words, trial)])
     titles = [LOG_B, DELTA_LOG_Z] if has_null else [LOG_B]
     notes = [sign_of(words.measure, words.null)] if words.measure else []
     if has_null:
         notes.append(f"{DELTA_LOG_Z} is the change in the log evidence from the original prior.")
     notes.append(
-        "The last column gives the largest shift of any mean, standard deviation or limit, in units of the original "
+        "The shift is the largest change in any mean, standard deviation or limit, in units of the original "
         "posterior standard deviation."
     )
     return Table(
-        ["Prior", "Change", *titles, *map(notation.heading, names), "Largest shift"],
+        ["Prior", *titles, *map(notation.heading, names), "Shift", "Variation"],
         rows if result.answered else [],
         "Results under each prior that we tested.",
         [*notes, *conventions([result.original, *result.answered], names, measures)],
@@ -216,11 +214,11 @@ def _refused(words: ReportWords, cells: PaperCells) -> Table:
     rows: list[list[TableCell]] = []
     for trial in words.result.refused:
         prior, bound = words.prior(trial).removeprefix("the "), cells.log_bf(trial, measure)
-        rows.append([prior, _change(words, trial), bound, cause(trial.reasons)])
+        rows.append([prior, bound, _change(words, trial), cause(trial.reasons)])
     has_bounds = any(BayesFactor.of(trial, measure).is_bound for trial in words.result.refused)
     caption = "Priors that we could not test" + ", with bounds on their Bayes factors" * has_bounds + "."
     return Table(
-        ["Prior", "Change", LOG_B, "Reason"], rows, caption, [sign_of(measure, words.null)] * has_bounds
+        ["Prior", LOG_B, "Variation", "Reason"], rows, caption, [sign_of(measure, words.null)] * has_bounds
     )
 
 

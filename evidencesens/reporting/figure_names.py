@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 
 from evidencesens.analyses.robustness import Trial
 from evidencesens.messages import counted
@@ -19,6 +20,7 @@ class FigureNames:
     def __init__(self, original: UnderPrior, labels: Mapping[str, str], likelihood_calls: int) -> None:
         self.notation, self.short = Notation(labels), name_shortener(original)
         self._calls = counted(likelihood_calls, "call") if likelihood_calls else "calls"
+        self._figure_text = cache(style.figure_text)  # matplotlib is slow to parse, and names recur.
 
     def quantity(self, name: str) -> str:
         return self._shown(self.notation.quantity(name), name)
@@ -38,7 +40,7 @@ class FigureNames:
 
     def _shown(self, typeset: str, plain: str) -> str:
         if typeset != plain:
-            return style.figure_text(self.short(typeset))
+            return self._figure_text(self.short(typeset))
         text = abridged(self.short(plain))
         return style.plain_text(
             text if len(text) <= MAX_NAME_LENGTH else text[: MAX_NAME_LENGTH - 1] + "\u2026"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from evidencesens.analyses.robustness import Robustness
 from evidencesens.messages import counted, joined, option
+from evidencesens.reasons import Code
 from evidencesens.reporting.comparison_view import VERBOSE, Remedies
 from evidencesens.reporting.conclusions import conclusions
 from evidencesens.reporting.report_words import ReportWords
@@ -43,7 +44,7 @@ def _add_refusals(lines: Listing, result: Robustness, remedies: Remedies, verbos
     refused = sorted(result.refused, key=lambda trial: (trial.subject is not None, trial.subject not in main))
     room = len(refused) if verbose else max(MAX_SHOWN_REFUSALS, sum(not trial.subject for trial in refused))
     for trial in refused[:room]:
-        why = remedies.explained(trial.reasons)
+        why = remedies.explained(one for one in trial.reasons if verbose or one.code != Code.COUNTS_AS_DATA)
         if trial.nearest_prior:
             why.append(f"the nearest prior that this chain can answer is {trial.nearest_prior}")
         lines.add("Not tested", unmarked(trial.name) + ": " + joined("; ", why))
@@ -57,4 +58,4 @@ def _suggested_null(result: Robustness) -> str | None:
         return None
     edges = [edge for edge in result.physical_edges if cosmological_symbol(edge.removesuffix(" = 0"))]
     how = option("null", edges[0]) if edges else option("null")
-    return "to lead with the Bayes factor against a simpler model, name it: " + how
+    return "to lead with the Bayes factor against a simpler model, name it with " + how

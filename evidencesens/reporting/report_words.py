@@ -94,7 +94,12 @@ class ReportWords:
         return shown
 
     def quantities(self, names: Iterable[str]) -> str:
-        return in_a_list([self.notation.quantity(name) for name in names])
+        shown = [self.notation.quantity(name) for name in names]
+        if len(shown) > MAX_NAMES_IN_SENTENCE:
+            shown[MAX_NAMES_IN_SENTENCE - 2 :] = [
+                spelt(len(shown) - MAX_NAMES_IN_SENTENCE + 2, "other parameter")
+            ]
+        return in_a_list(shown)
 
     def finding(self, text: str) -> str:
         """What a reason or a note says, without its advice and with symbols for the names in it."""

@@ -31,7 +31,7 @@ def math_html(latex: str) -> str:
     kept = [
         t for before, t in zip(["", *tokens], tokens, strict=False) if t != " " or not before[1:].isalpha()
     ]
-    shown = re.sub(" +", " ", _list(kept[::-1], italic=True)).replace("</i><i>", "").strip()
+    shown = re.sub(" +", " ", _list(kept[::-1], italic=True)).replace("</i><i>", "").strip(" ")
     return f'<span style="white-space: nowrap">{shown}</span>'
 
 

@@ -130,7 +130,7 @@ def test_with_many_priors_the_null_comes_from_positions_and_fits_no_conditional(
 
 def test_a_quick_null_with_a_large_error_gives_way_to_the_flow(monkeypatch):
     """The positions of 200 rows give this Bayes factor only to 0.16."""
-    monkeypatch.setattr("evidencesens.analyses.robustness.MAX_PRECISE_NULLS", 0)
+    monkeypatch.setattr("evidencesens.analyses.robustness.MAX_PRECISE_PRIORS", 0)
     trial = robustness(many_parameters(200, 1), null="y = 1.5")["x0: width halved"]
     assert close(trial.log_bf_vs_null, trial.log_bf_vs_null_err, -math.log(20 * stats.norm.pdf(1.5)), 0.15)
 
