@@ -21,6 +21,8 @@ from scipy import special, stats
 
 import evidencesens as es
 from evidencesens.arrays import Floats
+from evidencesens.messages import for_command_line
+from evidencesens.results import json_text
 
 BKP = Path(__file__).parents[1] / "chains/bkp_uniform_r/bkp"
 OLD_SD = 5.0
@@ -89,6 +91,14 @@ def small() -> None:
     _, loop_wall, loop_cpu = timed(lambda: by_hand(draws(4000), cells), 3)
     print(f"  the loop: {loop_wall:.3f} s, {loop_cpu:.3f} s of CPU")
     print(f"  the loop over sweep: {loop_wall / wall:.1f}x, and {loop_cpu / cpu:.1f}x in CPU time")
+
+    def as_json() -> str:
+        run = es.read({"x": draws(4000)}, prior=f"x ~ normal(0, {OLD_SD})", kind="independent")
+        return json_text(es.sweep(run, "x ~ normal(m, s)", cells, log_z=False), for_command_line)
+
+    _, json_wall, json_cpu = timed(as_json, 3)
+    print(f"  with the audit and --json: {json_wall:.3f} s, {json_cpu:.3f} s of CPU")
+    print(f"  the loop over that: {loop_wall / json_wall:.1f}x, and {loop_cpu / json_cpu:.1f}x in CPU time")
 
 
 def large() -> None:

@@ -234,7 +234,16 @@ def robustness(
     own_specs = named(alternatives)
     own_priors = {name: Model.stated(run, spec).prior for name, spec in own_specs.items()}
     swept = [
-        sweep(run, spec, grid, null=null, offset_is_real=offset_is_real, quantities=asked, log_z=False)
+        sweep(
+            run,
+            spec,
+            grid,
+            null=null,
+            offset_is_real=offset_is_real,
+            quantities=asked,
+            log_z=False,
+            progress=progress,
+        )
         for spec, grid in sweeps
     ]
 

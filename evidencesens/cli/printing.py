@@ -6,9 +6,9 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
 
@@ -89,7 +89,7 @@ def _abandon(stream: TextIO) -> None:
 
 @contextmanager
 def working(description: str) -> Iterator[Progress]:
-    """A bar on a terminal, which pulses until the function yielded is given the job's steps."""
+    """A bar on a terminal. It shows the time left for any steps that the function yielded is given, or else pulses."""
     import rich.progress
     from rich.console import Console
 
@@ -98,5 +98,14 @@ def working(description: str) -> Iterator[Progress]:
         yield iter
         return
     with rich.progress.Progress(console=console, transient=True) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda steps: bar.track(steps, task_id=task)
+        waiting = bar.add_task(description, total=None)
+
+        def track(steps: Sequence[Any]) -> Iterator[Any]:
+            task = bar.add_task(description, total=len(steps))
+            bar.update(waiting, visible=False)
+            yield from bar.track(steps, task_id=task)
+            # Work may follow the last step, and a full bar would then look stuck.
+            bar.remove_task(task)
+            bar.update(waiting, visible=True)
+
+        yield track

@@ -177,7 +177,8 @@ def row_tables(row: UnderPrior) -> list[Table]:
 
 def sweep_tables(result: Sweep) -> list[Table]:
     notation = Notation(result.labels)
-    cells = PaperCells(result.cells[0], notation, result.likelihood_calls)
+    nearest = next((cell for cell in result.cells if cell.hyper == result.reference), result.cells[0])
+    cells = PaperCells(nearest, notation, result.likelihood_calls)
     places = [[Number(f"{value:.4g}") for value in cell.hyper.values()] for cell in result.cells]
     stated = notation.prior([result.null]) if result.null else None
     null = f"the null model ({stated})" if stated else "the null model"

@@ -44,7 +44,7 @@ def distance_from_data(posterior: Posterior, log_l: Floats | None, factors: Sequ
         if factor.univariate and all(family.proper for _, family in factor.univariate)
     ]
     distances = [
-        _distance(posterior, log_l, expr, family)
+        _distance(posterior, log_l, expr, _unit_gaussian(posterior, expr, family))
         for factor in measurable
         for expr, family in factor.univariate
     ]
@@ -60,13 +60,14 @@ def own_distance(
 
     Very sharp data do not move with the prior, and very broad data move nothing, so no power shows these conflicts.
     """
-    distances = [0.0]
+    distances, names = [0.0], quantity.names
     for factor in factors:
-        for expr, family in _one_dimensional(factor, quantity.names):
-            if family.proper and _falls_away(
-                family, float(_unit_gaussian(posterior, expr, family) @ posterior.weights)
-            ):
-                distances.append(_distance(posterior, log_l, expr, family))
+        for expr, family in () if set(names).isdisjoint(factor.names) else _one_dimensional(factor, names):
+            if not family.proper:
+                continue
+            z = _unit_gaussian(posterior, expr, family)
+            if _falls_away(family, float(z @ posterior.weights)):
+                distances.append(_distance(posterior, log_l, expr, z))
     return max(distances)
 
 
@@ -89,8 +90,8 @@ def _unit_gaussian(posterior: Posterior, expr: Expr, family: Family) -> Floats:
     return scipy.special.ndtri(np.clip(family.cdf(expr(posterior.columns)), 1e-15, 1 - 1e-15))
 
 
-def _distance(posterior: Posterior, log_l: Floats | None, expr: Expr, family: Family) -> float:
-    z = _unit_gaussian(posterior, expr, family)
+def _distance(posterior: Posterior, log_l: Floats | None, expr: Expr, z: Floats) -> float:
+    """`z` is `expr` in the coordinate where its prior is a unit Gaussian."""
     shift = posterior.batches.mean(posterior.weights, z)
     if abs(shift.value) < SHIFT_ERRORS * shift.error:
         return 0.0
