@@ -13,7 +13,7 @@ from evidencesens.reporting.bayes_factors import EXTRAPOLATION_ASSUMES, BayesFac
 from evidencesens.reporting.causes import cause, sentence
 from evidencesens.reporting.paper_tables import LOG_B, LOG_Z
 from evidencesens.reporting.report_words import NOTABLE, ReportWords, equation, in_a_list, sigmas, spelt
-from evidencesens.reporting.summary import constraint_sentence, in_short, is_steady, sweep_sentence
+from evidencesens.reporting.summary import constraint_sentences, in_short, is_steady, sweep_sentence
 from evidencesens.results import Alternative
 from evidencesens.tables.inline import marked
 from evidencesens.tables.notation import key_to
@@ -159,12 +159,11 @@ def _constraints(words: ReportWords) -> Iterator[str]:
     moved = [row for row in others if row.move and row.move.notable]
     # It is no news that a prior moves what the data do not measure, so those come last.
     moved.sort(key=lambda row: (row.reading == "prior-dominated", -(row.move.size if row.move else 0.0)))
-    for row in moved[:MAX_EXAMPLES]:
-        yield constraint_sentence(words, row)
+    yield from constraint_sentences(words, moved[:MAX_EXAMPLES])
     if rest := [row.name for row in moved[MAX_EXAMPLES:]]:
         yield f"At least one prior also shifts {words.quantities(rest)} by {NOTABLE} or more."
     if steady := [row.name for row in others if is_steady(row) and row.name not in result.unknown]:
-        which = "any of " * (len(steady) > 1) + words.quantities(steady)
+        which = words.quantities(steady, "or")
         yield f"No prior that we could test shifts {which} by as much as {NOTABLE}."
     if unclear := [row.name for row in others if row not in moved and not is_steady(row)]:
         yield f"For {words.quantities(unclear)}, the samples are too few to tell whether a shift reaches {NOTABLE}."
@@ -273,10 +272,14 @@ def _untested(words: ReportWords) -> Iterator[str]:
         yield f"We did not extend the prior beyond {in_a_list(edges)}, {are}."
     if result.unknown:
         yield f"The original prior on {words.quantities(result.unknown)} is not known, so we could not vary it."
-    if result.unvaried:
-        shown = [words.notation.prior([text]) for text in result.unvaried]
-        rest = [spelt(shown.count(None), "further factor") + " of the prior"] * (None in shown)
-        yield f"We did not vary {in_a_list([*filter(None, shown), *rest])}."
+    if result.unvaried and result.original.origin:
+        factors = [
+            factor for factor in result.original.origin.model.prior.factors if factor.text in result.unvaried
+        ]
+        if names := [name for factor in factors if factor.is_density for name in factor.names]:
+            yield f"We did not vary the prior on {words.quantities(names, 'or')}."
+        if others := sum(not factor.is_density for factor in factors):
+            yield f"We kept {spelt(others, 'further factor')} of the prior fixed."
     if result.info.missing:
         count = spelt(len(result.info.missing))
         yield f"The chain omits {count} of the sampled parameters, so we could vary no prior on those."

@@ -28,7 +28,7 @@ CONTOURS = (0.95, 0.68)
 # GetDist's own kernel is narrowed by this factor, since it spreads the fall at the end of a plateau too far.
 KERNEL_SCALE = 0.7
 # A prior counts as logarithmic if it is flat in the logarithm over at least this factor.
-MIN_LOG_RANGE = 10
+MIN_LOG_RANGE = 3
 
 
 def has_log_prior(posterior: Posterior, quantity: str) -> bool:

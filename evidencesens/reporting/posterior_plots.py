@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evidencesens.analyses.robustness import NOTABLE_MOVE
 from evidencesens.answering import Effort, answer
 from evidencesens.errors import InputError
 from evidencesens.messages import joined
 from evidencesens.posterior import Posterior
 from evidencesens.reporting import style
-from evidencesens.reporting.densities import Marginal, has_log_prior, surface
+from evidencesens.reporting.densities import MIN_LOG_RANGE, Marginal, has_log_prior, surface
 from evidencesens.reporting.figure_names import FigureNames
 from evidencesens.results import Alternative, UnderPrior
 
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# Unless others are asked for, a triangle has the changed quantities, and those that they move if it has too few.
-MIN_DEFAULT_QUANTITIES, MAX_DEFAULT_QUANTITIES = 3, 6
+# Unless others are asked for, a triangle has the changed quantities, and those that move most if it has too few.
+MIN_DEFAULT_QUANTITIES, MAX_DEFAULT_QUANTITIES = 2, 6
 # The time to draw a triangle grows as the square of this.
 MAX_QUANTITIES = 30
 # The side of a triangle's panel in inches, where the figure is wider than a column.
@@ -48,8 +49,12 @@ class _Dimension:
         is_positive = all(Marginal(posterior, quantity).x.min() > 0 for posterior in known)
         if log and not is_positive:
             raise InputError(f"{quantity} is not always positive, so its axis cannot be logarithmic")
-        if log is None:
-            log = is_positive and any(has_log_prior(posterior, quantity) for posterior in known)
+        if log is None and is_positive and any(has_log_prior(posterior, quantity) for posterior in known):
+            # Over a narrower range the two scales look alike, and a logarithmic one has no round ticks.
+            logarithmic = cls.of(rows, quantity, True)
+            if 10 ** (logarithmic.hi - logarithmic.lo) >= MIN_LOG_RANGE:
+                return logarithmic
+        log = bool(log)
         marginals = [Marginal(posterior, quantity, log) if posterior else None for posterior in posteriors]
         los, his = zip(*(marginal.extent for marginal in marginals if marginal), strict=True)
         return cls(marginals, log, min(los), max(his))
@@ -86,7 +91,8 @@ def default_quantities(
     wanted = [name for name in dict.fromkeys([*first, *touched]) if name in before]
     chosen: dict[tuple[str, ...], str] = {}
     for name in [*wanted, *sorted(before, key=shift, reverse=True)]:
-        if name in wanted or len(chosen) < MIN_DEFAULT_QUANTITIES:
+        room = MIN_DEFAULT_QUANTITIES + (shift(name) >= NOTABLE_MOVE)
+        if name in wanted or len(chosen) < room:
             # A function of one column would only repeat that column's panels.
             chosen.setdefault(posterior.scope.quantity(name).names, name)
     return list(chosen.values())[:MAX_DEFAULT_QUANTITIES]
@@ -129,7 +135,9 @@ def draw_curves(
         title = r"$P / P_\mathrm{max}$" + ", per logarithmic interval" * dimension.log
         ax.set(xlabel=words.axis(quantity), ylabel=title, yticks=[0, 0.5, 1])
         ax.margins(x=0.02)
-        if not dimension.log:
+        if dimension.log:
+            style.plain_log_ticks(ax.xaxis, *dimension.limits)
+        else:
             ax.locator_params(axis="x", nbins=5)
         _legend(ax, curves, ncols=_columns_for(labels), **style.LEGEND_ABOVE)
     return ax
@@ -177,9 +185,8 @@ def _ticks(axis: Any, dimension: _Dimension, title: str | None) -> None:
     ticks: Any
     if dimension.log:
         step = max(round((hi - lo) / 2.5), 1)
-        ticks = LogLocator(10**step, subs=(1,) if hi - lo > 2 else (1, 3), numticks=9).tick_values(
-            10**lo, 10**hi
-        )
+        subs = (1,) if hi - lo > 2 else (1, 3) if hi - lo > 1.2 else (1, 2, 5)
+        ticks = LogLocator(10**step, subs=subs, numticks=9).tick_values(10**lo, 10**hi)
         ticks = ticks[(np.log10(ticks) > lo + margin) & (np.log10(ticks) < hi - margin)]
     else:
         for bins in (3, 4, 5):
@@ -194,6 +201,8 @@ def _ticks(axis: Any, dimension: _Dimension, title: str | None) -> None:
     axis.set_tick_params(length=2.5, labelsize=7, label1On=title is not None)
     if not dimension.log:
         axis.set_ticklabels([style.tick_text(tick, ticks) for tick in ticks])
+    elif hi - lo <= 2:
+        axis.set_ticklabels([f"{tick:g}" for tick in ticks])
     if title:
         axis.set_label_text(title)
 

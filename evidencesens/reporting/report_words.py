@@ -93,13 +93,13 @@ class ReportWords:
             return "the " + shown.partition(", without ")[0]
         return shown
 
-    def quantities(self, names: Iterable[str]) -> str:
+    def quantities(self, names: Iterable[str], conjunction: str = "and") -> str:
         shown = [self.notation.quantity(name) for name in names]
         if len(shown) > MAX_NAMES_IN_SENTENCE:
             shown[MAX_NAMES_IN_SENTENCE - 2 :] = [
                 spelt(len(shown) - MAX_NAMES_IN_SENTENCE + 2, "other parameter")
             ]
-        return in_a_list(shown)
+        return f" {conjunction} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
     def finding(self, text: str) -> str:
         """What a reason or a note says, without its advice and with symbols for the names in it."""

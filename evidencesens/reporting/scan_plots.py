@@ -218,18 +218,8 @@ def draw(
 
 
 def _ticks(drawn: DrawnAxis, axis: Axis) -> None:
-    """On a log axis under two decades wide, matplotlib labels minor ticks too, and those labels collide."""
-    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
-
-    if not axis.log or max(axis.values) > 100 * min(axis.values):
-        return
-    if max(axis.values) >= 6 * min(axis.values):  # Such a range holds at least two of the ticks 1, 2 and 5.
-        drawn.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    else:
-        drawn.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        drawn.set_minor_locator(NullLocator())
-    drawn.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    drawn.set_minor_formatter(NullFormatter())
+    if axis.log:
+        style.plain_log_ticks(drawn, min(axis.values), max(axis.values))
 
 
 def _curve(ax: Axes, axis: Axis, values: Floats, errors: Floats, **line: Any) -> None:

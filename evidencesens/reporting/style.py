@@ -21,6 +21,7 @@ from evidencesens.tables.safe_math import mathematics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure, SubFigure
 
 # The widths of a journal's column and page, in inches.
@@ -143,6 +144,21 @@ def tick_text(tick: float, ticks: Floats) -> str:
     decimals = max(-int(np.floor(np.log10(step) - exponent + 1e-6)), 0)
     digits = f"{tick / 10**exponent:z.{decimals}f}"
     return rf"${digits}\!\times\!10^{{{exponent}}}$" if exponent and float(digits) else f"${digits}$"
+
+
+def plain_log_ticks(drawn: Axis, lo: float, hi: float) -> None:
+    """On a log axis under two decades wide, matplotlib labels minor ticks too, and those labels collide."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+
+    if hi > 100 * lo:
+        return
+    if hi >= 6 * lo:  # Such a range holds at least two of the ticks 1, 2 and 5.
+        drawn.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        drawn.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        drawn.set_minor_locator(NullLocator())
+    drawn.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    drawn.set_minor_formatter(NullFormatter())
 
 
 def label_text(name: str, labels: Mapping[str, str] | None = None) -> str:

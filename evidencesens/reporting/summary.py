@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from evidencesens.analyses.robustness import NOTABLE_MOVE, Constraint
 from evidencesens.analyses.sweep import Sweep
@@ -22,6 +23,9 @@ def in_short(words: ReportWords) -> Iterator[str]:
         yield from _against_null(words)
     if words.measure == "log_bf":
         yield from _against_original(words)
+    elif words.measure is None and result.answered and not result.null:
+        why = cause(reason for trial in result.answered for reason in trial.reasons)
+        yield f"We obtain no Bayes factor between one prior and another, because {why}."
     yield from _limits(words)
     if not result.answered:
         could = "could be" if result.alternatives else "was"
@@ -150,9 +154,7 @@ def _limits(words: ReportWords) -> Iterator[str]:
         if is_steady(row) and row.name not in words.result.unknown
         if (number := quoted_constraint(original, row.name, original))
     }
-    yield from (
-        constraint_sentence(words, row) for row in words.main if row.name not in steady or len(steady) < 2
-    )
+    yield from constraint_sentences(words, [r for r in words.main if r.name not in steady or len(steady) < 2])
     if len(steady) > 1:
         shown = [
             words.notation.equation(name, one) + " (95%)" * (not one.value) for name, one in steady.items()
@@ -164,24 +166,34 @@ def is_steady(row: Constraint) -> bool:
     return row.move is not None and row.move.size + row.move.error < NOTABLE_MOVE
 
 
-def constraint_sentence(words: ReportWords, row: Constraint) -> str:
-    """One constraint, and the most that any prior does to it."""
+def constraint_sentences(words: ReportWords, rows: Sequence[Constraint]) -> Iterator[str]:
+    """Each constraint, and the most that any prior does to it. Those that one prior moves are told together."""
     result, notation = words.result, words.notation
-    before = quoted_constraint(result.original, row.name, result.original)
-    if before is None:
-        return f"The data do not constrain {notation.quantity(row.name)} within its prior."
-    kind = "constraint" if before.value else "95% limit"
-    start = f"The {kind} {notation.equation(row.name, before)}"
-    if row.move is None or row.name in result.unknown:
-        return f"The samples give the {kind} {notation.equation(row.name, before)}."
-    if is_steady(row):
-        return f"{start} moves by less than {NOTABLE} under every prior that we could test."
-    if not row.move.notable:
-        return f"{start} shows no shift beyond its sampling noise."
-    trial = result[row.move.prior]
-    after = quoted_constraint(trial, row.name, result.original)
-    assert after is not None
-    level = " (95%)" if before.value and not after.value else ""
-    how = " (extrapolated)" * (trial.verdict == "extrapolated")
-    gives = notation.equation(row.name, after) + level + how
-    return f"{start} changes most for {words.prior(trial)}, which gives {gives}."
+    changes: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
+    unmoved = []
+    for row in rows:
+        before = quoted_constraint(result.original, row.name, result.original)
+        if before is None:
+            unmoved.append(f"The data do not constrain {notation.quantity(row.name)} within its prior.")
+            continue
+        kind, stated = "constraint" if before.value else "95% limit", notation.equation(row.name, before)
+        if row.move is None or row.name in result.unknown:
+            unmoved.append(f"The samples give the {kind} {stated}.")
+        elif is_steady(row):
+            unmoved.append(
+                f"The {kind} {stated} moves by less than {NOTABLE} under every prior that we could test."
+            )
+        elif not row.move.notable:
+            unmoved.append(f"The {kind} {stated} shows no shift beyond its sampling noise.")
+        else:
+            trial = result[row.move.prior]
+            after = quoted_constraint(trial, row.name, result.original)
+            assert after is not None
+            level = " (95%)" if before.value and not after.value else ""
+            how = " (extrapolated)" * (trial.verdict == "extrapolated")
+            changes[trial.name].append((kind, stated, notation.equation(row.name, after) + level + how))
+    for name, ((kind, stated, becomes), *others) in changes.items():
+        yield f"The {kind} {stated} changes most for {words.prior(result[name])}, which gives {becomes}."
+        if moves := [f"{old}{' (95%)' * (form != 'constraint')} to {new}" for form, old, new in others]:
+            yield f"The same prior changes {', and '.join(moves)}."
+    yield from unmoved

@@ -164,7 +164,7 @@ def labelled_lines(listing: Listing) -> str:
 
 def paragraphs(listing: Listing) -> str:
     return "".join(
-        f"\\paragraph{{{text(heading)}.}} {_on_one_line(words)}\n\n" for heading, words in listing.lines
+        f"\\paragraph*{{{text(heading)}.}} {_on_one_line(words)}\n\n" for heading, words in listing.lines
     )
 
 
