@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Bools, Floats
 from evidencesens.posterior import Posterior
 
 BINS = 400
@@ -25,8 +25,10 @@ KERNEL_WIDTHS, MIN_KERNEL_BINS, KERNEL_SIGMAS, INVISIBLE_HEIGHT = 10, 1.5, 3.5, 
 MIN_CLIFF_HEIGHT, MIN_CLIFF_ROWS = 0.25, 3
 # The posterior mass within the outer and the inner contour.
 CONTOURS = (0.95, 0.68)
-# GetDist's own kernel is narrowed by this factor, since it spreads the fall at the end of a plateau too far.
-KERNEL_SCALE = 0.7
+# On a logarithmic axis GetDist's kernel is narrowed by this factor, or it blurs the fall at the end of the plateau.
+LOG_KERNEL_SCALE = 0.7
+# A surface leaves out this much of the weight at each end.
+NEGLIGIBLE_TAIL = 1e-4
 # A prior counts as logarithmic if it is flat in the logarithm over at least this factor.
 MIN_LOG_RANGE = 3
 
@@ -85,6 +87,25 @@ class Marginal:
         )
         return max(lo - 1.3 * sd, self.ends[0]), min(hi + 1.3 * sd, self.ends[1])
 
+    @cached_property
+    def in_bulk(self) -> Bools:
+        levels = [NEGLIGIBLE_TAIL, 1 - NEGLIGIBLE_TAIL]
+        lo, hi = np.quantile(self.x, levels, weights=self.weights, method="inverted_cdf")
+        return (self.x >= lo) & (self.x <= hi)
+
+    @cached_property
+    def walls(self) -> list[float | None]:
+        """Where the density drops to zero: at an end of the prior, or at a cliff that no stated prior explains."""
+        places, _ = _density(self, *self.extent)
+        cliffs = (
+            places[0] if places[0] == places[1] else None,
+            places[-1] if places[-1] == places[-2] else None,
+        )
+        return [
+            end if cliff is None and math.isfinite(end) else cliff
+            for cliff, end in zip(cliffs, self.ends, strict=True)
+        ]
+
     def on_axis(self, places: Floats) -> Floats:
         return 10**places if self.log else places
 
@@ -111,19 +132,19 @@ def surface(across: Marginal, up: Marginal) -> Surface | None:
         return None
     if abs(np.corrcoef(across.x, up.x)[0, 1]) > 1 - 1e-6:
         return None
+    # A nested run's points span the whole prior, and GetDist would spread its grid over all of them.
+    kept = np.flatnonzero(across.in_bulk & up.in_bulk)
     # In the order of the rows, GetDist sees that points made from one row are not independent, and smooths more.
-    order = np.argsort(posterior.rows[posterior.weights > 0], kind="stable")
-    ranges = {
-        name: [end if math.isfinite(end) else None for end in marginal.ends]
-        for name, marginal in (("x", across), ("y", up))
-    }
+    order = kept[np.argsort(posterior.rows[posterior.weights > 0][kept], kind="stable")]
+    ranges = {"x": across.walls, "y": up.walls}
+    scale = LOG_KERNEL_SCALE if across.log or up.log else 1.0
     with _quiet_getdist():
         samples = MCSamples(
             samples=np.column_stack([across.x, up.x])[order],
             weights=across.weights[order],
             names=["x", "y"],
             ranges=ranges,
-            settings={"fine_bins_2D": 128, "smooth_scale_2D": -KERNEL_SCALE},
+            settings={"fine_bins_2D": 128, "smooth_scale_2D": -scale},
         )
         found = samples.get2DDensityGridData("x", "y", get_density=True)
         levels = found.getContourLevels(CONTOURS)

@@ -170,15 +170,15 @@ def constraint_sentences(words: ReportWords, rows: Sequence[Constraint]) -> Iter
     """Each constraint, and the most that any prior does to it. Those that one prior moves are told together."""
     result, notation = words.result, words.notation
     changes: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
-    unmoved = []
+    unmoved, untested, unconstrained = [], [], []
     for row in rows:
         before = quoted_constraint(result.original, row.name, result.original)
         if before is None:
-            unmoved.append(f"The data do not constrain {notation.quantity(row.name)} within its prior.")
+            unconstrained.append(row.name)
             continue
         kind, stated = "constraint" if before.value else "95% limit", notation.equation(row.name, before)
         if row.move is None or row.name in result.unknown:
-            unmoved.append(f"The samples give the {kind} {stated}.")
+            untested.append(stated + " (95%)" * (not before.value))
         elif is_steady(row):
             unmoved.append(
                 f"The {kind} {stated} moves by less than {NOTABLE} under every prior that we could test."
@@ -197,3 +197,7 @@ def constraint_sentences(words: ReportWords, rows: Sequence[Constraint]) -> Iter
         if moves := [f"{old}{' (95%)' * (form != 'constraint')} to {new}" for form, old, new in others]:
             yield f"The same prior changes {', and '.join(moves)}."
     yield from unmoved
+    if untested:
+        yield f"The samples give {in_a_list(untested)}."
+    if unconstrained:
+        yield f"The data do not constrain {words.quantities(unconstrained, 'or')} within the range of the prior."

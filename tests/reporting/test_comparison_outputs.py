@@ -144,6 +144,17 @@ def test_contours_under_the_marginal_route_are_smooth_and_hold_what_they_claim(c
     assert np.ptp(tops) < 0.3
 
 
+def test_contours_ignore_a_nested_runs_far_points_and_stop_at_an_unstated_edge():
+    rng = np.random.default_rng(0)
+    x, y = np.r_[rng.normal(size=(4000, 2)), rng.uniform(-3000, 3000, (1000, 2))].T
+    run = es.read({"x": x, "y": np.abs(y)}, log_weights=np.r_[np.zeros(4000), np.full(1000, -60.0)])
+    found = surface(Marginal(run.posterior, "x"), Marginal(run.posterior, "y"))
+    rows, columns = np.nonzero(found.density > found.levels[0])
+    radius = np.sqrt(stats.chi2(2).ppf(0.95))
+    reach = [found.x[columns].min(), found.x[columns].max(), found.y[rows].min(), found.y[rows].max()]
+    assert reach == pytest.approx([-radius, radius, 0, radius], abs=0.2)
+
+
 def test_an_expression_that_turns_round_is_not_cut_at_its_ends(compared):
     places, heights = es.plot_posteriors(compared, "abs(b)", ["narrow"]).lines[0].get_data()
     assert np.interp([0.1, 1, 2], places, heights) == pytest.approx([1, 0.61, 0.14], abs=0.08)
