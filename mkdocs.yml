@@ -4,6 +4,7 @@ validation:
   anchors: warn
   omitted_files: warn
 exclude_docs: "*.py"
+hooks: [docs/figures.py]
 plugins:
   - search
   - mkdocstrings:

@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 
 from evidencesens import inputs
+from evidencesens.calls.likelihoods import is_code
 from evidencesens.errors import InputError, suggestion
 from evidencesens.io import ReadOptions, is_plain_data, read_samples, store
 from evidencesens.io.atomic import check_target
 from evidencesens.io.files import as_path
+from evidencesens.messages import option
+from evidencesens.progress import Progress
+from evidencesens.reach import CALL_KEYWORDS, Reach
 from evidencesens.run import Run
 from evidencesens.samples import Samples
 from evidencesens.stating import Definitions, StatedPrior, audited, pool_of, restated
@@ -36,6 +40,14 @@ def read(
     burn_in: float | None = None,
     seed: int | None = None,
     device: str | None = None,
+    extrapolate: bool = False,
+    likelihood: Any = None,
+    max_calls: int | None = None,
+    target_error: float | None = None,
+    save_calls: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    executor: Any = None,
+    progress: Progress = iter,
     **options: Any,
 ) -> Run:
     """Read and audit a chain.
@@ -57,6 +69,22 @@ def read(
         The seed of the flows. The default is 0, or a store's own.
     device
         Where flows are fitted, such as "cuda". The default is "cpu".
+    extrapolate
+        Where the rows cannot answer, go past them with a fit to the stored ln L.
+    likelihood
+        Where the rows cannot answer, call this: a function that returns ln L at one point, a Cobaya model, a bilby
+        likelihood, "FILE.py:FUNCTION", or "cobaya" to build it from the run's own input. A function's arguments name
+        the columns, or it takes one array of the sampled parameters.
+    max_calls
+        The most calls, for all the questions together. The default is 300.
+    target_error
+        Calls are spent on a question until its error is this small. The default is 0.05.
+    save_calls
+        A file that keeps each call as it ends. Calls that it holds already are used, and not made again.
+    workers, executor
+        Make each round of calls on so many local processes, or on a `concurrent.futures` executor or Dask client.
+    progress
+        A function such as `tqdm` that wraps each round of calls.
     **options
         What the columns are, where the files do not say: `format`, `names`, `sampled`, `derived`, `weight`,
         `log_weight`, `log_likelihood`, `log_prior`, `log_posterior`, `chain`, `temperature` and `allow_pickle`.
@@ -73,8 +101,20 @@ def read(
     >>> run.samples.sampled
     ('r', 'BBdust', 'BBbetadust')
     """
+    stored = options.get("log_likelihood")
+    if is_code(stored) and (
+        not isinstance(stored, str) or ".py:" in stored
+    ):  # A column's name may have a colon.
+        raise InputError(
+            option("log_likelihood")
+            + " takes a column or its values. For a function, use "
+            + option("likelihood")
+        )
+    values = (likelihood, save_calls, max_calls, target_error, workers, executor)
+    given = {key: value for key, value in zip(CALL_KEYWORDS, values, strict=True) if value is not None}
     with inputs.apart() as files:
-        run = _read(source, prior, define, burn_in, seed, device, options)
+        reach = (source.reach if isinstance(source, Run) else Reach()).changed(extrapolate, given, progress)
+        run = _read(source, prior, define, burn_in, seed, device, options).with_reach(reach)
         inputs.note_chain(run.samples.source.path, run.samples.source.files)
     run.inputs.update(files)
     inputs.note(run.inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from evidencesens.messages import joined
@@ -84,6 +84,8 @@ class Reason:
     code: Code
     text: str
     remedy: str | None = None
+    # The flags that would get the number if they were added to the same command, the cheapest first.
+    options: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def message(self) -> str:
@@ -91,7 +93,7 @@ class Reason:
 
     def within(self, context: str) -> Reason:
         """The same reason, after words such as the name of the run that it is about."""
-        return Reason(self.code, context + ": " + self.text, self.remedy)
+        return Reason(self.code, context + ": " + self.text, self.remedy, options=self.options)
 
 
 def explanations(reasons: Iterable[Reason]) -> list[str]:

@@ -15,6 +15,7 @@ from evidencesens import estimator, flows, limits
 from evidencesens.arrays import Floats
 from evidencesens.audit import Audit, Finding
 from evidencesens.cache import Cache
+from evidencesens.calls.ledger import Ledger, ledger_of
 from evidencesens.estimator import Fit, WeightedPoints
 from evidencesens.messages import MAX_LISTED_NAMES, option
 from evidencesens.posterior import LazyColumns, Posterior
@@ -23,9 +24,11 @@ from evidencesens.priors.expressions import name_text
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.scope import Scope
+from evidencesens.reach import Reach
 from evidencesens.reasons import Code, Reason
 from evidencesens.samples import Samples
 from evidencesens.stats.estimate import Estimate
+from evidencesens.surrogate.stand_ins import stand_ins_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,7 @@ class Run:
     stored_fit: Mapping[str, np.ndarray] = field(default_factory=dict)
     pool: Pool | None = None
     same_flow_as: Run | None = None
+    reach: Reach = field(default_factory=Reach)
     inputs: set[str] = field(
         default_factory=set
     )  # The files that it was read from, which no output may replace.
@@ -92,6 +96,8 @@ class Run:
     def posterior(self) -> Posterior:
         """The rows that the audit kept, under `sampled_under`."""
         samples, audit = self.samples, self.audit
+        if self.same_flow_as and self.same_flow_as.audit is audit:
+            return self.same_flow_as.posterior
         columns = LazyColumns.on_rows(samples.columns, audit.rows)
         return Posterior(
             columns=columns,
@@ -130,6 +136,30 @@ class Run:
         """The same run with one more derived column, which has a value for every row of `samples`."""
         samples = replace(self.samples, columns=LazyColumns.of(self.samples.columns, **{name: values}))
         return replace(self, audit=replace(self.audit, samples=samples), same_flow_as=self)
+
+    # How far past the rows it may go.
+
+    def with_reach(self, reach: Reach) -> Run:
+        """The same run and fits."""
+        return self if reach == self.reach else replace(self, reach=reach, same_flow_as=self)
+
+    @property
+    def among_rows(self) -> Run:
+        return self.with_reach(Reach())
+
+    @property
+    def extrapolate(self) -> bool:
+        return self.reach.extrapolate
+
+    @property
+    def likelihood_calls(self) -> int:
+        """How often the likelihood that it was read with has been called so far."""
+        return self.reach.calls.made if self.reach.calls else 0
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        assert self.reach.calls is not None
+        return ledger_of(self.reach.calls, self.samples, stand_ins_of(self.posterior))
 
     # What is wrong with the run, and which numbers that withholds.
 
@@ -258,6 +288,8 @@ class Run:
     @property
     def sampler_gap(self) -> float | None:
         """Our ln Z less the sampler's, if they disagree."""
+        if self.posterior.log_posterior is None:
+            return None
         return disagreement(self.bare_fit.log_z.estimate, self.sampler_log_integral)
 
     @cached_property

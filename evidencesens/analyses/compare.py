@@ -74,7 +74,7 @@ def compare(
     """
     if write_rerun is not None:
         check_folder(write_rerun)
-    run, data = data_sets(read(source, **options), add)
+    run, data = data_sets(read(source, progress=progress, **options), add)
     models = {name: Model.stated(run, spec) for name, spec in named(alternatives).items()}
     models = _with_data(run, models, data)
     simpler = None if null is None else null_for(run, null, offset_is_real=offset_is_real)
@@ -87,11 +87,13 @@ def compare(
     quantities = summarised_quantities(run, models.values())
     steps = iter(progress(["original", *models]))
     next(steps)  # The progress bar's first step is the original prior, with its flow and its null.
+    run.reach.expect(len(models))
     original = answer(run)
     original_row = evidence_row(original, simpler, quantities=quantities)
 
     rows, reruns = [], {}
-    for name in steps:
+    for done, name in enumerate(steps, 1):
+        run.reach.expect(len(models) - done)
         found = answer(run, models[name])
         nearest_prior = None
         if _needs_a_rerun(found):
@@ -119,8 +121,13 @@ def compare(
         rows = [replace(row, rerun_files=files.get(row.name, ())) for row in rows]
         if isinstance(null_row, Alternative):
             null_row = replace(null_row, rerun_files=files.get(null_row.name, ()))
+    calls = run.likelihood_calls
     return Comparison(
-        original=original_row, alternatives=tuple(rows), null=null_row, labels=run.samples.labels
+        original=replace(original_row, likelihood_calls=calls),
+        alternatives=tuple(replace(row, likelihood_calls=calls) for row in rows),
+        null=null_row and replace(null_row, likelihood_calls=calls),
+        likelihood_calls=calls,
+        labels=run.samples.labels,
     )
 
 

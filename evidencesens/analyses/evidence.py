@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from evidencesens.answering import Answer, Model, answer
 from evidencesens.answering.comparable import unstated_cuts
 from evidencesens.answering.nulls import Null
+from evidencesens.answering.original_integral import original as original_integral
 from evidencesens.errors import InputError
 from evidencesens.estimator import EmptyHalfSpace
 from evidencesens.flows import coordinates
@@ -33,7 +35,8 @@ def evidence(source: Chain, *, cross_check: str | None = None, **options: Any) -
     cross_check
         With "harmonic", your own installation of harmonic gives a second opinion on the same rows.
     **options
-        As for `read`.
+        As for `read`. With `likelihood`, a few calls test the learned harmonic mean, and replace it where it is wrong
+        or gives no value.
 
     Returns
     -------
@@ -50,6 +53,7 @@ def evidence(source: Chain, *, cross_check: str | None = None, **options: Any) -
     if cross_check not in (None, "harmonic"):
         raise InputError(f"the only cross-check is 'harmonic', not {cross_check!r}")
     run = read(source, **options)
+    run = run.with_reach(replace(run.reach, verify=run.reach.calls is not None))
     harmonic = _harmonic_log_z(run) if cross_check and not run.evidence_faults() else None
     return evidence_row(answer(run), quantities=summarised_quantities(run), harmonic=harmonic)
 
@@ -72,7 +76,7 @@ def evidence_row(
     cautions += null.cautions if null else ()
     notes = [*samples.source.notes, *run.audit.notes]
     if log_z.known:
-        notes += [reason.message for reason in run.fit.log_z.reasons]
+        notes += [reason.message for reason in original_integral(run).log_integral.reasons]
     noise = samples.noise_log_z
     return Evidence(
         name=name,
@@ -97,6 +101,7 @@ def evidence_row(
         notes=tuple(notes),
         make_posterior=original.make_posterior,
         quantities=quantities,
+        likelihood_calls=run.likelihood_calls,
     )
 
 

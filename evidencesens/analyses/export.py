@@ -61,6 +61,7 @@ class Export(Result):
     n_rows: int = 0
     effective_rows: float | None = None
     has_log_likelihood: bool = False
+    likelihood_calls: int = 0
     reasons: tuple[Reason, ...] = field(default=(), repr=False)
     reason: str | None = field(init=False)
     warnings: tuple[str, ...] = ()
@@ -157,6 +158,7 @@ def export(
             prior=model.prior.statements,
             reasons=found.log_ratio.reasons,
             warnings=run.warnings,
+            likelihood_calls=run.likelihood_calls,
         )
 
     sample = _ExportedSample(name, found, found.make_posterior(), resample)
@@ -187,6 +189,7 @@ def export(
         n_rows=len(points),
         effective_rows=sample.effective_rows,
         has_log_likelihood=written.log_likelihood is not None,
+        likelihood_calls=run.likelihood_calls,
         reasons=notes,
         warnings=tuple(warnings),
         outgoing=outgoing,
@@ -244,6 +247,10 @@ class _ExportedSample:
     def prior(self) -> Prior:
         return self.found.model.prior
 
+    @property
+    def is_drawn_afresh(self) -> bool:
+        return self.found.verdict in ("extrapolated", "top_up")
+
     # What still holds.
 
     @cached_property
@@ -252,6 +259,9 @@ class _ExportedSample:
         change = Change(run.sampled_under, self.prior)
         touched = frozenset([*change.touched, *Change(run.prior, self.prior).touched])
         remedy = "use them for plots and summaries, and the original chain for evidences and other priors"
+        if self.is_drawn_afresh:
+            text = "these points were drawn from a fit to ln L, whose error shows only in what they are worth"
+            return _Approximation(frozenset(run.samples.sampled), (Reason(Code.METHOD, text, remedy),))
         if self.found.verdict == "marginal":
             text = (
                 f"these points rest on a fitted marginal density of {', '.join(sorted(touched))}, whose error shows "
@@ -364,9 +374,9 @@ class _ExportedSample:
             columns=columns,
             sampled=tuple(name for name in old.sampled if name not in constant) or old.sampled,
             log_weights=log(weights),
-            kind=old.kind,
+            kind="independent" if self.is_drawn_afresh else old.kind,
             source=self._source(),
-            chain=None if old.chain is None else old.chain[rows],
+            chain=None if old.chain is None or self.is_drawn_afresh else old.chain[rows],
             log_likelihood=log_likelihood,
             log_prior=log_prior,
             log_posterior=log_posterior,

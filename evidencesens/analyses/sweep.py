@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -152,7 +152,7 @@ def sweep(
     [1.5, 0.7, 0.0]
     """
     box = Grid.of(grid)
-    run = read(source, **options)
+    run = read(source, progress=progress, **options)
     names = tuple(dict.fromkeys([quantities] if isinstance(quantities, str) else quantities))
     simpler = (
         None if null is None else null_for(run, null, Effort.NO_RETRAINING, offset_is_real=offset_is_real)
@@ -185,7 +185,7 @@ def sweep(
     warnings = [caution.message for caution in cautions]
     if lacks_log_z and (unsaid := explained(r for r in original.log_z.reasons if r not in cautions)):
         warnings.append("no ln Z under the original prior: " + unsaid)
-    return Sweep(
+    result = Sweep(
         spec=template.text,
         grid=box,
         original_prior=run.prior.statements,
@@ -210,6 +210,8 @@ def sweep(
         },
         labels=run.samples.labels,
     )
+    # The search for extremes may have made calls too.
+    return replace(result, likelihood_calls=run.likelihood_calls)
 
 
 def _check_before_work(run: Run, grid: Grid, template: SpecTemplate, quantities: Sequence[str]) -> None:
@@ -303,7 +305,7 @@ class _CellMaker:
 
         evaluations: dict[Point, Evaluation[Cell]] = {}
         for (point, new), found in zip(families.items(), reweight_block(run.posterior, change), strict=True):
-            if not found.log_mean.known:
+            if found.log_mean.error is None or not _stands(run, found.log_mean.error):
                 continue
             if self.needs_only_weights:
                 kept = _without_rows(found)
@@ -334,8 +336,11 @@ class _CellMaker:
             with_log_z=self.with_log_z,
             hyper=hyper,
             summaries=summaries,
-            # The answer's own function holds a ratio for every row, which a cell must not keep.
-            make_posterior=partial(_posterior_afresh, run, model) if found.make_posterior else None,
+            # The answer's own function holds a ratio for every row, which a cell must not keep. One that came from
+            # calls is kept, since making it afresh could make more of them.
+            make_posterior=found.make_posterior
+            if found.verdict in ("top_up", "refit") or not found.make_posterior
+            else partial(_posterior_afresh, run, model),
         )
 
     def _evaluation(self, cell: Cell) -> Evaluation[Cell]:
@@ -348,6 +353,13 @@ class _CellMaker:
             else:
                 values[key] = Value(Estimate(value, systematic=error))
         return Evaluation(values, cell, Diagnostics(cell.effective_rows, cell.ess_fraction, cell.k_hat))
+
+
+def _stands(run: Run, error: float) -> bool:
+    """Whether weights with this error are the answer, and no calls would be spent on it."""
+    return run.reach.calls is None or (
+        error <= run.reach.calls.target_error and run.posterior.log_posterior is not None
+    )
 
 
 def _without_rows(passed: Reweighting) -> Reweighting:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from evidencesens.answering.model import Model
+from evidencesens.answering.original_integral import original
 from evidencesens.posterior import Posterior
 from evidencesens.priors.constants import reads_derived, unknown_constants
 from evidencesens.priors.prior import Prior
@@ -80,7 +81,7 @@ class Answer:
     diagnostics: Diagnostics = Diagnostics()  # noqa: RUF009
     # A posterior holds a weight for every row, so it is made only when it is wanted. This must be picklable.
     make_posterior: Callable[[], Posterior] | None = None
-    log_integral: Estimate | None = None  # ln of the integral itself, where a retrained flow gave it.
+    log_integral: Estimate | None = None  # ln of the integral itself, where a route gave it directly.
 
     def overruled(self, why: Value) -> Answer:
         """The same question, refused after all."""
@@ -90,13 +91,25 @@ class Answer:
     def log_z(self) -> Value:
         """ln Z under the normalised prior. Reading it fits the run's flow, if nothing else has."""
         run, prior = self.run, self.model.prior
-        if faults := run.evidence_faults(prior):
+        faults = run.evidence_faults(prior)
+        if (
+            run.reach.calls
+        ):  # They make up for a missing ln L, and for rows that only approximate the posterior.
+            mended = (Code.NO_LOG_LIKELIHOOD, *([Code.NOT_THE_POSTERIOR] if self.verdict == "top_up" else []))
+            faults = tuple(fault for fault in faults if fault.code not in mended)
+        if faults:
             return Value.absent(*faults)
         if self.log_ratio.estimate is None:
             return Value.absent(*self.log_ratio.reasons)
-        if run.fit.log_z.estimate is None:
-            return run.fit.log_z
-        log_integral = self.log_integral or run.fit.log_z.estimate + self.log_ratio.estimate
+        log_original = original(run).log_integral
+        if log_original.estimate is None:
+            return log_original
+        log_integral = self.log_integral or log_original.estimate + self.log_ratio.estimate
+        if run.reach.calls and run.samples.log_likelihood is None:
+            # A stored ln posterior lacks a constant, which the calls show.
+            if not run.ledger.knows_offset():
+                return Value.absent(*run.evidence_faults(prior))
+            log_integral += Estimate(run.ledger.offset.value, systematic=run.ledger.offset.error)
         return Value(log_integral - prior.log_normalisation)
 
     def over(self, other: Answer) -> Value:

@@ -86,7 +86,8 @@ def overruled(found: Iterable[Reason]) -> list[Reason]:
 
 def unstated_cuts(run: Run) -> list[EmptyHalfSpace]:
     """The flat edges of the rows that the flow found, and that the prior does not account for."""
-    return [cut for cut in run.fit.cuts if not _is_stated(run, cut)]
+    cuts = () if run.posterior.log_posterior is None else run.fit.cuts
+    return [cut for cut in cuts if not _is_stated(run, cut)]
 
 
 def _is_stated(run: Run, cut: EmptyHalfSpace) -> bool:

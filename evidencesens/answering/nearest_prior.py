@@ -40,7 +40,7 @@ def nearest(refused: Answer) -> Nearest | None:
 
     Every candidate is text, read and routed as the user's would be, so what is returned is known to be answered.
     """
-    run, model = refused.run, refused.model
+    run, model = refused.run.among_rows, refused.model
     change = Change(run.prior, model.prior)
     if run.faults() or change.unknown or not change.added:
         return None
@@ -58,7 +58,8 @@ def nearest(refused: Answer) -> Nearest | None:
         spec = "; ".join(run.scope.shown(factor) for factor in factors)
         with suppress(InputError):  # such as a Python function, which has no text
             found = answer(run, replace(Model.stated(run, spec), data=model.data), Effort.NO_RETRAINING)
-            return Nearest(spec, found) if found.log_ratio.known else None
+            is_new = bool(found.model.changes(run))
+            return Nearest(spec, found) if found.log_ratio.known and is_new else None
         return None
 
     factors = [*change.added, *(cut for factor in change.added for cut in _old_edges(run, factor))]

@@ -175,7 +175,7 @@ def null_for(
         return SpecNull(run, effort, resolved(run, null))
 
     def as_chain() -> Null:
-        other = {"null": read(null, seed=run.seed, device=run.device)}
+        other = {"null": read(null, seed=run.seed, device=run.device, extrapolate=run.extrapolate)}
         return ChainNull(
             shared_among(other, passed_on(run), all_used=False)["null"], effort, run, offset_is_real
         )

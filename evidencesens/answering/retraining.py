@@ -9,6 +9,7 @@ import numpy as np
 
 from evidencesens import estimator, limits
 from evidencesens.answering.answers import Answer, Effort, Question
+from evidencesens.answering.original_integral import original
 from evidencesens.flows import coordinates, flow_points
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.weighted import resample
@@ -35,7 +36,8 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
     if run.fit.log_z.has(Code.MISREAD_LOG_LIKELIHOOD) and not run.fit.log_z.known:
         return weighed.overruled(run.fit.log_z)
     log_original = run.bare_fit.log_z.estimate
-    if log_original is None or reweighting is None or mean is None:
+    # Where calls have replaced the flow's ln Z, a retrained flow would have the same fault.
+    if log_original is None or reweighting is None or mean is None or not original(run).by_flow:
         return weighed
     if (reweighting.diagnostics.ess_fraction or 0.0) >= limits.REUSE_ESS_FRACTION:
         return replace(weighed, verdict="reuse")

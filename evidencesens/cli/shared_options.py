@@ -62,10 +62,32 @@ reading = together(
     ),
 )
 
-fitting = together(
+flows = together(
     click.option("--seed", type=int, help="Seed for the flows. Default: 0."),
     click.option("--device", help='Where flows are fitted, such as "cuda". Default: cpu.'),
 )
+
+reaching = together(
+    click.option(
+        "--extrapolate",
+        is_flag=True,
+        help="Where the rows cannot answer, go past them with a fit to the stored ln L.",
+    ),
+    click.option(
+        "--likelihood",
+        metavar="FILE.py:FUNCTION|cobaya",
+        help="Where the rows cannot answer, call this a few times. It runs that code, or the Cobaya run's own.",
+    ),
+    click.option(
+        "--max-calls", type=int, help="The most likelihood calls, for all the questions. Default: 300."
+    ),
+    click.option("--target-error", type=float, help="Calls stop once an error is this small. Default: 0.05."),
+    click.option(
+        "--save-calls", metavar="FILE", help="Keep each call in this file, and use those that it holds."
+    ),
+    click.option("--workers", type=int, help="Local processes for the calls. Default: this one alone."),
+)
+fitting = together(flows, reaching)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
 strict = click.option("--strict", is_flag=True, help="Exit with 1 if any number is withheld.")

@@ -41,7 +41,9 @@ class Gate:
     def _coverage(self, found: Diagnostics) -> Reason | None:
         # A region without rows is harmless if it can move ln B by no more than a small error does.
         tolerated = max(self.max_uncovered, min(found.error or 0.0, limits.MAX_UNCOVERED_WITHIN_ERROR))
-        if sum(gap.most for gap in found.gaps) > tolerated:
+        # Within the old prior each chain misses its own parts by chance, so those add as errors do.
+        by_chance = math.hypot(*(gap.most for gap in found.gaps if not gap.past_old_prior))
+        if by_chance + sum(gap.most for gap in found.gaps if gap.past_old_prior) > tolerated:
             return Reason(Code.UNCOVERED, max(found.gaps, key=lambda gap: gap.most).text)
         return None
 

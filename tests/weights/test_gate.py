@@ -109,6 +109,10 @@ def test_only_a_density_ratio_fails_for_a_large_error(error):
 
 def test_gaps_add_up_and_the_largest_is_named():
     small, large = gap(0.01), gap(0.015, "x < -1")
+    # Within the old prior they are missed by chance, and add as errors do.
+    assert codes(gaps=(small, large)) == []
+    assert codes(gaps=(large, large)) == [Code.UNCOVERED]
+    small, large = (own._replace(past_old_prior=True) for own in (small, large))
     assert codes(gaps=(large,)) == []
     (reason,) = IMPORTANCE_GATE.failures(SOUND._replace(gaps=(small, large)))
     assert reason.code is Code.UNCOVERED

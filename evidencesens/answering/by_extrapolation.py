@@ -1,0 +1,150 @@
+"""A fit to the stored ln L, integrated against the new prior: past the rows if asked for, and otherwise among them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from evidencesens import limits
+from evidencesens.answering.answers import Answer, Effort, Question
+from evidencesens.answering.past_the_rows import (
+    chart_of,
+    crossed_wall,
+    obstacle,
+    posterior_at,
+    with_prior_error,
+)
+from evidencesens.arrays import normalised_weights
+from evidencesens.flows import coordinates
+from evidencesens.messages import percent
+from evidencesens.posterior import Posterior
+from evidencesens.reasons import Code, Reason
+from evidencesens.run import Run, disagreement
+from evidencesens.surrogate.extrapolation import Extrapolation, original_log_integral
+from evidencesens.value import Value
+
+# An extrapolated ln B is withheld if its error is larger than this, or if it goes out further than so many sigmas.
+MAX_ERROR, MAX_SIGMAS = 0.5, 7
+# The most of the new posterior that may lie where the surrogate has begun to give up.
+MAX_UNBELIEVED = 0.1
+# A fit that expects more independent rows than this past the last one has missed a cliff.
+MAX_MISSING_ROWS = 8
+# Below this efficiency the draws have not found the surrogate's posterior.
+MIN_EFFICIENCY = 0.01
+# A fixed point is in the bulk if this many independent rows lie further out in its direction.
+MIN_ROWS_FURTHER_OUT = 10
+
+
+def by_extrapolation(question: Question) -> Answer:
+    found, log_integral = _integral(question)
+    if found is None:
+        return question.refused(log_integral)
+    past = percent(found.past_last_row(found.draws, found.chart))
+    distance = f" to {found.sigmas:.1f} sigma" if found.sigmas > 1 else ""
+    text = (
+        f"extrapolated{distance} from a fit to the stored ln L, with {past} of the new posterior past the chain's last "
+        "row, assuming that L has no cliff or further mode out there"
+    )
+    answer = question.answered("extrapolated", Value(), partial(_posterior, found))
+    return _with_integral(answer, log_integral.noting(Reason(Code.ASSUMPTION, text)))
+
+
+def by_interpolation(question: Question) -> Answer | None:
+    """For more fixed parameters than the marginal route takes, where rows lie all round the point."""
+    if question.effort is Effort.NO_FLOWS or not _fixes_many_in_the_bulk(question):
+        return None
+    found, log_integral = _integral(question)
+    if found is None:
+        return None
+    text = "answered from a fit to the stored ln L, assuming that L is smooth between the rows"
+    answer = question.answered("marginal", Value(), partial(_posterior, found))
+    return _with_integral(answer, log_integral.noting(Reason(Code.ASSUMPTION, text)))
+
+
+def why_not(question: Question) -> str | None:
+    """Why there can be no extrapolation, as far as is known without trying."""
+    run = question.run
+    if run.posterior.log_posterior is None:
+        return "the chain holds no ln L" if not run.unknown_priors else obstacle(question)
+    if not chart_of(question).stand_ins.can_be_fitted:
+        return "the chain has too few rows for so many parameters"
+    return obstacle(question)
+
+
+def _with_integral(answer: Answer, log_integral: Value) -> Answer:
+    run, estimate = answer.run, log_integral.estimate
+    assert estimate is not None
+    log_ratio = log_integral - run.fit.log_z.with_reasons()
+    return replace(answer, log_ratio=log_ratio, log_integral=estimate.widened(run.log_z_doubt))
+
+
+def _integral(question: Question) -> tuple[Extrapolation | None, Value]:
+    """The extrapolation and ln of its integral, or else None and the reason."""
+    run = question.run
+
+    def refusal(text: str) -> tuple[None, Value]:
+        return None, Value.absent(Reason(Code.CANNOT_EXTRAPOLATE, "it cannot be extrapolated, since " + text))
+
+    if why := why_not(question):
+        return refusal(why)
+    if (log_original := run.bare_fit.log_z.estimate) is None:
+        return refusal("the chain has no ln Z of its own")
+    chart = chart_of(question)
+    found = Extrapolation.towards(chart, question.change.touched, run.seed)
+    if found is None:
+        return refusal("the new prior is zero wherever the fit has its posterior")
+    if wall := crossed_wall(chart, found.draws):
+        return None, Value.absent(wall)
+    if found.unbelieved > MAX_UNBELIEVED or found.draws.efficiency < MIN_EFFICIENCY:
+        return refusal("no fit to ln L that was tested on the outer rows reaches that far")
+    if found.sigmas > MAX_SIGMAS:
+        return refusal(f"it lies {found.sigmas:.0f} sigma out, and the limit is {MAX_SIGMAS}")
+    if found.missing_rows > MAX_MISSING_ROWS or found.is_contradicted:
+        return refusal("the likelihood falls away in that direction, where a fit to the other rows goes on")
+
+    # Where the rows have a cut or a hole that the fit fills, the new posterior may have one too.
+    filled = disagreement(original_log_integral(chart.stand_ins), log_original) or 0.0
+    log_integral = with_prior_error(Value(found.log_integral), chart, found.draws)
+    log_integral = log_integral.widened(abs(filled)).widened(_past_unstated_cuts(run, found))
+    assert log_integral.error is not None
+    if not log_integral.error <= MAX_ERROR:
+        return refusal(f"fits to ln L give it only to {log_integral.error:.1g}")
+    return found, log_integral
+
+
+def _past_unstated_cuts(run: Run, found: Extrapolation) -> float:
+    """By how much ln of the integral would fall without the regions in which the flow found no rows."""
+    columns = found.chart.parameters(found.draws.points)
+    with np.errstate(all="ignore"):
+        x = np.column_stack([expr(columns) for expr in coordinates(run.sampled_under, run.samples.sampled)])
+    # An edge of the old prior may be among them, and the new prior may have moved it.
+    past = np.zeros(len(x), bool)
+    for cut in run.bare_fit.cuts:
+        past |= (x @ cut.coefficients > cut.bound) & (cut.fraction > 0)
+    past &= np.isfinite(run.sampled_under.on(run.samples.sampled).log_density(columns))
+    return min(-found.draws.shift(np.where(past, -np.inf, 0)), 1e3)
+
+
+def _posterior(found: Extrapolation) -> Posterior:
+    draws = found.draws
+    perturbed = normalised_weights(draws.log_weights + found.rival_log_factors(draws.x))
+    return posterior_at(found.chart, draws.points, draws.log_weights, perturbed)
+
+
+def _fixes_many_in_the_bulk(question: Question) -> bool:
+    posterior, change = question.run.posterior, question.change
+    names = tuple(name for name in posterior.sampled if name in change.new.fixed)
+    if len(change.touched) <= limits.MAX_MARGINAL_PARAMETERS or set(change.touched) != set(names):
+        return False
+    fixed = change.new.on(names).without_extras
+    if fixed.dimensions or posterior.log_posterior is None:
+        return False
+    point = fixed.draw(np.empty((1, 0)))
+    if not np.isfinite(change.old.on(names).log_density(point)).all():
+        return False
+    x = posterior.matrix(names) - np.hstack([point[name] for name in names])
+    offset = posterior.weights @ x
+    along = x @ np.linalg.solve(np.cov(x.T, aweights=posterior.weights), offset)
+    return bool(posterior.weights @ (along <= 0) * posterior.effective_rows >= MIN_ROWS_FURTHER_OUT)

@@ -1,0 +1,80 @@
+"""Whether a function is the likelihood that the chain was sampled with, from its values on a few stored rows."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from evidencesens.arrays import Floats, Ints
+from evidencesens.stats.weighted import resample
+from evidencesens.surrogate.stand_ins import StandIns
+
+# So many rows are checked, or fewer if saved calls have already passed.
+CHECKED_ROWS, RECHECKED_ROWS = 6, 3
+# Differences whose scatter is under this are rounding, or a Boltzmann code on another machine.
+TOLERATED_SCATTER = 0.02
+# A larger scatter may be at most this many times the noise, and the noise at most so much.
+NOISE_FACTOR, MAX_NOISE = 3.0, 0.5
+# A fit's misfit to the stored ln L counts as their noise up to this. A larger one is more likely the fit's own fault.
+MAX_STORED_NOISE = 0.1
+# The noise is measured by calls this many posterior standard deviations from the rows, where ln L is still the same.
+NUDGE = 1e-4
+# An offset within this many errors of zero is none.
+OFFSET_ERRORS = 4
+
+
+class Offset(NamedTuple):
+    """The function less the stored ln L. `scatter` is that of one row's difference."""
+
+    value: float = 0.0
+    error: float = 0.0
+    scatter: float = 0.0
+
+    @classmethod
+    def of(cls, differences: Floats) -> Offset:
+        mean, scatter = float(differences.mean()), float(differences.std(ddof=1))
+        error = scatter / math.sqrt(len(differences))
+        # With so few rows the scatter is itself uncertain, which the first term allows for.
+        is_real = abs(mean) > max(OFFSET_ERRORS * error, TOLERATED_SCATTER / 10)
+        return cls(mean, error, scatter) if is_real else cls(scatter=scatter)
+
+
+def rows_to_check(stand_ins: StandIns, count: int, rng: np.random.Generator) -> Ints:
+    """Rows from the top of ln L to its tail, so that another scale or another term cannot pass for a constant."""
+    drawn = np.unique(resample(stand_ins.posterior.weights, 4000, int(rng.integers(2**31))))
+    ranked = drawn[np.argsort(stand_ins.log_likelihood[drawn])]
+    places = ((np.arange(count) + rng.random(count)) / count) ** 2
+    return ranked[(places * len(ranked)).astype(int)]
+
+
+def nudged(stand_ins: StandIns, x: Floats, rng: np.random.Generator) -> Floats:
+    """Slightly towards other rows, which keeps within the prior's edges."""
+    return x + NUDGE * (stand_ins.x[rng.choice(stand_ins.rows, len(x))] - x)
+
+
+def tolerated_scatter(stand_ins: StandIns, own_noise: float = 0.0) -> float:
+    """For a function with this much noise. It is taken to be the sampler's code, and so to be in the rows too."""
+    if own_noise > MAX_NOISE:
+        return TOLERATED_SCATTER
+    stored_noise = min(stand_ins.noise, MAX_STORED_NOISE) if stand_ins.can_be_fitted else 0.0
+    return max(TOLERATED_SCATTER, NOISE_FACTOR * math.hypot(own_noise, max(own_noise, stored_noise)))
+
+
+def mismatch(stand_ins: StandIns, rows: Ints, values: Floats) -> str:
+    """What to say of a function whose `values` on these rows are not the stored ones plus a constant."""
+    posterior, stored = stand_ins.posterior, stand_ins.log_likelihood[rows]
+    scatter = Offset.of(values - stored).scatter
+    text = f"the likelihood is not the chain's: on {len(rows)} stored rows it differs from ln L by ± {scatter:.2g}"
+    assert posterior.log_posterior is not None
+    readings = {
+        "it includes the prior, so take that out": values - posterior.log_posterior[rows],
+        "it returns -ln L, so change its sign": -values - stored,
+        "it returns chi-square, so multiply it by -0.5": -values / 2 - stored,
+        "it returns log10 L, so multiply it by ln 10": values * math.log(10) - stored,
+    }
+    for reading, differences in readings.items():
+        if differences.std() < scatter / 20:
+            return f"{text}. It seems that {reading}"
+    return text + ", apart from a constant. Check that it has the same data, units and settings, and no prior"
