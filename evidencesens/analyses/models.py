@@ -1,4 +1,4 @@
-"""Two or more models of the same data, each with a run of its own."""
+"""Models of the same data, each with a run of its own. `ranking` has those that share one."""
 
 from __future__ import annotations
 
@@ -6,13 +6,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import scipy
 
-from evidencesens.analyses.jeffreys import GRADES, SCALE, strength
+from evidencesens.analyses.jeffreys import GRADES, SCALE
+from evidencesens.analyses.ranking import (
+    grade_text,
+    posterior_probabilities,
+    prior_probabilities,
+    ranked,
+)
 from evidencesens.analyses.run_set import (
     ORIGINAL,
     NamedChains,
@@ -31,10 +36,10 @@ from evidencesens.answering.comparable import (
     unshared_factors,
 )
 from evidencesens.answering.model import Alternatives
-from evidencesens.arrays import normalised_weights
 from evidencesens.errors import InputError
 from evidencesens.messages import option
 from evidencesens.progress import Progress
+from evidencesens.reading import Chain
 from evidencesens.reasons import Code, Reason
 from evidencesens.results import Result, by_name
 from evidencesens.stating import which_run
@@ -42,9 +47,6 @@ from evidencesens.stats.estimate import Estimate
 from evidencesens.value import Value
 
 __all__ = ["ModelRow", "Models", "Ranking", "RunFit", "models"]
-
-# A grade names both sides of a boundary that lies within this many errors of ln B.
-GRADE_ERRORS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,25 +114,29 @@ class Models(Result):
 
 
 def models(
-    sources: NamedChains,
+    sources: NamedChains | Chain,
     alternatives: Alternatives = (),
     *,
+    each: str | None = None,
     reference: str | None = None,
     odds: Mapping[str, float] | None = None,
     offset_is_real: bool = False,
     progress: Progress = iter,
     **options: Any,
-) -> Models:
-    """Compare models of the same data, under their own priors and under others.
+) -> Any:  # Which of the two results it is shows only in the number of chains.
+    """Compare models of the same data: from a run of each, or from one run under each model's prior.
 
     Parameters
     ----------
     sources
-        A run of each model: {name: chain}, or a list of chains with an optional "label:" in front.
+        A run of each model: {name: chain}, or a list of chains with an optional "label:" in front. Or one chain.
     alternatives
-        Other priors, as for `compare`. Each statement changes the models that have its parameters.
+        Other priors, as for `compare`, or the path of a YAML file of named ones. With one chain these are the models
+        to rank. With several, each statement changes the models that have its parameters.
+    each
+        With one chain, an integer parameter whose values are the models. Their odds are those of its prior.
     reference
-        The model that Bayes factors are against. The default is the first that has a ln Z.
+        The model that Bayes factors are against. The default is the first that has a ln Z, or with one chain the best.
     odds
         The models' prior odds. A model that is not named has 1.
     offset_is_real
@@ -142,8 +148,9 @@ def models(
 
     Returns
     -------
-    Models
-        The `original` ranking, and that of each alternative by name. A ranking has each model's row by name.
+    Models or ModelRanking
+        For several runs, the `original` ranking and that of each alternative by name. A ranking has each model's row
+        by name. For one run, the ranking itself, in which a model that the rows exclude has an upper bound.
 
     Examples
     --------
@@ -155,13 +162,19 @@ def models(
     0.7
     """
     sources = named_sources(sources)
-    if len(sources) < 2:
+    if len(sources) == 1:
+        (run,) = read_runs(sources, **options).values()
+        return ranked(run, alternatives, each, reference, odds or {}, progress)
+    if not sources or each is not None:
         raise InputError(
-            "models needs two runs or more; to test a model within one chain, use compare with "
-            + option("null")
+            "give a run of each model, or one run with "
+            + option("alternatives", flag="--alt")
+            + " or "
+            + option("each")
         )
     names = list(sources)
-    prior_probabilities = _prior_probabilities(names, odds or {})
+    by_name_or_number = {which_run(str(name), names): value for name, value in (odds or {}).items()}
+    shares = prior_probabilities(dict.fromkeys(names, 1.0), by_name_or_number)
     reference = None if reference is None else which_run(reference, names)
     runs = read_runs(sources, **options)
     splits = splits_under_each(runs, alternatives, progress)
@@ -171,7 +184,7 @@ def models(
     reference = reference or next(iter(with_log_z), names[0])
     contest = _Contest(
         reference=reference,
-        prior_probabilities=prior_probabilities,
+        prior_probabilities=shares,
         other_convention=across_conventions(with_log_z),
         obstacles={(a, b): obstacles(runs[a], runs[b]) for a, b in combinations(names, 2)},
         offset_is_real=offset_is_real,
@@ -193,15 +206,6 @@ def models(
     )
 
 
-def _prior_probabilities(names: list[str], odds: Mapping[str, float]) -> dict[str, float]:
-    given = dict.fromkeys(names, 1.0)
-    for name, value in odds.items():
-        if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-            raise InputError(f"the prior odds of {name} must be a positive number, not {value!r}")
-        given[which_run(str(name), names)] = float(value)
-    return {name: value / sum(given.values()) for name, value in given.items()}
-
-
 @dataclass(frozen=True)
 class _Contest:
     """What the rankings under every choice of priors have in common."""
@@ -217,7 +221,9 @@ class _Contest:
         for name, split in splits.items():
             if split.log_z.estimate and name not in barred:
                 comparable[name] = split.log_z.estimate.detached()
-        probabilities = self._probabilities(comparable)
+        probabilities = (
+            posterior_probabilities(comparable, self.prior_probabilities) if len(comparable) > 1 else {}
+        )
         note = None
         if left_out := ", ".join(name for name in splits if name not in comparable):
             among = f"the probabilities are among {', '.join(comparable)} alone"
@@ -249,20 +255,6 @@ class _Contest:
                             )
         return barred
 
-    def _probabilities(self, log_z: Mapping[str, Estimate]) -> dict[str, Estimate]:
-        """The posterior probabilities. Their errors follow from dp_i / d ln Z_j = p_i (delta_ij - p_j)."""
-        if len(log_z) < 2:
-            return {}
-        log_odds = [
-            estimate.value + math.log(self.prior_probabilities[name]) for name, estimate in log_z.items()
-        ]
-        p = normalised_weights(np.array(log_odds))
-        errors = p * np.sqrt((np.eye(len(p)) - p) ** 2 @ [estimate.error**2 for estimate in log_z.values()])
-        return {
-            name: Estimate(float(value), systematic=float(error))
-            for name, value, error in zip(log_z, p, errors, strict=True)
-        }
-
     def _row(
         self,
         name: str,
@@ -275,7 +267,7 @@ class _Contest:
         grade = sellke = delta_chi2 = wilks = None
         if name != self.reference:
             if log_bf.estimate:
-                grade = self._grade(name, log_bf.estimate)
+                grade = grade_text(name, self.reference, log_bf.estimate.value, log_bf.estimate.error)
                 sellke = _sellke_sigma_of_larger(split, reference, log_bf.estimate.value)
             # A constant in ln L that withholds ln B is in chi-squared too.
             at_odds = self.obstacles.get((name, self.reference)) or self.obstacles.get((self.reference, name))
@@ -316,17 +308,6 @@ class _Contest:
                 Reason(Code.NOT_COMPARABLE, text, "choose another with " + option("reference"))
             )
         return Value(comparable[name] - comparable[self.reference])
-
-    def _grade(self, name: str, log_bf: Estimate) -> str:
-        margin = GRADE_ERRORS * log_bf.error
-        least, most = max(abs(log_bf.value) - margin, 0.0), abs(log_bf.value) + margin
-        if most < GRADES["weak"]:
-            text = f"inconclusive between {name} and {self.reference}"
-        else:
-            winner, loser = (name, self.reference) if log_bf.value > 0 else (self.reference, name)
-            strengths = " to ".join(dict.fromkeys([strength(least), strength(most)]))
-            text = f"{strengths} evidence for {winner} over {loser}"
-        return text
 
 
 # The numbers of sigma that papers quote. Each is the two-sided Gaussian equivalent of a p-value.

@@ -18,11 +18,15 @@ import scipy
 from evidencesens.analyses.evidence import evidence_cautions
 from evidencesens.answering import Answer, Model, Verdict, answer
 from evidencesens.answering.model import Alternatives, named
-from evidencesens.answering.other_sources import targets_of
+from evidencesens.answering.other_sources import is_prior_file, targets_of
 from evidencesens.errors import InputError, SpecError
 from evidencesens.io import names_a_run
+from evidencesens.io.readers.bilby_alternatives import is_prior_dict
 from evidencesens.messages import quoted
+from evidencesens.priors.forward import free_names
 from evidencesens.priors.grammar import Statement, parse
+from evidencesens.priors.items import given_names, items_of, used_names
+from evidencesens.priors.prior import connected
 from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
 from evidencesens.reading import Chain, read
@@ -104,8 +108,11 @@ class OccamSplit:
 
     @property
     def free_parameters(self) -> set[str]:
-        """The sampled parameters that the prior does not fix, whether or not the chain has columns for them."""
-        return {*self.run.samples.sampled, *self.run.samples.missing} - self.model.prior.fixed
+        """The parameters that the prior varies, whether or not the chain has columns for them."""
+        prior = self.model.prior
+        return ({*self.run.samples.sampled, *self.run.samples.missing} - set(prior.parameters)) | free_names(
+            prior
+        )
 
     def row(self, kind: type[Row], name: str, priors: str, **own_fields: Any) -> Row:
         """As a `RunFit`, or as a subclass that has `own_fields`."""
@@ -282,7 +289,7 @@ def _choices_of_prior(runs: Mapping[str, Run], alternatives: Alternatives) -> di
     choices = {ORIGINAL: {name: _Share(Model(run.prior)) for name, run in runs.items()}}
     known_names = [name for run in runs.values() for name in run.scope.names]
     for label, spec in named(alternatives).items():
-        statements = list(_single_statements(spec, known_names))
+        statements = _with_models_whole(list(_single_statements(spec, known_names)), runs)
         for statement in statements:
             if not any(all(_varied_in(run, statement)) for run in runs.values()):
                 # If a name is misspelt, the largest model raises the error that suggests the right one.
@@ -297,9 +304,9 @@ def _choices_of_prior(runs: Mapping[str, Run], alternatives: Alternatives) -> di
 
 
 def _single_statements(spec: Spec, known_names: list[str]) -> Iterator[Spec]:
-    if isinstance(spec, str):
+    if isinstance(spec, str) and not is_prior_file(spec):
         yield from parse(spec, known_names)
-    elif isinstance(spec, Mapping):
+    elif isinstance(spec, Mapping) and not is_prior_dict(spec):
         for key, value in spec.items():
             yield {key: value}
     elif isinstance(spec, list | tuple):
@@ -309,13 +316,31 @@ def _single_statements(spec: Spec, known_names: list[str]) -> Iterator[Spec]:
         yield spec
 
 
+def _with_models_whole(statements: list[Spec], runs: Mapping[str, Run]) -> list[Spec]:
+    """The statements that share a model's own parameter mean nothing apart, so they go to a run together."""
+    names, own = [name for run in runs.values() for name in run.scope.names], []
+    for statement in statements:
+        items = items_of(statement, names) if isinstance(statement, Statement | dict) else ()
+        words = [word for item in items for word in (*given_names(item), *used_names(item))]
+        if isinstance(statement, Statement) and statement.relation == "cut":
+            words = list(statement.right.names)
+        own.append(
+            [
+                word
+                for word in words
+                if word != "pi" and not any(run.scope.knows(word) for run in runs.values())
+            ]
+        )
+    return [group if group[1:] else group[0] for group in connected(statements, own)]
+
+
 def _varied_in(run: Run, statement: Spec) -> list[bool]:
     """For each name that a statement is about, whether it varies in this run."""
-    if isinstance(statement, Statement):
+    if isinstance(statement, Statement) and not any(target.op == "pattern" for target in statement.targets):
         # A cut has no target, and nor has "_ *= formula".
         untargeted = statement.relation == "cut" or statement.targets[0].text == "_"
         exprs = (statement.right,) if untargeted else statement.targets
-    elif isinstance(statement, Mapping):
+    elif isinstance(statement, Mapping) and not is_prior_dict(statement):
         exprs = targets_of(run, next(iter(statement)))
     else:
         # A function or another object shows its names only by being applied.
@@ -331,7 +356,7 @@ def _varies(run: Run, word: str) -> bool:
     try:
         name = run.scope.full_name(word)
     except SpecError:
-        return False
+        return run.scope.formula(word) is not None
     is_defined_name = name not in run.scope.columns
     return is_defined_name or bool(np.ptp(run.scope.columns[name]) != 0)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evidencesens.answering.other_sources import resolved
 from evidencesens.errors import SpecError
+from evidencesens.io.model_files import is_model_file, read_models
 from evidencesens.io.readers.bilby_alternatives import is_prior_dict
 from evidencesens.priors import spec as specs
 from evidencesens.priors.factors import Factor
@@ -77,7 +79,10 @@ class Model:
 
 
 def named(given: Alternatives, noun: str = "alternative") -> dict[str, Spec]:
-    """Specs by name. Text with no "label:" names itself, and anything else is numbered after `noun`."""
+    """Specs by name. Text with no "label:" names itself, and anything else is numbered after `noun`.
+
+    The path of a YAML file stands for the models that it names.
+    """
     # A PriorDict, or a mapping from several parameters at once, is one prior.
     if (
         isinstance(given, Mapping)
@@ -88,6 +93,12 @@ def named(given: Alternatives, noun: str = "alternative") -> dict[str, Spec]:
     found: dict[str, Spec] = {}
     listed: Sequence[Spec] = given if isinstance(given, list | tuple) else [given]
     for i, spec in enumerate(listed, 1):
-        name, spec = split_label(spec) if isinstance(spec, str) else (f"{noun} {i}", spec)
-        found[f"{name} ({i})" if name in found else name] = spec
+        text = os.fspath(spec) if isinstance(spec, os.PathLike) else spec
+        entries: Iterable[tuple[str, Spec]] = [(f"{noun} {i}", spec)]
+        if isinstance(text, str) and is_model_file(text):
+            entries = read_models(text).items()
+        elif isinstance(text, str):
+            entries = [split_label(spec) if isinstance(spec, str) else (text, spec)]
+        for name, own in entries:
+            found[f"{name} ({i})" if name in found else name] = own
     return found

@@ -13,22 +13,26 @@ from pathlib import Path
 from typing import Any
 
 from evidencesens import inputs
+from evidencesens.analyses.grid import point_text
 from evidencesens.batching import executors
 from evidencesens.batching.plan import plan
 from evidencesens.batching.questions import (
     NUMBER_COLUMNS,
+    TERMS,
     BatchRow,
     ChainQuestions,
     ChainRows,
     RowStatus,
     stamps,
 )
+from evidencesens.batching.totals import TOTAL, total_rows
 from evidencesens.errors import InputError
 from evidencesens.io.atomic import check_target, one_line_errors, write_files
 from evidencesens.messages import Message, Wording, for_command_line, for_python
 from evidencesens.progress import Progress
 from evidencesens.results import Result
 from evidencesens.tables.as_data import csv_text
+from evidencesens.tables.numerals import log_bf_text
 from evidencesens.tables.parts import Listing, Table, View
 
 MAX_SHOWN_FAILURES = 20
@@ -88,8 +92,8 @@ def batch(
     Parameters
     ----------
     source
-        The path of a YAML file with the keys `chains`, `alternatives`, `null`, `sweeps` and `quantities`, and any
-        options of `read`. Or the same as a mapping.
+        The path of a YAML file with the keys `chains`, `alternatives`, `null`, `sweeps`, `quantities`, `totals` and
+        `populations`, and any options of `read`. Or the same as a mapping.
     output
         The CSV file to write. With it comes a journal, from which a later call resumes.
     workers
@@ -155,11 +159,12 @@ def _carried_out(
             if journal:
                 journal.record(jobs[place], rows)
 
+    by_job = [done[place].rows for place in range(len(jobs))]
     result = Batch(
         output=None if output is None else os.fspath(output),
         n_chains=len(jobs),
         n_resumed=n_resumed,
-        rows=_aligned([row for place in range(len(jobs)) for row in done[place].rows]),
+        rows=_aligned([*(row for own in by_job for row in own), *total_rows(jobs, by_job)]),
     )
     if journal:
         # Other processes did the reading, and so only their rows tell of files that other files name.
@@ -170,7 +175,7 @@ def _carried_out(
 
 def _aligned(rows: list[BatchRow]) -> tuple[BatchRow, ...]:
     """The same columns in every row: fixed ones, with the hyper-parameters and the quantities among them."""
-    used = dict.fromkeys(key for row in rows for key in row)
+    used = dict.fromkeys(key for row in rows for key in row if key != TERMS)
     others = [key for key in used if key not in (*_FIRST_COLUMNS, *NUMBER_COLUMNS, *_LAST_COLUMNS)]
     hyper = [key for key in others if key.startswith("hyper.")]
     columns = dict.fromkeys([*_FIRST_COLUMNS, *hyper, *NUMBER_COLUMNS, *others, *_LAST_COLUMNS])
@@ -183,6 +188,22 @@ def batch_view(result: Batch) -> View:
     lines.add("Wrote", result.output)
     lines.add("Chains", f"{result.n_chains}, of which {result.n_resumed} were kept from the last run")
     lines.add("Rows", ", ".join(f"{counts[status]} {status}" for status in RowStatus))
+    totals = [row for row in result.rows if row["chain"] == TOTAL]
+    for row in totals:
+        if row["kind"] == "alternative":
+            log_bf = log_bf_text(*(row[f"log_bf{end}"] for end in ("", "_err", "_lower", "_upper")))
+            lines.add("Total ln B", f"{row['question']}: {log_bf}", row["reason"])
+    for question in dict.fromkeys(row["question"] for row in totals if row["kind"] == "population"):
+        cells = [
+            row for row in totals if row["question"] == question and row.get("log_likelihood") is not None
+        ]
+        if best := max(cells, key=lambda row: row["log_likelihood"], default=None):
+            hyper = {
+                key[6:]: value
+                for key, value in best.items()
+                if key.startswith("hyper.") and value is not None
+            }
+            lines.add("Best cell", f"{question}: {point_text(hyper)}")
     for row in failed[:MAX_SHOWN_FAILURES]:
         lines.add("Failed", f"{row['chain']}, {row['question']}: " + row["reason"])
     if len(failed) > MAX_SHOWN_FAILURES:

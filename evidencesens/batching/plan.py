@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -13,12 +12,14 @@ from typing import Any
 
 from evidencesens.analyses.grid import Grid
 from evidencesens.answering.model import named
+from evidencesens.answering.other_sources import is_prior_file
 from evidencesens.batching.questions import ChainQuestions, files_of, root_of
 from evidencesens.errors import InputError, SpecError, suggestion
 from evidencesens.io import ReadOptions, names_a_run
-from evidencesens.io.files import as_path, read_text
+from evidencesens.io.files import as_path
+from evidencesens.io.model_files import is_model_file, read_models, unrepeated_yaml
 from evidencesens.io.original_prior import without_flat
-from evidencesens.io.yaml_data import as_mapping, as_number, read_yaml
+from evidencesens.io.yaml_data import as_mapping, as_number
 from evidencesens.messages import option
 from evidencesens.priors.grammar import parse
 from evidencesens.spec_or_path import spec_or_path
@@ -30,7 +31,8 @@ _READING = (
     *("prior", "define", "burn_in", "seed", "device"),
     *(item.name for item in fields(ReadOptions) if item.name != "allow_pickle"),
 )
-_SETTINGS = ("alternatives", "null", "offset_is_real", "sweeps", "quantities", *_READING)
+_SETTINGS = ("alternatives", "null", "offset_is_real", "sweeps", "quantities", "totals", *_READING)
+_SELECTION = ("injections", "injection_density", "n_injected")
 
 
 def plan(
@@ -40,25 +42,11 @@ def plan(
     if isinstance(source, Mapping):
         return _Planner(Path.cwd(), tuple(batch_files), allow_pickle).jobs(source)
     path = as_path(source).absolute()
-    document = _document(path)
+    document = unrepeated_yaml(path)
     try:
         return _Planner(path.parent, (*batch_files, path), allow_pickle).jobs(document)
     except InputError as error:
         raise InputError(f"{source}: " + error.message) from None
-
-
-def _document(path: Path) -> dict[str, Any]:
-    """The file's contents. Unlike a sampler's YAML, it may not repeat a key, since one would be lost unseen."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.constructor import DuplicateKeyError
-
-    document = read_yaml(path)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            YAML(typ="base", pure=True).load(read_text(path))
-    except DuplicateKeyError as error:
-        raise InputError(f"{path}, line {error.problem_mark.line + 1}: repeats a key") from None
-    return document
 
 
 @dataclass(frozen=True)
@@ -68,7 +56,7 @@ class _Planner:
     allow_pickle: bool
 
     def jobs(self, document: Mapping[str, Any]) -> list[ChainQuestions]:
-        shared = _settings(document, ("chains", *_SETTINGS))
+        shared = _settings(document, ("chains", "populations", *_SETTINGS))
         entries = shared.pop("chains", None)
         if _is_nothing(entries):
             raise InputError("it names no chains: list their paths or patterns under 'chains:'")
@@ -86,7 +74,11 @@ class _Planner:
                 raise InputError(f"entry {number} of chains: " + error.message) from None
             if max(len(jobs), number) > MAX_BATCH_CHAINS:
                 raise InputError(f"a batch holds at most {MAX_BATCH_CHAINS:,} chains: split it")
-        return list(jobs.values())
+        # The selection term is the same for every event, so only the first works it out.
+        return [
+            job if i == 0 else replace(job, populations=_without_selection(job))
+            for i, job in enumerate(jobs.values())
+        ]
 
     def _jobs_of(self, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> list[ChainQuestions]:
         settings = _settings(entry, ("path", "name", *_SETTINGS))
@@ -117,11 +109,17 @@ class _Planner:
             ]
         if self.allow_pickle:
             options["allow_pickle"] = True
-        alternatives = _alternatives(settings.get("alternatives", []))
-        alternatives = {name: paths.spec(text) for name, text in alternatives.items()}
-        sweeps = _sweeps(settings.get("sweeps", []))
-        for asked in sweeps.values():
+        alternatives = _alternatives(settings.get("alternatives", []), paths)
+        alternatives = {
+            name: paths.path(text) if is_prior_file(text) else paths.spec(text)
+            for name, text in alternatives.items()
+        }
+        sweeps = _sweeps(settings.get("sweeps", []), "sweeps")
+        populations = _sweeps(settings.get("populations", []), "populations", _SELECTION)
+        for asked in (*sweeps.values(), *populations.values()):
             asked["spec"] = paths.spec(asked["spec"])
+            if "injections" in asked:
+                asked["injections"] = paths.path(asked["injections"])
         null = None
         if "null" in settings:
             null = paths.spec_or_path("null", "; ".join(_texts(settings["null"], "null")), names_a_run)
@@ -133,10 +131,16 @@ class _Planner:
             null=null,
             offset_is_real=_truth(settings.get("offset_is_real", False), "offset_is_real"),
             sweeps=sweeps,
+            populations=populations,
+            totals=_truth(settings.get("totals", False), "totals"),
             quantities=tuple(_texts(settings.get("quantities", []), "quantities")),
             inputs=tuple(dict.fromkeys(paths.found)),
             batch_files=tuple(str(path.resolve()) for path in self.batch_files),
         )
+
+
+def _without_selection(job: ChainQuestions) -> dict[str, dict[str, Any]]:
+    return {name: {"spec": asked["spec"], "grid": asked["grid"]} for name, asked in job.populations.items()}
 
 
 class _Paths:
@@ -230,6 +234,8 @@ def _settings(given: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any
                 + option("allow_pickle", True)
                 + " yourself"
             )
+        if key == "likelihood":
+            raise InputError("a batch file cannot name a likelihood, which is code to run")
         if key not in known:
             raise InputError(f"there is no key {written!r}; {suggestion(key, known)}")
         if key in settings:
@@ -287,14 +293,14 @@ def _reading_option(key: str, value: Any) -> Any:
     if key in ("names", "sampled", "derived"):
         return _texts(value, key) if isinstance(value, list | tuple) else _text(value, key)
     text = _text(value, key)
-    if key in ("burn_in", "temperature"):
+    if key in ("burn_in", "temperature", "n_injected"):
         if (number := as_number(text)) is None:
             raise InputError(f"{key} takes a number, not {text[:40]!r}")
         return number
     whole = text.isdecimal() and len(text) <= 10
     if key == "seed" and not whole:
         raise InputError(f"seed takes a whole number, not {text[:40]!r}")
-    return int(text) if whole and key not in ("format", "device") else text
+    return int(text) if whole and key not in ("format", "device", *_SELECTION) else text
 
 
 def _truth(value: Any, key: str) -> bool:
@@ -303,12 +309,16 @@ def _truth(value: Any, key: str) -> bool:
     return word == "true"
 
 
-def _alternatives(value: Any) -> dict[str, str]:
+def _alternatives(value: Any, paths: _Paths) -> dict[str, str]:
     found: dict[str, str] = {}
     items = _items(value, "alternatives")
     _check_unsplit([item for item in items if isinstance(item, str)], "alternatives")
     for item in items:
-        by_name = item if isinstance(item, Mapping) else named(_text(item, "alternatives"))
+        if isinstance(item, Mapping):
+            by_name = item
+        else:
+            text = _text(item, "alternatives")
+            by_name = read_models(paths.path(text)) if is_model_file(text) else named(text)
         for name, spec in by_name.items():
             if name in found:
                 raise InputError(f"two alternatives are named {name!r}")
@@ -317,19 +327,19 @@ def _alternatives(value: Any) -> dict[str, str]:
     return found
 
 
-def _sweeps(value: Any) -> dict[str, dict[str, Any]]:
+def _sweeps(value: Any, key: str, further: tuple[str, ...] = ()) -> dict[str, dict[str, Any]]:
     """The sweeps by name, from {name: {spec, grid}}, or a list of {spec, grid} that may have names."""
     found: dict[str, dict[str, Any]] = {}
     if isinstance(value, Mapping) and "spec" in value:
         value = [value]
-    for item in _items(value, "sweeps"):
+    for item in _items(value, key):
         if isinstance(item, Mapping) and len(item) == 1:
             ((name, inner),) = item.items()
             if isinstance(inner, Mapping):
                 item = {"name": name, **inner}
-        asked = _settings(item, ("spec", "grid", "name")) if isinstance(item, Mapping) else {}
+        asked = _settings(item, ("spec", "grid", "name", *further)) if isinstance(item, Mapping) else {}
         if _is_nothing(asked.get("spec")) or _is_nothing(asked.get("grid")):
-            raise InputError("each of the sweeps needs a 'spec' and a 'grid'")
+            raise InputError(f"each of the {key} needs a 'spec' and a 'grid'")
         spec, grid = "; ".join(_texts(asked["spec"], "spec", "~")), asked["grid"]
         if isinstance(grid, Mapping):
             grid = [f"{name}={','.join(_texts(values, 'grid'))}" for name, values in as_mapping(grid).items()]
@@ -337,6 +347,9 @@ def _sweeps(value: Any) -> dict[str, dict[str, Any]]:
         Grid.of(grid)  # A bad grid stops the batch before any work.
         name = _text(asked.get("name", spec), "name")
         if name in found:
-            raise InputError(f"two sweeps are named {name!r}: give each a 'name'")
+            raise InputError(f"two {key} are named {name!r}: give each a 'name'")
         found[name] = {"spec": spec, "grid": grid}
+        found[name] |= {
+            word: _reading_option(word, asked[word]) for word in further if not _is_nothing(asked.get(word))
+        }
     return found

@@ -12,9 +12,14 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evidencesens import inputs
 from evidencesens.analyses.compare import compare
 from evidencesens.analyses.evidence import evidence
+from evidencesens.analyses.grid import Grid
+from evidencesens.analyses.population.family_of_priors import FamilyOfPriors
+from evidencesens.analyses.population.terms import event_terms, selection_terms
 from evidencesens.analyses.sweep import STATISTICS, sweep
 from evidencesens.answering.nulls import ChainNull, null_for
 from evidencesens.errors import InputError
@@ -37,6 +42,8 @@ NUMBER_COLUMNS = (
     "log_bf_vs_null", "log_bf_vs_null_err", "log_bf_vs_null_lower", "log_bf_vs_null_upper",
     "sampler_log_z", "sampler_log_z_err", "k_hat", "ess_fraction", "effective_rows",
 )  # fmt: skip
+# Under this key a row carries an event's part of a population, which goes into the journal and not the table.
+TERMS = "terms"
 # Thread limits belong to the whole process, so the threads of one executor take turns.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -58,6 +65,8 @@ class ChainQuestions:
     null: str | None = None
     offset_is_real: bool = False
     sweeps: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    populations: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    totals: bool = False
     quantities: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()  # The other files and chains that the questions name.
     batch_files: tuple[str, ...] = ()  # The batch's own files, which are never part of a chain.
@@ -138,20 +147,50 @@ class _RowWriter:
         run = self.run
         self._read_null()
         against: dict[str, Any] = {"null": self.null, "offset_is_real": self.questions.offset_is_real}
-        original = evidence(run) if self.null is None else compare(run, **against).original
-        rows = [self._row("original", "original", original)]
+        asked, rows = self.questions, []
+        # A population needs no ln Z, which would take far longer than its own sums.
+        if not asked.populations or asked.alternatives or asked.sweeps or asked.null or asked.quantities:
+            original = evidence(run) if self.null is None else compare(run, **against).original
+            rows.append(self._row("original", "original", original))
+        for name, population in asked.populations.items():
+            try:
+                rows.append(self._event_row(name, population))
+            except Exception as error:
+                rows.append(self._failed_row(error, name, "population"))
         for name, spec in self.questions.alternatives.items():
             try:
                 rows.append(self._row(name, "alternative", compare(run, {name: spec}, **against)[0]))
             except Exception as error:
                 rows.append(self._failed_row(error, name, "alternative"))
-        for name, asked in self.questions.sweeps.items():
+        for name, swept in asked.sweeps.items():
             try:
-                cells = sweep(run, asked["spec"], asked["grid"], **against, refine=False).cells
+                cells = sweep(run, swept["spec"], swept["grid"], **against, refine=False).cells
                 rows += [self._row(name, "sweep", cell, cell.hyper) for cell in cells]
             except Exception as error:
                 rows.append(self._failed_row(error, name, "sweep"))
         return ChainRows(plain(rows, _both_wordings), self.stamps)
+
+    def _event_row(self, name: str, asked: Mapping[str, Any]) -> BatchRow:
+        run, selection = self.run, None
+        family = FamilyOfPriors.of(run, asked["spec"], Grid.of(asked["grid"]))
+        if "injections" in asked:
+            selection = selection_terms(
+                run, family, asked["injections"], asked.get("injection_density"), asked.get("n_injected")
+            )
+        # As text, since strict JSON has no infinities.
+        event, found = (
+            None if terms is None else np.array(terms).astype(str).tolist()
+            for terms in (event_terms(run, family), selection)
+        )
+        return {
+            "chain": self.questions.name,
+            "question": name,
+            "kind": "population",
+            "status": RowStatus.OK.value,
+            "prior": asked["spec"],
+            "warnings": joined("; ", run.warnings) or None,
+            TERMS: {"event": event, "selection": found, "faults": family.faults},
+        }
 
     def _read_null(self) -> None:
         """A chain of the simpler model is read, and fitted, once. One that is of no use spoils only its columns."""

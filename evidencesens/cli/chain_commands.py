@@ -11,7 +11,7 @@ import click
 
 import evidencesens as es
 from evidencesens.cli import shared_options as options
-from evidencesens.cli.printing import WORDING, show, working
+from evidencesens.cli.printing import WORDING, show, verbosity, working
 from evidencesens.errors import InputError
 
 
@@ -48,14 +48,14 @@ def import_(source: str, output: str, fit: bool, as_json: bool, **given: Any) ->
     type=click.Choice(["harmonic"]),
     help="Also run your installed harmonic on the same rows.",
 )
-@options.together(options.as_json, options.strict, options.fitting, options.reading)
-def evidence(source: str, as_json: bool, strict: bool, **given: Any) -> int:
+@options.together(verbosity, options.as_json, options.strict, options.fitting, options.reading)
+def evidence(source: str, verbose: bool, as_json: bool, strict: bool, **given: Any) -> int:
     """Give ln Z under the original prior."""
     from evidencesens.reporting.run_views import evidence_view
 
     with working("Fitting"):
         result = es.evidence(source, **given)
-    show(result, evidence_view, as_json, result.warnings)
+    show(result, lambda _: evidence_view(result, verbose), as_json, result.warnings)
     return int(strict and result.withheld)
 
 
@@ -96,7 +96,12 @@ def _odds(context: click.Context, parameter: click.Parameter, given: tuple[str, 
 @click.command()
 @click.argument("sources", metavar="[LABEL:] CHAIN...", nargs=-1, required=True)
 @options.alternatives
-@click.option("--reference", metavar="NAME", help="The model that ln B is against. Default: the first.")
+@click.option("--each", metavar="COLUMN", help="With one CHAIN: rank the values of this integer parameter.")
+@click.option(
+    "--reference",
+    metavar="NAME",
+    help="The model that ln B is against. Default: the first, or with one CHAIN the best.",
+)
 @click.option(
     "--odds", multiple=True, metavar="NAME=NUMBER", callback=_odds, help="A model's prior odds. Default: 1."
 )
@@ -104,36 +109,50 @@ def _odds(context: click.Context, parameter: click.Parameter, given: tuple[str, 
     "--joint", metavar="CHAIN", help="The run on all the CHAINs' data together: give their tension."
 )
 @options.offset_is_real
-@options.together(options.as_json, options.strict, options.fitting, options.reading)
+@click.option("--plot", metavar="FILE", help="Draw the ranking to a .pdf, .png or .svg file.")
+@options.together(options.overwrite, options.as_json, options.strict, options.fitting, options.reading)
 def models(
     sources: tuple[str, ...],
     joint: str | None,
     reference: str | None,
     odds: dict[str, float],
+    each: str | None,
+    plot: str | None,
+    overwrite: bool,
     as_json: bool,
     strict: bool,
     **given: Any,
 ) -> int:
     """Compare models of the same data, or with --joint, measure the tension between data sets.
 
-    A statement in --alt changes every model that has its parameters. One in --prior fills in what each run's files
-    lack, and "NAME: SPEC" is for that run alone.
+    With one CHAIN, each --alt is a model to rank, or a YAML file of named ones. With several, a statement in --alt
+    changes every model that has its parameters. One in --prior fills in what each run's files lack, and "NAME: SPEC"
+    is for that run alone.
 
     \b
+    evidencesens models CHAIN --alt "R2: N ~ uniform(50, 60); n_s = 1 - 2/N; r = 12/N**2" --alt more.yaml
     evidencesens models "lcdm: CHAIN" "w0wa: CHAIN" --alt "narrow: w ~ uniform(-2, 0)"
     evidencesens models CMB BAO --joint CMB_BAO
     """
+    from evidencesens.reporting import style
+    from evidencesens.reporting.model_plots import plot_models
     from evidencesens.reporting.model_views import models_view, tension_view
 
-    if joint and (reference or odds):
-        raise click.UsageError("--reference and --odds are for models of the same data, so not for --joint")
+    if joint and (reference or odds or each or plot):
+        raise click.UsageError(
+            "--reference, --odds, --each and --plot are for models of the same data, so not for --joint"
+        )
+    if plot:
+        style.check_figure_target(plot, overwrite)
     if joint:
         with working("Comparing") as progress:
             tension = es.tension(sources, joint, progress=progress, **given)
         show(tension, tension_view, as_json, tension.warnings)
         return int(strict and tension.withheld)
     with working("Comparing") as progress:
-        result = es.models(sources, reference=reference, odds=odds, progress=progress, **given)
+        result = es.models(sources, each=each, reference=reference, odds=odds, progress=progress, **given)
+    if plot:
+        style.save(plot_models(result).figure, plot, overwrite)
     show(result, models_view, as_json, result.warnings)
     return int(strict and result.withheld)
 

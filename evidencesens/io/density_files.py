@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
 from evidencesens.io.files import as_path, read_text
 from evidencesens.io.text import TextTable, read_table, to_number
@@ -129,8 +130,13 @@ def _draws(call: Expr, targets: Sequence[Expr]) -> DrawTable:
     path, *theirs = (argument.leaf for argument in given)
     names = theirs or [target.leaf or target.text for target in targets]
     weight = next((argument.leaf for argument in keywords.values()), None)
+    return draw_table(read_columns(path), names, call.text, weight)
+
+
+def read_columns(path: str) -> dict[str, Floats] | Floats:
+    """A text table's columns by their names, or its rows as an array if it has no header."""
     table = _read_typed_table(path)
     header = table.head.header()
-    has_names = header and all(to_number(word) is None for word in header)
-    columns = dict(zip(header or (), table.columns, strict=True)) if has_names else np.array(table.columns).T
-    return draw_table(columns, names, call.text, weight)
+    if header and all(to_number(word) is None for word in header):
+        return dict(zip(header, table.columns, strict=True))
+    return np.array(table.columns).T

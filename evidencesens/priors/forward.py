@@ -178,6 +178,17 @@ class ForwardMap(Singular):
         return unit
 
 
+def free_names(prior: Prior) -> set[str]:
+    """The parameters that vary, a model's own among them, and that do not follow from others."""
+    names: set[str] = set()
+    for density in prior.densities:
+        if isinstance(density, ForwardMap):
+            names |= free_names(density.steps)
+        elif density.dimensions and not density.fixes:
+            names.update(density.names)
+    return names
+
+
 def as_forward_maps(prior: Prior, own: Collection[str]) -> Prior:
     """`prior`, with the factors that are about the parameters `own` gathered into a map for each separate model."""
     steps = [factor for factor in prior.factors if factor.parents or not set(own).isdisjoint(factor.names)]

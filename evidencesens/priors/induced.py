@@ -87,6 +87,11 @@ class Induced(Factor):
         """It leaves the integral of `base` as it is. The error of the induced density goes with it, into ln B."""
         if set(others) != set(self.base.factors) or self.base.unintegrable:
             return None
+        return self.base.log_normalisation.widened(self.error)
+
+    @property
+    def error(self) -> float:
+        """What the finite number of draws behind the induced density does to ln B."""
         knots, masses = self.old.knots, self._induced.masses
         mean = np.maximum(masses.mean(axis=0), 1e-300)
         # The new posterior's share of a cell is its new prior mass times the likelihood that the rows show there.
@@ -95,7 +100,7 @@ class Induced(Factor):
         shares = shares / shares.sum() if shares.any() else np.diff(self.new.cdf(knots), prepend=0, append=1)
         scatter = float(((masses / mean) @ shares).std(ddof=1)) / math.sqrt(len(masses))
         # Past the outermost draws the induced density is known only in size.
-        return self.base.log_normalisation.widened(math.hypot(scatter, shares[0] + shares[-1]))
+        return math.hypot(scatter, shares[0] + shares[-1])
 
 
 @cached(latest=8)

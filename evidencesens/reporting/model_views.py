@@ -1,13 +1,17 @@
-"""Views of several runs: a comparison of models, and the tension between data sets."""
+"""Views of a comparison of models, and of the tension between data sets."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
+from evidencesens.analyses.jeffreys import grade
 from evidencesens.analyses.models import ModelRow, Models, RunFit
+from evidencesens.analyses.ranking import ModelRanking, RankedModel, strengths
 from evidencesens.analyses.tension import Tension
-from evidencesens.reasons import Reason
-from evidencesens.tables.abridging import shortener
+from evidencesens.reasons import Reason, explained
+from evidencesens.tables.abridging import abridged, shortener
 from evidencesens.tables.numerals import SIGMA, Number, log_bf_text, log_number, measured, rounded
 from evidencesens.tables.parts import Listing, Table, View
 
@@ -16,7 +20,9 @@ CHI2 = "χ²"
 MIN_SHOWN_SHORTFALL = 0.05
 
 
-def models_view(result: Models) -> View:
+def models_view(result: Models | ModelRanking) -> View:
+    if isinstance(result, ModelRanking):
+        return ranking_view(result)
     rows = [row for ranking in result.rankings for row in ranking.models]
     ranked = Table.of(
         {
@@ -51,7 +57,62 @@ def models_view(result: Models) -> View:
     return [ranked, _fit_and_occam(rows), significances, _with_short_names(lines, rows)]
 
 
-def _probability(row: ModelRow) -> Number:
+def ranking_view(result: ModelRanking) -> View:
+    ranked = Table.of(
+        {
+            "model": abridged(row.name),
+            f"ln B vs {abridged(result.reference)}": log_bf_text(
+                row.log_bf, row.log_bf_err, row.log_bf_lower, row.log_bf_upper
+            ),
+            "probability": _probability(row)
+            if row.probability_upper is None
+            else _at_most(row.probability_upper),
+            "on the Jeffreys scale": "the reference" if row.name == result.reference else _short_grade(row),
+            "verdict": row.verdict,
+        }
+        for row in result
+    )
+    lines = Listing()
+    lines.add("ln B", f"above 0 favours that row's model; below 0, {abridged(result.reference)}")
+    lines.add("Scale", result.scale)
+    if len({round(row.prior_probability, 12) for row in result}) > 1:
+        lines.add("Prior odds", " : ".join(f"{row.name} {row.prior_probability:.3g}" for row in result))
+    lines.add("Probability", result.probability_note)
+    if result.likelihood_calls:
+        lines.add("Likelihood calls", f"{result.likelihood_calls:,}")
+    lines.add_gap()
+    # Most models have the same thing said of them, so it is said once.
+    by_reason: dict[str | None, list[str]] = {}
+    for row in result:
+        text = explained(_without_own_remedy(reason, row) for reason in row.reasons)
+        by_reason.setdefault(text, []).append(abridged(row.name))
+    for text, names in by_reason.items():
+        lines.add(", ".join(names) if len(names) <= 2 else f"{len(names)} models", text)
+    lines.add_each("Warning", result.warnings)
+    return [ranked, lines]
+
+
+def _without_own_remedy(reason: Reason, row: RankedModel) -> Reason:
+    """A remedy that quotes the model's whole spec would differ from row to row, and the user has typed it already."""
+    quotes_spec = reason.remedy and row.changes and reason.remedy.endswith(row.changes[-1])
+    return replace(reason, remedy="run the sampler under that prior") if quotes_spec else reason
+
+
+def _short_grade(row: RankedModel) -> str | None:
+    if row.log_bf is not None and row.log_bf_err is not None:
+        words = strengths(row.log_bf, row.log_bf_err)
+        return words if words == "inconclusive" else f"{words} {'for' if row.log_bf > 0 else 'against'}"
+    bound = row.log_bf_upper if (row.log_bf_upper or 0.0) < 0 else row.log_bf_lower
+    return f"at least {grade(bound)}" if row.grade and bound is not None else None
+
+
+def _at_most(probability: float) -> Number:
+    """Rounded up to one digit."""
+    place = 10.0 ** math.floor(math.log10(max(probability, 1e-300)))
+    return Number(upper=f"{math.ceil(probability / place) * place:.1g}")
+
+
+def _probability(row: ModelRow | RankedModel) -> Number:
     if row.probability is not None and row.probability > 0.9999:
         return Number(lower="0.9999")
     if row.probability is not None and row.probability < 1e-3:

@@ -21,7 +21,13 @@ from evidencesens.io.columns import MAX_COLUMNS, floats, matrix_columns
 from evidencesens.io.files import first_bytes, max_unpacked_size, opened, plain_name
 from evidencesens.io.read_options import ReadOptions, with_column_options
 from evidencesens.io.readers.bilby_constraints import LOG_KEPT_ERROR, applied_constraints, stored_log_kept
-from evidencesens.io.readers.bilby_priors import BilbyPrior, as_bilby_prior, as_drawn_from_cube, prior_of
+from evidencesens.io.readers.bilby_priors import (
+    BilbyPrior,
+    as_bilby_prior,
+    as_drawn_from_cube,
+    prior_of,
+    unsampled_priors,
+)
 from evidencesens.io.recorded_normalisation import recording
 from evidencesens.io.reweighted_ranges import within_sampled_ranges
 from evidencesens.io.row_order import with_row_order
@@ -228,7 +234,7 @@ class _BilbyResult:
             sampled=tuple(sampled),
             log_weights=np.zeros(n_rows),
             kind="ensemble" if walkers else "independent",
-            source=self._source(recorded),
+            source=self._source(recorded | unsampled_priors(bilby_priors, marginalised)),
             chain=np.repeat(np.arange(walkers), n_rows // walkers) if walkers else None,
             log_likelihood=log_likelihood,
             log_prior=log_prior,

@@ -13,11 +13,13 @@ from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import SpecError
 from evidencesens.io.readers.bilby_priors import (
     UNREADABLE,
+    UNSAMPLED_PRIOR,
     BilbyPrior,
     as_bilby_prior,
     density_of,
     named_in_spec,
     prior_of,
+    unsampled_priors,
 )
 from evidencesens.priors.binaries import converted
 from evidencesens.priors.borrowed import NamedFamily
@@ -138,7 +140,11 @@ def from_objects(priors: Mapping[str, Any], samples: Samples) -> Spec:
                     f"the conditional prior of {name} needs {absent[0]}, which the chain did not sample"
                 )
             live.append(_readable(name, described) or LiveConditional(name, required, prior))
-        elif name in samples.sampled and described.kind != "DeltaFunction" and not _readable(name, described):
+        elif (
+            name in samples.sampled
+            and described.kind not in ("DeltaFunction", "Constraint")
+            and not _readable(name, described)
+        ):
             if not is_bilby_prior(prior):
                 raise SpecError(
                     f"the prior of {name} is a {type(prior).__name__}, and none of bilby's priors"
@@ -157,7 +163,10 @@ def _readable(name: str, described: BilbyPrior) -> Density | None:
 
 
 def from_descriptions(priors: Mapping[str, BilbyPrior], samples: Samples) -> Spec:
-    """A whole dictionary. Nothing is passed over but a fixed value that the chain has no column for."""
+    """A whole dictionary. Only what the run fixed, or marginalised under the same prior, is passed over."""
+    unchanged = unsampled_priors(priors, [name for name in priors if name not in samples.sampled]).items()
+    kept = {key.removeprefix(UNSAMPLED_PRIOR) for key, _ in unchanged & samples.source.details.items()}
+    priors = {name: prior for name, prior in priors.items() if name not in kept}
     fixed = {name: prior for name, prior in priors.items() if prior.kind == "DeltaFunction"}
     stated = [
         name

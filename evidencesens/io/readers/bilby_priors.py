@@ -7,6 +7,7 @@ The gravitational-wave priors that no family has are tabulated.
 from __future__ import annotations
 
 import ast
+import hashlib
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -43,6 +44,9 @@ RISER_WIDTH = 1e-4
 
 # An unknown class, or arguments that are not those of the class, can raise any of these.
 UNREADABLE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+
+# In `Source.details`, this and the name of a marginalised parameter give a digest of its prior.
+UNSAMPLED_PRIOR = "digest of the prior of "
 
 SPEED_OF_LIGHT = 299792.458  # km/s
 # Photons and light neutrinos today. They move a distance by 1e-4 at z = 1.
@@ -134,6 +138,19 @@ def prior_of(
             unknown.append(name)
     # Each parameter of a joint prior gives the same density.
     return Prior(tuple(dict.fromkeys(densities)), tuple(cuts)), unknown
+
+
+def unsampled_priors(bilby_priors: Mapping[str, BilbyPrior], names: Collection[str]) -> dict[str, str]:
+    """The entries of `Source.details` by which a later dictionary is known to leave these parameters as they were."""
+    described = {name: bilby_priors[name] for name in names if name in bilby_priors}
+    texts = {density.names[0]: density.text for density in prior_of(described, names, None)[0].densities}
+    # bilby leaves a fixed value in place of a prior that it has marginalised over.
+    texts |= {
+        name: repr(p.keywords.get("peak")) for name, p in described.items() if p.kind == "DeltaFunction"
+    }
+    return {
+        UNSAMPLED_PRIOR + name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()
+    }
 
 
 # Reading a class and its arguments.

@@ -1,0 +1,1 @@
+"""The hyper-likelihood of a population, from the posterior of each of its events."""
