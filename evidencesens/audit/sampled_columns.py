@@ -97,7 +97,10 @@ def check(samples: Samples, draws: Ints) -> list[Finding]:
     for name in samples.sampled:
         n_values = len(np.unique(samples.columns[name][rows]))
         if n_values < limits.MIN_DISTINCT_VALUES:
-            findings.append(_discrete_column(name, n_values))
+            finding = _discrete_column(name, n_values)
+            # The rows of an integer give its probabilities and Bayes factors, whatever a flow can make of them.
+            is_integer = n_values > 1 and replace(samples.scope, sampled_under=samples.prior).is_integer(name)
+            findings.append(replace(finding, spoils="values") if is_integer else finding)
         else:
             continuous.append(name)
     return findings + _check_derived(samples, rows, continuous)

@@ -85,7 +85,7 @@ def move_inside(samples: Samples, rows: Ints) -> tuple[Samples, list[Finding], l
     for factor in samples.prior.factors:
         if _extremes_are_inside(samples, factor):
             continue
-        values = {name: samples.columns[name][rows] for name in factor.names}
+        values = {name: samples.columns[name][rows] for name in factor.reads}
         outside = rows[~np.isfinite(factor.log_density(values))]
         if not len(outside):
             continue
@@ -94,7 +94,7 @@ def move_inside(samples: Samples, rows: Ints) -> tuple[Samples, list[Finding], l
             findings.append(_outside_prior(samples, factor, outside, len(rows)))
             continue
         columns = dict(samples.columns)
-        for name in factor.names:
+        for name in factor.reads:
             columns[name] = columns[name].copy()
             columns[name][outside] = moved[name]
         samples = replace(samples, columns=columns)
@@ -115,7 +115,7 @@ def _extremes_are_inside(samples: Samples, factor: Factor) -> bool:
 
 def _values_inside(samples: Samples, factor: Factor, rows: Ints) -> dict[str, Floats] | None:
     """Values inside the factor that round to those of `rows`. None if some row has no such values."""
-    best = {name: samples.columns[name][rows] for name in factor.names}
+    best = {name: samples.columns[name][rows] for name in factor.reads}
     still_outside = np.ones(len(rows), bool)
     for trial in _within_rounding(samples, factor, rows):
         mended = still_outside & np.isfinite(factor.log_density(trial))
@@ -128,7 +128,7 @@ def _values_inside(samples: Samples, factor: Factor, rows: Ints) -> dict[str, Fl
 
 def _within_rounding(samples: Samples, factor: Factor, rows: Ints) -> Iterator[dict[str, Floats]]:
     """Values that the file would have written as it wrote these rows: first the prior's edges, then each corner."""
-    values = {name: samples.columns[name][rows] for name in factor.names}
+    values = {name: samples.columns[name][rows] for name in factor.reads}
     if not all(np.isfinite(x).all() for x in values.values()):
         return
     half_steps, at_edges = {}, {}

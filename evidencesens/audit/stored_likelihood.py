@@ -47,7 +47,7 @@ NAME_THE_COLUMN = (
 
 def check_columns(samples: Samples, draws: Ints) -> list[Finding]:
     """The faults that the stored columns show by themselves. `draws` are equally weighted rows."""
-    return _check_rounding(samples, draws) + _check_sum_of_columns(samples, draws)
+    return _check_rounding(samples, draws) + _check_offset(samples) + _check_sum_of_columns(samples, draws)
 
 
 def check_roughly(samples: Samples, draws: Ints, effective_rows: float) -> list[Finding]:
@@ -130,6 +130,13 @@ def _check_rounding(samples: Samples, draws: Ints) -> list[Finding]:
             remedy = "save the chain with more digits"
             return [Finding(Code.ROUNDED_LOG_LIKELIHOOD, text, remedy, spoils, log_z_error=step**2 / 24)]
     return []
+
+
+def _check_offset(samples: Samples) -> list[Finding]:
+    """A reader may have added a rounded constant to ln L, as for PESummary's ln Z of the noise."""
+    error = float(samples.source.details.get("log_likelihood_offset_error", 0))
+    text = "a constant in ln L was rounded in the file; the error of ln Z includes that"
+    return [Finding(Code.ROUNDED_LOG_LIKELIHOOD, text, log_z_error=error)] if error else []
 
 
 def _step_of(log_values: Floats) -> float:
