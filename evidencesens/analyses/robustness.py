@@ -16,7 +16,13 @@ from evidencesens.analyses.evidence import evidence_cautions, evidence_row, summ
 from evidencesens.analyses.grid import Grid, GridSpec
 from evidencesens.analyses.info import Info, info
 from evidencesens.analyses.power import PowerScaling, Reading, power
-from evidencesens.analyses.suggested_priors import Suggestion, physical_edges, suggested_sweep, suggestions
+from evidencesens.analyses.suggested_priors import (
+    EDGES_WIDENED,
+    Suggestion,
+    physical_edges,
+    suggested_sweep,
+    suggestions,
+)
 from evidencesens.analyses.sweep import Sweep, sweep
 from evidencesens.answering import Answer, Effort, Model, answer
 from evidencesens.answering.model import Alternatives, named
@@ -220,7 +226,7 @@ def robustness(
     The arguments are those of `report`. The user's priors are treated as by `compare`. The suggested ones, which are
     many, take no retrained flow.
     """
-    run = read(source, **options)
+    run = read(source, progress=progress, **options)
     asked = tuple(dict.fromkeys([quantities] if isinstance(quantities, str) else quantities))
     for quantity in asked:
         run.scope.quantity(quantity)  # A misspelt name is refused before any work.
@@ -264,13 +270,10 @@ def robustness(
         quick = None
         if isinstance(simpler, SpecNull) and len(suggested) > MAX_PRECISE_PRIORS:
             quick = replace(simpler, effort=Effort.NO_FLOWS)
-        for suggestion in progress(suggested):
-            model = Model(suggestion.prior)
-            matters = any(
-                n in (*asked, *null_parameters) or cosmological_symbol(n) for n in model.touched(run)
-            )
-            is_hurried = len(suggested) > MAX_PRECISE_PRIORS and not matters
-            found = answer(run, model, Effort.NO_FLOWS if is_hurried else Effort.NO_RETRAINING)
+        is_crowded = len(suggested) > MAX_PRECISE_PRIORS
+        for done, suggestion in enumerate(progress(suggested), 1):
+            run.reach.expect(len(suggested) - done)
+            found = _suggested_answer(run, suggestion, (*asked, *null_parameters), is_crowded)
             name = f"{suggestion.name} (suggested)" if suggestion.name in own_specs else suggestion.name
             use_quick = quick is not None and _quick_null_serves(quick, found, null_parameters)
             row = alternative_row(Alternative, name, found, base, quick if use_quick else simpler)
@@ -288,9 +291,12 @@ def robustness(
         )
         for name, summary in original.summaries.items()
     ]
+    calls = run.likelihood_calls
     return Robustness(
-        original=original,
-        alternatives=tuple(sorted(trials, key=_rank, reverse=True)),
+        original=replace(original, likelihood_calls=calls),
+        alternatives=tuple(
+            replace(one, likelihood_calls=calls) for one in sorted(trials, key=_rank, reverse=True)
+        ),
         constraints=tuple(constraints),
         null=null_row,
         power=scaling,
@@ -304,10 +310,24 @@ def robustness(
         fault=explained(faults),
         info=info(run),
         seed=run.seed,
+        likelihood_calls=calls,
         labels=labels,
         asked=asked,
         cautions=(*evidence_cautions(base), *(simpler.cautions if simpler else ())),
     )
+
+
+def _suggested_answer(
+    run: Run, suggestion: Suggestion, of_interest: Sequence[str], is_crowded: bool
+) -> Answer:
+    """Among many priors, a nuisance's is first tried without any flow."""
+    model = Model(suggestion.prior)
+    matters = any(name in of_interest or cosmological_symbol(name) for name in model.touched(run))
+    if is_crowded and not matters and suggestion.change not in EDGES_WIDENED:
+        found = answer(run, model, Effort.NO_FLOWS)
+        if found.verdict != "refit" or not (run.extrapolate or run.reach.calls):
+            return found
+    return answer(run, model, Effort.NO_RETRAINING)
 
 
 def _quick_null_serves(quick: Null, found: Answer, null_parameters: tuple[str, ...]) -> bool:

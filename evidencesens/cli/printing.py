@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from evidencesens.messages import for_command_line
 from evidencesens.progress import Progress
 
 if TYPE_CHECKING:
-    from evidencesens.results import Result
+    from evidencesens.results import Result, UnderPrior
     from evidencesens.tables.parts import View
 
 # Whatever a command prints or writes names options as flags.
@@ -25,6 +26,7 @@ WORDING = for_command_line
 # The ways in which a write to an open stream fails.
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO)
 
+_ARGUMENTS = "evidencesens.arguments"
 _Shown = TypeVar("_Shown", bound="Result")
 
 verbosity = click.option(
@@ -42,6 +44,30 @@ def show(result: _Shown, view: Callable[[_Shown], View], as_json: bool, warnings
     for warning in warnings:
         click.echo(f"warning: {WORDING(warning)}", err=True)
     click.echo(json_text(result, WORDING))
+
+
+class Repeatable(click.Command):
+    """A command that keeps its arguments, for `show_ways_on`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_ARGUMENTS] = [self.name, *args]
+        return super().parse_args(ctx, args)
+
+
+def show_ways_on(rows: Iterable[UnderPrior | None], wrote: bool) -> None:
+    """The present command again, with each option that would answer what these rows refuse. A line is never wrapped."""
+    context = click.get_current_context()
+    reasons = [reason for row in rows if row for reason in (*row.reasons, *row.null_reasons)]
+    options = sorted({option for reason in reasons for option in reason.options})
+    if context.params["as_json"] or not options:
+        return
+    name, *arguments = context.meta[_ARGUMENTS]
+    click.echo("\nFor what is withheld, try" + " one of" * (len(options) > 1))
+    again = ["--overwrite"] if wrote and not context.params["overwrite"] else []
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    for option in options:
+        words = ["evidencesens", name, *arguments[:cut], *shlex.split(option), *again, *arguments[cut:]]
+        click.echo("  " + shlex.join(words))
 
 
 def _print(view: View) -> None:

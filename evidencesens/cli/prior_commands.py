@@ -11,7 +11,7 @@ import click
 
 import evidencesens as es
 from evidencesens.cli import shared_options as options
-from evidencesens.cli.printing import WORDING, show, verbosity, working
+from evidencesens.cli.printing import WORDING, Repeatable, show, show_ways_on, verbosity, working
 from evidencesens.errors import InputError
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def _write_outputs(
     return [lines] if lines.lines else []
 
 
-@click.command()
+@click.command(cls=Repeatable)
 @click.argument("source", metavar="CHAIN...", nargs=-1, required=True)
 @options.together(options.alternatives, options.null)
 @click.option(
@@ -123,6 +123,7 @@ def compare(
 
     written = _write_outputs(result, latex, plot, draw, given["overwrite"])
     show(result, lambda _: [*comparison_view(result, verbose), *written], as_json, result.original.warnings)
+    show_ways_on([result.original, *result, result.null], wrote=bool(written or given["write_rerun"]))
     return int(strict and result.withheld)
 
 
@@ -134,7 +135,7 @@ def example() -> None:
     compare.main(arguments, standalone_mode=False)
 
 
-@click.command()
+@click.command(cls=Repeatable)
 @click.argument("source", metavar="CHAIN")
 @click.argument("spec", metavar="SPEC")
 @options.together(options.grid, options.null)
@@ -176,6 +177,7 @@ def sweep(
         result = result.with_labels(param_labels)
     written = _write_outputs(result, latex, plot, lambda: es.plot_sweep(result).figure.figure, overwrite)
     show(result, lambda _: [*sweep_view(result, verbose), *written], as_json, result.warnings)
+    show_ways_on(result.cells, wrote=bool(written))
     return int(strict and result.withheld)
 
 
@@ -219,7 +221,7 @@ def _null_model(text: str) -> str | float:
     help="With several runs, each model's prior probability, in order. Default: equal.",
 )
 @click.option("--method", type=click.Choice(["iwmde", "kde"], False), default="iwmde", help="Default: iwmde.")
-@options.together(options.plotting, options.as_json, options.strict, options.fitting, options.reading)
+@options.together(options.plotting, options.as_json, options.strict, options.flows, options.reading)
 def hyper(
     chains: tuple[str, ...],
     nulls: tuple[str, ...],
@@ -315,7 +317,7 @@ def fisher(source: str, as_json: bool, strict: bool, **given: Any) -> int:
     return int(strict and result.withheld)
 
 
-@click.command()
+@click.command(cls=Repeatable)
 @click.argument("source", metavar="CHAIN")
 @click.option(
     "-o", "--output", default="report.html", show_default=True, metavar="FILE", help="The page to write."
@@ -371,6 +373,7 @@ def report(
         result.to_latex(latex, caption=True, overwrite=given["overwrite"])
     written = [given["output"], given["files"], latex]
     show(result, lambda _: report_view(result, written, verbose), as_json, result.original.warnings)
+    show_ways_on([result.original, *result.alternatives], wrote=True)
     return int(strict and result.withheld)
 
 

@@ -11,6 +11,7 @@ from evidencesens.analyses.hyper.density_ratios import DensityRatios
 from evidencesens.analyses.info import Info
 from evidencesens.analyses.models import Models
 from evidencesens.analyses.power import PowerScaling
+from evidencesens.analyses.ranking import ModelRanking
 from evidencesens.analyses.robustness import Robustness
 from evidencesens.analyses.sweep import Sweep
 from evidencesens.analyses.tension import Tension
@@ -54,7 +55,7 @@ def view_of(result: Result, verbose: bool = False) -> View:
             return run_views.info_view(result)
         case Export():
             return run_views.export_view(result)
-        case Models():
+        case Models() | ModelRanking():
             return model_views.models_view(result)
         case Tension():
             return model_views.tension_view(result)

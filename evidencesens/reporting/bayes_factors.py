@@ -95,7 +95,7 @@ class BayesFactor:
         if not self.is_bound:
             if low * high < 0:
                 return "too uncertain to grade"
-            return f"{_name(weaker)} to {sides.graded(stronger)}".replace("inconclusive to", "at most")
+            return f"{_name(weaker)} to {sides.graded(stronger)}"
         if low * high > 0:
             return f"at least {sides.graded(weaker)}"
         if weaker == 0:

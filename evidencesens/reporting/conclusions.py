@@ -103,6 +103,16 @@ def _method(words: ReportWords) -> Iterator[str]:
             "Where reweighting is not reliable, we integrate the marginal likelihood of the parameters concerned"
             f"{ratio if is_fixed else ''}."
         )
+    if "top_up" in routes:
+        yield (
+            "Where the samples do not suffice, a fit to their log-likelihood guides importance sampling with those "
+            "new evaluations."
+        )
+    if "extrapolated" in routes:
+        yield (
+            "Beyond the samples, we extrapolate a fit to their log-likelihood, which we validate by predicting the "
+            "outermost samples from the others."
+        )
     changes = {(trial.change or "").partition(" in ")[0] for trial in result.alternatives}
     if done := [words_for for words_for, kinds in _CHANGES.items() if changes.intersection(kinds)]:
         steps = joined(", and ", [", ".join(done[:-1]), done[-1]])
@@ -211,10 +221,7 @@ def _readings(words: ReportWords) -> Iterator[str]:
 def _assumptions(words: ReportWords) -> Iterator[str]:
     result, routes = words.result, _routes(words)
     if "extrapolated" in routes:
-        yield (
-            "Values marked as extrapolated come from a fit to the log-likelihood of the samples, which was validated "
-            f"by predicting the outermost samples from the others. They assume {EXTRAPOLATION_ASSUMES}."
-        )
+        yield f"Values marked as extrapolated assume {EXTRAPOLATION_ASSUMES}."
     if "marginal" in routes:
         yield "The marginal likelihood is assumed to be smooth on scales that the samples do not resolve."
     if any(trial.change in (RANGE_DOUBLED, *EDGES_WIDENED) for trial in result.answered):

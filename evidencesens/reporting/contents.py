@@ -17,6 +17,7 @@ from evidencesens.reporting.causes import cause, sentence
 from evidencesens.reporting.conclusions import conclusions
 from evidencesens.reporting.paper_tables import LOG_B, PaperCells, conventions, sign_of
 from evidencesens.reporting.report_words import NOTABLE, ReportWords, sigmas
+from evidencesens.reporting.run_views import is_spec
 from evidencesens.results import Evidence, UnderPrior
 from evidencesens.tables.abridging import abridged, shortener
 from evidencesens.tables.inline import marked
@@ -109,8 +110,7 @@ def _change(words: ReportWords, trial: Trial) -> str | None:
     """What was done to make a suggested prior, or the label of one of the user's."""
     if trial.change:
         return words.notation.in_prose(trial.change, words.result.original.quantities)
-    is_spec = words.notation.prior([trial.name]) or words.prior(trial) == abridged(trial.name)
-    return None if is_spec else trial.name
+    return None if is_spec(trial.name) or words.prior(trial) == abridged(trial.name) else trial.name
 
 
 def _in_order(words: ReportWords) -> list[Trial]:

@@ -8,7 +8,8 @@ from functools import cache
 from evidencesens.analyses.robustness import Trial
 from evidencesens.messages import counted
 from evidencesens.reporting import style
-from evidencesens.reporting.run_views import name_shortener
+from evidencesens.reporting.paper_tables import prior_in_notation
+from evidencesens.reporting.run_views import is_spec, name_shortener
 from evidencesens.results import UnderPrior
 from evidencesens.tables.abridging import abridged
 from evidencesens.tables.notation import Notation
@@ -28,15 +29,27 @@ class FigureNames:
     def axis(self, name: str) -> str:
         return self._shown(self.notation.heading(name), name)
 
-    def row(self, row: UnderPrior, about: str | None = None, *, with_null: bool = False) -> str:
-        """A prior's name, which says so if its numbers, or `with_null` its null's, come from past the rows."""
+    def row(self, row: UnderPrior, about: str | None = None) -> str:
+        return self.name(row, about) + self.route(row)
+
+    def route(self, row: UnderPrior, *, with_null: bool = False) -> str:
+        """What follows a row's name if its numbers, or `with_null` its null's, come from past the rows."""
         verdicts = [getattr(row, "verdict", None), row.null_verdict if with_null else None]
-        route = " (extrapolated)" * ("extrapolated" in verdicts)
-        route += f" (with {self._calls} of $L$)" * ("top_up" in verdicts)
-        if not (isinstance(row, Trial) and row.subject and row.change):
-            return self._shown(self.notation.statement(row.name), row.name) + route
-        change = self._shown(self.notation.in_prose(row.change, self.notation.labels), row.change)
-        return (change if row.subject == about else f"{self.quantity(row.subject)}: {change}") + route
+        return " (extrapolated)" * ("extrapolated" in verdicts) + f" (with {self._calls} of $L$)" * (
+            "top_up" in verdicts
+        )
+
+    def name(self, row: UnderPrior, about: str | None = None) -> str:
+        """The user's label or, where a spec names itself, that prior in notation."""
+        if isinstance(row, Trial) and row.subject and row.change:
+            change = self._shown(self.notation.in_prose(row.change, self.notation.labels), row.change)
+            return change if row.subject == about else f"{self.quantity(row.subject)}: {change}"
+        shown = self._shown(
+            prior_in_notation(row, self.notation) if is_spec(row.name) else row.name, row.name
+        )
+        return (
+            shown if style.visible_length(shown) <= 2 * MAX_NAME_LENGTH else self._shown(row.name, row.name)
+        )
 
     def _shown(self, typeset: str, plain: str) -> str:
         if typeset != plain:

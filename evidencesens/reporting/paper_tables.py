@@ -80,8 +80,8 @@ class PaperCells:
             for i in range(len(table.headers))
             if i == 0 or any(cell not in (NO_VALUE, Number("0"), None, "") for cell in table.column(i))
         ]
-        headers, rows = [table.headers[i] for i in kept], [[row[i] for i in kept] for row in table.rows]
-        cells = [cell for row in rows for cell in row]
+        table = table.with_columns(kept)
+        cells = [cell for row in table.rows for cell in row]
         texts = [inline(cell) for cell in cells]
         plain = " ".join(map(cell_text, cells))
         calls = (
@@ -99,7 +99,7 @@ class PaperCells:
             f"{DOUBLE_DAGGER}Obtained with {calls} of the likelihood.": "‡" in plain,
         }
         used = [*table.notes, key_to(texts), *(note for note, is_used in notes.items() if is_used)]
-        return Table(headers, rows, table.caption, list(filter(None, used)))
+        return replace(table, notes=list(filter(None, used)))
 
 
 def _with_marks(cell: TableCell, extrapolated: bool, topped_up: bool) -> TableCell:
@@ -215,6 +215,11 @@ def _tables(
         ]
         holds = joined(" and ", ["Bayes factors" * len(measures), "constraints" * bool(names)]) or "Results"
         notes = [*(sign_of(m, null) for m in measures), *conventions(rows, names, measures)]
+        if measures == ["log_bf"] and any(getattr(row, "added_data", ()) for row in rows):
+            notes.insert(
+                1,
+                f"Where data are added, {LOG_B} includes their log probability, and compares no two models.",
+            )
         titles = [*headers, *[LOG_B] * len(measures), *map(cells.notation.heading, names)]
         caption = f"{holds[0].upper()}{holds[1:]} under different priors."
         tables.append(cells.finished(Table(titles, body, caption, notes)))

@@ -145,15 +145,19 @@ def plot_evidences(
     rows: list[UnderPrior] = [*others[:most]]
     if measure != "log_bf":
         rows.insert(0, result.original)
-    words, with_null = _names_of(result), measure == "log_bf_vs_null"
+    words = _names_of(result)
+    routes = [words.route(row, with_null=measure == "log_bf_vs_null") for row in rows]
+    # What holds for several rows and no exception is said once, in the axis's title.
+    shared = routes[0] if len(routes) > 2 and len(set(routes)) == 1 else ""
+    names = [words.name(row) + route.removesuffix(shared) for row, route in zip(rows, routes, strict=True)]
     with style.drawing_on(ax) as drawn:
-        _label_rows(drawn, [words.row(row, with_null=with_null) for row in rows], resize=ax is None)
+        _label_rows(drawn, names, resize=ax is None)
         _draw_values(drawn, rows, measure)
         if measure == "log_bf_vs_null":
             spec = result.null.name if isinstance(result.null, Alternative) else None
-            drawn.set_xlabel(style.log_bf_title(spec, result.labels))
+            drawn.set_xlabel(style.log_bf_title(spec, result.labels) + shared)
         else:
-            drawn.set_xlabel(style.AXIS_TITLES[measure])
+            drawn.set_xlabel(style.AXIS_TITLES[measure] + shared)
         if measure != "log_z":
             _draw_levels(drawn)
     return drawn

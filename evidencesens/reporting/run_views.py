@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from evidencesens.analyses.export import Export
 from evidencesens.analyses.info import Info, Parameter
 from evidencesens.audit import Finding
+from evidencesens.errors import SpecError
 from evidencesens.messages import Message, counted, joined
+from evidencesens.priors.grammar import parse
 from evidencesens.reasons import explained
 from evidencesens.reporting.bayes_factors import BayesFactor
 from evidencesens.results import Alternative, Evidence, Result, UnderPrior
@@ -37,6 +40,15 @@ _FINDING_LABELS = {
 
 def prior_text(statements: Sequence[str]) -> str:
     return "; ".join(statements) or "not stated"
+
+
+def is_spec(name: str) -> bool:
+    """Whether a row has no label, and so is named by its own statements."""
+    try:
+        # A row with added data joins two names with a plus sign.
+        return bool(parse(re.split(r"(?<=\)) \+ ", name)[0]))
+    except SpecError:
+        return False
 
 
 def name_shortener(original: UnderPrior) -> TextEdit:

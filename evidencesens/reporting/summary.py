@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from evidencesens.analyses.robustness import NOTABLE_MOVE, Constraint
 from evidencesens.analyses.sweep import Sweep
-from evidencesens.reporting.bayes_factors import BayesFactor, verdict_range
+from evidencesens.messages import counted
+from evidencesens.reporting.bayes_factors import EXTRAPOLATION_ASSUMES, BayesFactor, verdict_range
 from evidencesens.reporting.causes import cause
 from evidencesens.reporting.paper_tables import LOG_B, quoted_constraint
 from evidencesens.reporting.report_words import NOTABLE, ReportWords, in_a_list, spelt
@@ -27,6 +28,10 @@ def in_short(words: ReportWords) -> Iterator[str]:
         why = cause(reason for trial in result.answered for reason in trial.reasons)
         yield f"We obtain no Bayes factor between one prior and another, because {why}."
     yield from _limits(words)
+    if words.measure and any(BayesFactor.of(row, words.measure).extrapolated for row in words.rows):
+        yield f"Extrapolated values assume {EXTRAPOLATION_ASSUMES}."
+    if result.likelihood_calls:
+        yield f"These results took {counted(result.likelihood_calls, 'new evaluation')} of the likelihood."
     if not result.answered:
         could = "could be" if result.alternatives else "was"
         yield f"No other prior {could} tested, so nothing here shows that the results are robust."

@@ -70,7 +70,9 @@ class Table:
     def without_empty_columns(self) -> Table:
         """The same table, less each column that is blank or withheld all the way down."""
         filled = [[cell != WITHHELD and cell_text(cell) for cell in row] for row in self.rows]
-        kept = [i for i in range(len(self.headers)) if any(row[i] for row in filled)]
+        return self.with_columns([i for i in range(len(self.headers)) if any(row[i] for row in filled)])
+
+    def with_columns(self, kept: Sequence[int]) -> Table:
         rows = [[row[i] for i in kept] for row in self.rows]
         return replace(self, headers=[self.headers[i] for i in kept], rows=rows)
 

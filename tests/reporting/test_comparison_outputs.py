@@ -1,5 +1,6 @@
 """What `compare` prints, writes for a paper, and draws."""
 
+import io
 import re
 import shlex
 import shutil
@@ -9,12 +10,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.console import Console
 from scipy import stats
 
 import evidencesens as es
 from evidencesens.cli import main
 from evidencesens.reporting.bayes_factors import BayesFactor, Sides
+from evidencesens.reporting.comparison_view import comparison_view
 from evidencesens.reporting.densities import Marginal, surface
+from evidencesens.tables import as_terminal
+from tests.analyses.gaussian_runs import LIKELIHOOD, close, flat_log_z, run_of
 
 NAMES = ["m", "tau", "a", "b", "c", "d", "e"]
 ALTERNATIVES = (
@@ -96,7 +101,7 @@ def test_a_bad_request_writes_nothing(command, arguments, message):
     [
         (BayesFactor(3.0, 0.1), "moderate evidence for A"),
         (BayesFactor(-2.5, 0.1), "weak to moderate evidence for B"),
-        (BayesFactor(1.0, 0.1), "at most weak evidence for A"),
+        (BayesFactor(1.0, 0.1), "inconclusive to weak evidence for A"),
         (BayesFactor(lower=3.0), "at least moderate evidence for A"),
         (BayesFactor(upper=-1.2), "at least weak evidence for B"),
         (BayesFactor(lower=-4.2), "at most moderate evidence for B"),
@@ -160,24 +165,56 @@ def test_an_expression_that_turns_round_is_not_cut_at_its_ends(compared):
     assert np.interp([0.1, 1, 2], places, heights) == pytest.approx([1, 0.61, 0.14], abs=0.08)
 
 
-@pytest.mark.parametrize(("verdict", "words"), [("extrapolated", "xtrapolated"), ("top_up", "412")])
-@pytest.mark.parametrize("side", ["row", "null"])
-def test_every_output_says_that_a_number_comes_from_past_the_rows(compared, verdict, words, side):
-    def outputs(result):
-        names = es.plot_evidences(result).get_yticklabels()
-        return [
-            str(result),
-            result._repr_html_(),
-            result.to_latex(),
-            " ".join(one.get_text() for one in names),
-        ]
+FAR = {"wide": "x ~ uniform(-3, 10)"}
 
-    row = compared["narrow"]
-    if side == "row":
-        row = replace(row, verdict=verdict)
-    else:
-        row = replace(row, null_origin=replace(row.null_origin, verdict=verdict))
-    texts = outputs(replace(compared, alternatives=(row,), likelihood_calls=412 * (verdict == "top_up")))
-    assert all(words in text for text in texts)
-    assert verdict == "top_up" or all("no cliff" in " ".join(text.split()) for text in texts[:3])
-    assert not any(words in text for text in outputs(compared))
+
+def outputs(result):
+    names = es.plot_evidences(result).get_yticklabels()
+    texts = [str(result), result._repr_html_(), result.to_latex(), " ".join(one.get_text() for one in names)]
+    return [" ".join(text.split()) for text in texts]
+
+
+def likelihood(x, y):
+    return LIKELIHOOD.logpdf([x, y])
+
+
+@pytest.mark.parametrize("question", [{"alternatives": FAR}, {"null": "y = 4.5"}], ids=["row", "null"])
+def test_every_output_says_that_a_number_comes_from_past_the_rows(question):
+    run = run_of(x=(-1, 10), rows=2000)
+    texts = outputs(es.compare(run, extrapolate=True, **question))
+    assert all("xtrapolated" in text for text in texts)
+    assert all("no cliff" in text for text in texts[:3])
+    called = es.compare(run, likelihood=likelihood, **question)
+    assert all(f"{called.likelihood_calls} " in text for text in outputs(called))
+    assert called.likelihood_calls > 0
+
+
+def test_the_report_widens_a_live_edge_when_it_may_go_past_the_rows():
+    run = run_of(x=(-1, 10), rows=2000)
+    for options, words in (
+        ({"extrapolate": True}, "no cliff"),
+        ({"likelihood": likelihood}, "new evaluations"),
+    ):
+        result = es.report(run, quantities="x", output=None, **options)
+        trial = result["x: lower edge widened"]
+        truth = flat_log_z(x=trial.origin.model.prior.bounds("x")) - flat_log_z(x=(-1, 10))
+        assert close(trial.log_bf, trial.log_bf_err, truth, 0.1)
+        assert words in " ".join(str(result).split())
+        assert (result.likelihood_calls > 0) == ("likelihood" in options)
+
+
+def test_a_refusal_ends_with_a_command_that_can_be_pasted(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    es.import_(run_of(x=(-1, 10), rows=2000), "my run.h5")
+    main(["compare", "my run.h5", "--alt", FAR["wide"], "--latex", "t.tex"])
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if re.match(" *evid.* --extrap", line)]
+    assert main(shlex.split(line)[1:]) == 0
+    assert "extrapolated" in capsys.readouterr().out
+
+
+def test_no_number_is_broken_on_a_narrow_terminal(compared):
+    row = replace(compared["narrow"], name="a very long label that leaves no room for any of the numbers")
+    view = comparison_view(replace(compared, alternatives=(row,)))
+    lines = as_terminal.text(view, Console(width=60, file=io.StringIO())).splitlines()
+    assert all(any(str(cell) in line for line in lines) for cell in view[0].rows[1] if cell)
+    assert any(line.split()[:4] == ["A", "a", "very", "long"] for line in lines)
