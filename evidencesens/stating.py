@@ -69,7 +69,8 @@ def restated(
     if not _listed(prior) and not define and burn_in is None:
         return run
     if run.pool:
-        return pool_of([restated(member, burn_in=burn_in) for member in run.pool.runs], prior, define)
+        members = [restated(member, burn_in=burn_in) for member in run.pool.runs]
+        return pool_of(members, prior, define).with_reach(run.reach)
     burn_in = run.burn_in if burn_in is None else burn_in
     new = audited(
         run.samples,
@@ -81,7 +82,8 @@ def restated(
         stored_fit=run.stored_fit,
     )
     by_the_user = (*run.stated.factors, *new.stated.factors)
-    return replace(new, stated=Prior.of([factor for factor in new.prior.factors if factor in by_the_user]))
+    stated = Prior.of([factor for factor in new.prior.factors if factor in by_the_user])
+    return replace(new, stated=stated, reach=run.reach)
 
 
 def pool_of(runs: Sequence[Run], prior: StatedPrior, define: Definitions) -> Run:

@@ -23,6 +23,7 @@ from evidencesens.analyses.run_set import (
     NamedChains,
     OccamSplit,
     RunFit,
+    likelihood_calls,
     named_sources,
     read_runs,
     run_cautions,
@@ -90,6 +91,7 @@ class Models(Result):
     original: Ranking
     alternatives: tuple[Ranking, ...]
     warnings: tuple[str, ...]
+    likelihood_calls: int = 0
     scale: str = SCALE
 
     def __getitem__(self, name: str) -> Ranking:
@@ -145,6 +147,7 @@ def models(
         A function such as `tqdm` that wraps the list of steps.
     **options
         As for `read`. `prior` fills in what each run's files lack, and "NAME: SPEC" is for that run alone.
+        `likelihood` may be {name: function}, and the runs share `max_calls`.
 
     Returns
     -------
@@ -163,7 +166,7 @@ def models(
     """
     sources = named_sources(sources)
     if len(sources) == 1:
-        (run,) = read_runs(sources, **options).values()
+        (run,) = read_runs(sources, progress=progress, **options).values()
         return ranked(run, alternatives, each, reference, odds or {}, progress)
     if not sources or each is not None:
         raise InputError(
@@ -176,7 +179,7 @@ def models(
     by_name_or_number = {which_run(str(name), names): value for name, value in (odds or {}).items()}
     shares = prior_probabilities(dict.fromkeys(names, 1.0), by_name_or_number)
     reference = None if reference is None else which_run(reference, names)
-    runs = read_runs(sources, **options)
+    runs = read_runs(sources, progress=progress, **options)
     splits = splits_under_each(runs, alternatives, progress)
 
     original = splits[ORIGINAL]
@@ -203,6 +206,7 @@ def models(
         original=rankings[0],
         alternatives=tuple(rankings[1:]),
         warnings=tuple(caution.message for caution in cautions),
+        likelihood_calls=likelihood_calls(runs.values()),
     )
 
 

@@ -102,7 +102,10 @@ def ranked(
     shares = prior_probabilities(own_odds, odds)
 
     original = answer(run)
-    answers = {name: answer(run, models[name]) for name in progress(list(models))}
+    answers: dict[str, Answer] = {}
+    for name in progress(list(models)):
+        run.reach.expect(len(models) - len(answers) - 1)
+        answers[name] = answer(run, models[name])
     log_bfs = {name: found.over(original) for name, found in answers.items()}
     order = sorted(answers, key=lambda name: _place(log_bfs[name]))
     reference = reference or (order[0] if log_bfs[order[0]].known else ORIGINAL)
@@ -124,9 +127,11 @@ def ranked(
             probability_upper=ceilings[name] / (1 + ceilings[name]) if name in ceilings else None,
         )
 
+    rows = list(map(row, order))
     return ModelRanking(
         reference=reference,
-        models=tuple(map(row, order)),
+        models=tuple(replace(one, likelihood_calls=run.likelihood_calls) for one in rows),
+        likelihood_calls=run.likelihood_calls,
         probability_note=_note(order, probabilities, ceilings),
         original_prior=run.prior.statements,
         warnings=run.warnings,

@@ -7,7 +7,7 @@ set the runs against each other.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -19,21 +19,23 @@ from evidencesens.analyses.evidence import evidence_cautions
 from evidencesens.answering import Answer, Model, Verdict, answer
 from evidencesens.answering.model import Alternatives, named
 from evidencesens.answering.other_sources import is_prior_file, targets_of
+from evidencesens.calls.pool import DEFAULT_MAX_CALLS
 from evidencesens.errors import InputError, SpecError
 from evidencesens.io import names_a_run
 from evidencesens.io.readers.bilby_alternatives import is_prior_dict
-from evidencesens.messages import quoted
+from evidencesens.messages import option, quoted
 from evidencesens.priors.forward import free_names
 from evidencesens.priors.grammar import Statement, parse
 from evidencesens.priors.items import given_names, items_of, used_names
 from evidencesens.priors.prior import connected
 from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
+from evidencesens.reach import CALL_KEYWORDS, with_one_pool
 from evidencesens.reading import Chain, read
 from evidencesens.reasons import Code, Reason, explained
 from evidencesens.results import Result
 from evidencesens.run import Run
-from evidencesens.stating import Definitions, StatedPrior, shared_among
+from evidencesens.stating import Definitions, StatedPrior, shared_among, which_run
 from evidencesens.value import Value
 
 # {name: chain}, or a list of chains, each with an optional "label:" in front.
@@ -176,7 +178,7 @@ def _split(run: Run, share: _Share) -> OccamSplit:
         return OccamSplit(run, None, (share.fault.within("it cannot take this prior"),))
     found = answer(run, share.model)
     unsplit = OccamSplit(run, found, (*found.log_z.reasons, *found.log_ratio.reasons))
-    if found.verdict == "marginal":
+    if found.verdict in ("marginal", "extrapolated", "top_up"):
         text = "ln L is not known on the points of that posterior, so ln Z is not split"
         return unsplit.noting(
             Reason(Code.NO_LOG_LIKELIHOOD, text, "run the sampler with this prior for the split")
@@ -266,12 +268,46 @@ def _can_be_read(text: str) -> bool:
 
 
 def read_runs(
-    sources: Mapping[str, Chain], *, prior: StatedPrior = None, define: Definitions = None, **options: Any
+    sources: Mapping[str, Chain],
+    *,
+    prior: StatedPrior = None,
+    define: Definitions = None,
+    progress: Progress = iter,
+    **options: Any,
 ) -> dict[str, Run]:
-    """The runs, with `prior` and `define` shared among them."""
+    """The runs, with `prior`, `define` and the budget of likelihood calls shared among them."""
     if len(sources) > MAX_RUNS:
         raise InputError(f"at most {MAX_RUNS} runs can be compared at once, not {len(sources)}")
-    return shared_among({name: read(source, **options) for name, source in sources.items()}, prior, define)
+    likelihood = options.get("likelihood")
+    if isinstance(likelihood, Mapping):
+        own = {which_run(str(name), list(sources)): function for name, function in likelihood.items()}
+        if options.get("save_calls") is not None:
+            raise InputError(option("save_calls") + " keeps the calls of one likelihood, and not of several")
+        total = options.get("max_calls")
+        budget = (DEFAULT_MAX_CALLS if total is None else total) // max(len(own), 1)
+        settings = {
+            name: options | {"likelihood": function, "max_calls": budget} for name, function in own.items()
+        }
+        others = {key: value for key, value in options.items() if key not in CALL_KEYWORDS}
+    else:
+        settings, others = {}, with_one_pool(options, progress)
+    runs = {
+        name: read(source, progress=progress, **settings.get(name, others))
+        for name, source in sources.items()
+    }
+    if others.get("likelihood") and len({frozenset(run.samples.sampled) for run in runs.values()}) > 1:
+        raise InputError(
+            "these runs sampled different parameters, so one "
+            + option("likelihood")
+            + " cannot suit them all: "
+            "in Python, give {name: function} for those that need one"
+        )
+    return shared_among(runs, prior, define)
+
+
+def likelihood_calls(runs: Iterable[Run]) -> int:
+    """Runs that share a pool of calls count it once."""
+    return sum({id(run.reach.calls): run.likelihood_calls for run in runs}.values())
 
 
 # Sharing an alternative among the runs.

@@ -16,6 +16,7 @@ from evidencesens.analyses.run_set import (
     OccamSplit,
     RunFit,
     labelled,
+    likelihood_calls,
     named_sources,
     read_runs,
     run_cautions,
@@ -77,6 +78,7 @@ class Tension(Result):
     original: TensionRow
     alternatives: tuple[TensionRow, ...]
     warnings: tuple[str, ...]
+    likelihood_calls: int = 0
 
     def __getitem__(self, name: str) -> TensionRow:
         return by_name(self.rows, name, "alternative")
@@ -146,7 +148,7 @@ def tension(
         raise InputError("tension needs a run for each of two data sets or more, besides the joint one")
     if joint_name in sources:
         raise same_name_error(joint_name)
-    runs = read_runs({**sources, joint_name: joint_chain}, **options)
+    runs = read_runs({**sources, joint_name: joint_chain}, progress=progress, **options)
     splits = splits_under_each(runs, alternatives, progress)
     found = _unlike_names(runs, joint_name) or _not_the_sum(runs, joint_name)
     rows = [_DataSets(by_run, joint_name, offset_is_real).row(name, found) for name, by_run in splits.items()]
@@ -157,6 +159,7 @@ def tension(
         original=rows[0],
         alternatives=tuple(rows[1:]),
         warnings=tuple(caution.message for caution in cautions),
+        likelihood_calls=likelihood_calls(runs.values()),
     )
 
 

@@ -7,6 +7,7 @@ import zlib
 from evidencesens import limits
 from evidencesens.answering.answers import Answer, Effort, Question
 from evidencesens.answering.by_counts import by_counts
+from evidencesens.answering.upper_bound import ASSUMPTION
 from evidencesens.cache import cached
 from evidencesens.marginal.integral import ConditionalEstimates, applies, integrate, out_of_reach, split_prior
 from evidencesens.marginal.placed_nodes import needs_placing
@@ -83,7 +84,9 @@ def _what_stays(change: Change) -> list[Reason]:
     for density in change.new.densities:
         if density.has_point and density.parents:
             names, parents = ", ".join(density.names), ", ".join(density.parents)
-            text = f"{names} follows from {parents}, whose prior is kept"
+            is_restated = any(name in factor.names for factor in change.added for name in density.parents)
+            text = f"{names} follows from the chain's {parents}, whose prior is "
+            text += "as stated" if is_restated else "kept"
             if weighing := [extra.text for extra in change.new.extras if extra.names == density.names]:
                 text += f" and then weighed by {'; '.join(weighing)}"
             reasons.append(Reason(Code.ASSUMPTION, text))
@@ -92,7 +95,7 @@ def _what_stays(change: Change) -> list[Reason]:
 
 def _refused(question: Question, refusal: Value) -> Answer:
     if refusal.upper is not None:
-        refusal = refusal.noting(Reason(Code.ASSUMPTION, "the upper bound assumes no further mode"))
+        refusal = refusal.noting(ASSUMPTION)
     return question.refused(refusal)
 
 

@@ -34,6 +34,7 @@ from evidencesens.results import Result
 from evidencesens.tables.as_data import csv_text
 from evidencesens.tables.numerals import log_bf_text
 from evidencesens.tables.parts import Listing, Table, View
+from evidencesens.workers import check_choice
 
 MAX_SHOWN_FAILURES = 20
 _FIRST_COLUMNS = ("chain", "question", "kind", "status", "verdict")
@@ -123,7 +124,7 @@ def batch(
     >>> [(row["question"], row["status"]) for row in es.batch(questions, workers=0).records()]
     [('original', 'ok'), ('wide', 'ok')]
     """
-    executors.check_choice(executor, workers)
+    check_choice(executor, workers)
     journal = None if output is None else Journal(output, overwrite)
     jobs = plan(source, journal.own_files if journal else [], allow_pickle)
     with journal.kept_if_useful() if journal else nullcontext():

@@ -22,13 +22,14 @@ from evidencesens.io.original_prior import without_flat
 from evidencesens.io.yaml_data import as_mapping, as_number
 from evidencesens.messages import option
 from evidencesens.priors.grammar import parse
+from evidencesens.reach import CALL_KEYWORDS
 from evidencesens.spec_or_path import spec_or_path
 
 # YAML's aliases let a small file stand for an enormous one, so its lists are limited.
 MAX_BATCH_CHAINS, MAX_BATCH_ITEMS = 10_000, 1000
 # A file that someone else wrote must not be able to ask for a pickle to be opened.
 _READING = (
-    *("prior", "define", "burn_in", "seed", "device"),
+    *("prior", "define", "burn_in", "seed", "device", "extrapolate"),
     *(item.name for item in fields(ReadOptions) if item.name != "allow_pickle"),
 )
 _SETTINGS = ("alternatives", "null", "offset_is_real", "sweeps", "quantities", "totals", *_READING)
@@ -234,8 +235,10 @@ def _settings(given: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any
                 + option("allow_pickle", True)
                 + " yourself"
             )
-        if key == "likelihood":
-            raise InputError("a batch file cannot name a likelihood, which is code to run")
+        if key in CALL_KEYWORDS:
+            raise InputError(
+                f"a batch file cannot have {written!r}: it never calls a likelihood, which is code to run"
+            )
         if key not in known:
             raise InputError(f"there is no key {written!r}; {suggestion(key, known)}")
         if key in settings:
@@ -292,6 +295,8 @@ def _reading_option(key: str, value: Any) -> Any:
         return _texts(value, key, "~" if key == "prior" else "=")
     if key in ("names", "sampled", "derived"):
         return _texts(value, key) if isinstance(value, list | tuple) else _text(value, key)
+    if key == "extrapolate":
+        return _truth(value, key)
     text = _text(value, key)
     if key in ("burn_in", "temperature", "n_injected"):
         if (number := as_number(text)) is None:

@@ -30,7 +30,7 @@ def info(source: str, as_json: bool, **given: Any) -> None:
 @click.argument("source", metavar="CHAIN")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The store to write, such as run.h5.")
 @click.option("--fit", is_flag=True, help="Fit the flow and keep it, so that later questions start from it.")
-@options.together(options.overwrite, options.as_json, options.fitting, options.reading)
+@options.together(options.overwrite, options.as_json, options.flows, options.reading)
 def import_(source: str, output: str, fit: bool, as_json: bool, **given: Any) -> None:
     """Write a chain to one HDF5 store, which any command takes as CHAIN."""
     from evidencesens.reporting.run_views import WrittenStore, store_view
@@ -53,8 +53,8 @@ def evidence(source: str, verbose: bool, as_json: bool, strict: bool, **given: A
     """Give ln Z under the original prior."""
     from evidencesens.reporting.run_views import evidence_view
 
-    with working("Fitting"):
-        result = es.evidence(source, **given)
+    with working("Fitting") as progress:
+        result = es.evidence(source, progress=progress, **given)
     show(result, lambda _: evidence_view(result, verbose), as_json, result.warnings)
     return int(strict and result.withheld)
 
@@ -80,8 +80,8 @@ def export(source: tuple[str, ...], alt: tuple[str, ...], as_json: bool, strict:
 
     if len(alt) > 1:
         raise click.UsageError('an export has one prior: give --alt once, and join statements with ";"')
-    with working("Exporting"):
-        result = es.export(source, alt[0] if alt else None, **given)
+    with working("Exporting") as progress:
+        result = es.export(source, alt[0] if alt else None, progress=progress, **given)
     show(result, export_view, as_json, result.warnings)
     return int(strict and result.withheld)
 

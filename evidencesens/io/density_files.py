@@ -46,7 +46,7 @@ def with_files(statement: Statement, *, named: bool = True) -> Statement:
             return replace(expr, args=(*expr.args[:-1], argument))
         return replace(expr, args=tuple(map(resolved, expr.args)))
 
-    return replace(statement, right=resolved(statement.right))
+    return statement if statement.relation == "cut" else replace(statement, right=resolved(statement.right))
 
 
 def unkeyed(argument: Expr) -> Expr:

@@ -177,7 +177,9 @@ class Expr:
         """Whether a test is true on each row."""
         with np.errstate(all="ignore"):
             if self.op in TESTS:
-                return np.asarray(OPERATIONS[self.op][0](*(arg(columns) for arg in self.args)))
+                kept = dict.fromkeys(self._shared)
+                sides = [arg._value_and_slope(columns, None, kept)[0] for arg in self.args]
+                return np.asarray(OPERATIONS[self.op][0](*sides))
             return self(columns) > 0
 
     def slope(self, columns: Columns, name: str) -> Floats:
@@ -202,9 +204,9 @@ class Expr:
         function, partials = OPERATIONS[self.op]
         if len(self.args) != getattr(function, "nin", 3):
             raise SpecError(f"{self.op} takes {getattr(function, 'nin', 3)} argument(s), in {self.text}")
-        values, slopes = zip(*(arg._value_and_slope(columns, name, kept) for arg in self.args), strict=True)
+        values, slopes = zip(*[arg._value_and_slope(columns, name, kept) for arg in self.args], strict=True)
         value, total = np.asarray(function(*values), dtype=np.float64), None
-        if partials is not None and any(slope is not None for slope in slopes):
+        if name is not None and partials is not None and any(slope is not None for slope in slopes):
             pairs = zip(partials(value, *values), slopes, strict=True)
             total = sum(partial * slope for partial, slope in pairs if slope is not None)
         if id(self) in kept:

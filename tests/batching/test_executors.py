@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import evidencesens as es
-from evidencesens.batching.executors import LocalProcesses
 from evidencesens.cli import main
+from evidencesens.workers import LocalProcesses
 
 # No __main__ guard. It notes its workers, and is killed as its second chain is recorded.
 KILLED_SCRIPT = """

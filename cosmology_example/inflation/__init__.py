@@ -1,0 +1,1 @@
+"""Slow-roll models of inflation, ranked on one chain of n_s and r."""
