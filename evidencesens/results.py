@@ -451,7 +451,10 @@ class UnderPrior(Result):
         """The statements of `prior` that read a column on which one of `quantities` depends."""
         assert self.origin is not None
         scope = self.origin.run.scope
-        columns = {name for quantity in quantities for name in scope.quantity(quantity).names}
+        own = self.summaries  # Another model's own parameters are not among them.
+        columns = {
+            name for quantity in quantities if quantity in own for name in scope.quantity(quantity).names
+        }
         return [
             factor.text for factor in self.origin.model.prior.factors if columns.intersection(factor.names)
         ]

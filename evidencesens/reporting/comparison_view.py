@@ -67,7 +67,7 @@ def _keys(rows: Sequence[UnderPrior], short: TextEdit) -> dict[str, str]:
 def changed_quantities(result: Comparison) -> list[str]:
     rows = [row for row in (*result.alternatives, result.null) if isinstance(row, Alternative)]
     touched = dict.fromkeys(name for row in rows for name in row.touched)
-    return [name for name in touched if name in result.original.summaries]
+    return [name for name in touched if any(name in row.summaries for row in (result.original, *result))]
 
 
 def _table(

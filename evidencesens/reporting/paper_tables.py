@@ -44,9 +44,13 @@ def quoted_constraint(row: UnderPrior, name: str, original: UnderPrior) -> Numbe
     """A limit, or a mean and spread. It is None where the posterior fills the prior, as it did under the original."""
     summary = row.summaries[name]
     if summary.limit == "none" and summary.sd > 1e-9 * abs(summary.mean):
-        summary = replace(summary, limit=original.summaries.get(name, summary).limit)
-        if summary.limit == "none":
+        before = original.summaries.get(name, summary)
+        if before.limit == "none":
             return None
+        # A narrower range keeps the original's one-sided limit only if it still begins at the same edge.
+        side = {"upper": 0, "lower": 1}.get(before.limit)
+        if side is not None and abs(summary.interval_95[side] - before.interval_95[side]) < summary.sd:
+            summary = replace(summary, limit=before.limit)
     return constraint(summary, brief=True)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from evidencesens.analyses.robustness import NOTABLE_MOVE
 from evidencesens.answering import Effort, answer
-from evidencesens.errors import InputError
+from evidencesens.errors import InputError, SpecError
 from evidencesens.messages import joined
 from evidencesens.posterior import Posterior
 from evidencesens.reporting import style
@@ -42,8 +42,10 @@ class _Dimension:
 
     @classmethod
     def of(cls, rows: Sequence[UnderPrior], quantity: str, log: bool | None) -> _Dimension:
-        if quantity not in rows[0].summaries:
-            rows[0].summary(quantity)  # This refuses an expression that is not a finite number.
+        if not any(quantity in row.summaries for row in rows):
+            rows[0].summary(
+                quantity
+            )  # This refuses an unknown name, or an expression that is not a finite number.
         posteriors = [row.posterior if has_posterior(row, quantity) else None for row in rows]
         known = [posterior for posterior in posteriors if posterior]
         is_positive = all(Marginal(posterior, quantity).x.min() > 0 for posterior in known)
@@ -67,7 +69,13 @@ class _Dimension:
 
 
 def has_posterior(row: UnderPrior, quantity: str) -> bool:
-    return row.posterior is not None and not row.posterior.why_withheld(quantity)
+    if row.posterior is None:
+        return False
+    try:
+        row.posterior.scope.quantity(quantity)
+    except SpecError:  # It may be a parameter of another row's model.
+        return False
+    return not row.posterior.why_withheld(quantity)
 
 
 def posterior_of(row: UnderPrior) -> Posterior:
@@ -242,7 +250,9 @@ def plot_row(row: UnderPrior, quantities: Sequence[str] | str | None) -> Figure:
             prior=original.model.prior.statements,
             convention=original.model.convention,
             make_posterior=original.make_posterior,
-            quantities=row.quantities or original.run.samples.sampled,
+            # A model's own parameters have no posterior under the original prior.
+            quantities=tuple(name for name in row.quantities if original.run.scope.knows(name))
+            or original.run.samples.sampled,
         )
         rows.insert(0, before)
     words = FigureNames(row, row.labels, row.likelihood_calls)

@@ -88,10 +88,18 @@ def _by_value(rows: list[UnderPrior], measure: str) -> list[UnderPrior]:
 
 
 def _range(words: ReportWords, valued: list[UnderPrior], measure: str) -> str:
-    lowest, highest = (words.log_bf(row, measure) for row in (valued[0], valued[-1]))
+    main = {row.name for row in words.main}
+
+    def example(end: UnderPrior) -> UnderPrior:
+        """Of the priors that give the same number, one on a main quantity says most."""
+        alike = [row for row in valued if words.log_bf(row, measure) == words.log_bf(end, measure)]
+        return next((row for row in alike if main.intersection(getattr(row, "touched", ()))), end)
+
+    first, last = example(valued[0]), example(valued[-1])
+    lowest, highest = (words.log_bf(row, measure) for row in (first, last))
     if lowest == highest:
         return f"is always {lowest}"
-    return f"ranges from {lowest}, for {words.prior(valued[0])}, to {highest}, for {words.prior(valued[-1])}"
+    return f"ranges from {lowest}, for {words.prior(first)}, to {highest}, for {words.prior(last)}"
 
 
 def _weakest_bound(words: ReportWords, bounded: list[UnderPrior]) -> Iterator[str]:

@@ -125,6 +125,13 @@ def compared():
     return es.compare(run, {"log": "a ~ loguniform(1e-5, 10)", "narrow": "b ~ normal(0, 2)"}, null="a = 0")
 
 
+def test_a_narrow_range_is_quoted_as_a_limit_only_if_it_begins_at_the_same_edge(compared):
+    run = compared.original.origin.run
+    low, high = es.compare(run, ["a ~ uniform(0, 1)", "a ~ uniform(1, 1.5)"]).to_latex().splitlines()[5:7]
+    assert "$< 0.9" in low
+    assert re.search(r"\$1.2\d \\pm 0.14\$", high)
+
+
 def test_an_axis_is_logarithmic_where_a_prior_is(compared):
     axes = es.plot_posteriors(compared, ["a", "b"])
     assert (axes[1, 0].get_xscale(), axes[1, 0].get_yscale(), axes[0, 1]) == ("log", "linear", None)
