@@ -54,12 +54,12 @@ def unkeyed(argument: Expr) -> Expr:
     return argument.args[0] if argument.op == "keyword" else argument
 
 
-def _read_typed_table(path: str) -> TextTable:
+def _read_typed_table(path: str, *, words: bool = False) -> TextTable:
     """A short last line with no line break is a stopped sampler in a chain, but here it is someone's typing."""
     file = as_path(path)
     if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise SpecError(f"there is no file {path!r}")
-    table = read_table(file)
+    table = read_table(file, words=words)
     if not table.last_line_dropped:
         return table
     # The search for a header splits the line in whichever way gives one field for each column.
@@ -134,8 +134,8 @@ def _draws(call: Expr, targets: Sequence[Expr]) -> DrawTable:
 
 
 def read_columns(path: str) -> dict[str, Floats] | Floats:
-    """A text table's columns by their names, or its rows as an array if it has no header."""
-    table = _read_typed_table(path)
+    """A text table's columns by their names, or its rows as an array if it has no header. A column of text is NaN."""
+    table = _read_typed_table(path, words=True)
     header = table.head.header()
     if header and all(to_number(word) is None for word in header):
         return dict(zip(header, table.columns, strict=True))

@@ -199,6 +199,16 @@ def test_draws_on_a_line_with_weights(cmb):
     right(es.compare(cmb, {("n_s", "r"): other})[0], truth)
 
 
+def test_file_of_draws_with_its_own_names_and_a_column_of_labels(cmb, tmp_path):
+    r, weights = np.linspace(0, 0.03, 50), np.linspace(1, 9, 50)
+    pd.DataFrame({"tensors": r, "vacuum": "flux", "p": weights}).to_csv(tmp_path / "draws.csv", index=False)
+    spec = f'r ~ samples("{tmp_path / "draws.csv"}", "tensors", weight="p")'
+    from_file, plain = es.compare(cmb, [spec, {("r", "weight"): np.c_[r, weights]}])
+    assert from_file.log_bf == pytest.approx(plain.log_bf)
+    with pytest.raises(InputError, match="no finite numbers"):
+        es.compare(cmb, spec.replace("tensors", "vacuum"))
+
+
 def test_draws_that_are_all_positive(cmb):
     rng = np.random.default_rng(1)
     n, alpha = rng.uniform(50, 60, 2000), 10 ** rng.uniform(-4, 4, 2000)
