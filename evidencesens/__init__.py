@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from evidencesens.analyses.hyper.density_ratios import hyper as hyper
     from evidencesens.analyses.info import info as info
     from evidencesens.analyses.models import models as models
+    from evidencesens.analyses.points import points as points
     from evidencesens.analyses.power import power as power
     from evidencesens.analyses.rerun import write_rerun as write_rerun
     from evidencesens.analyses.sweep import sweep as sweep
@@ -52,6 +53,7 @@ _HOMES = {
     "plot_posteriors": "reporting.prior_plots",
     "plot_ranking": "reporting.prior_plots",
     "plot_sweep": "reporting.scan_plots",
+    "points": "analyses.points",
     "power": "analyses.power",
     "read": "reading",
     "report": "reporting.appendix",

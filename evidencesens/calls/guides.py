@@ -14,13 +14,15 @@ from evidencesens.stats.polynomials import whitening
 from evidencesens.stats.weighted import resample
 from evidencesens.surrogate.chart import Chart
 from evidencesens.surrogate.extrapolation import Extrapolation
-from evidencesens.surrogate.integration import Draws, LogLikelihood
+from evidencesens.surrogate.integration import Draws, LogLikelihood, adapted
 from evidencesens.surrogate.polynomial import Surrogate
 from evidencesens.surrogate.proposal import Proposal
 from evidencesens.surrogate.stand_ins import StandIns
 
-# The extrapolation guides the first round unless it gives up on this much of its posterior.
-MAX_UNBELIEVED = 0.3
+# The extrapolation guides the first round unless it gives up on this much of its posterior, or is hard to draw from.
+MAX_UNBELIEVED, MIN_EFFICIENCY = 0.3, 0.1
+# Beneath it lies a crude quadratic, with this fraction of its integral.
+FLOOR = 0.003
 # A correction is fitted to at most this many calls, the highest in the posterior.
 MAX_FITTED_CALLS = 600
 # Past the calls a correction may rise by their own range, and at least by this much.
@@ -38,20 +40,19 @@ def guides(chart: Chart, touched: tuple[str, ...], seed: int) -> list[LogLikelih
             proposal = Proposal.fitted(stand_ins.x, stand_ins.posterior.weights, chart.marginals)
             found.insert(0, partial(_density_over_prior, chart, proposal))
         return found
-    extrapolation = Extrapolation.towards(chart, touched, seed)
-    if extrapolation is None:
-        return [stand_ins.falling_quadratic]
-    found = [
-        partial(_blended, extrapolation.surrogate, stand_ins.falling_quadratic),
-        stand_ins.falling_quadratic,
-    ]
-    return found if extrapolation.unbelieved < MAX_UNBELIEVED else found[::-1]
+    crude, extrapolation = stand_ins.falling_quadratic, Extrapolation.towards(chart, touched, seed)
+    crude_draws = adapted(chart, crude, np.random.default_rng(seed))
+    if extrapolation is None or crude_draws is None:
+        return [crude]
+    level = extrapolation.draws.log_integral + math.log(FLOOR) - crude_draws.log_integral
+    found = [partial(_with_floor, extrapolation.surrogate, crude, level), crude]
+    is_good = extrapolation.unbelieved < MAX_UNBELIEVED and extrapolation.draws.efficiency > MIN_EFFICIENCY
+    return found if is_good else found[::-1]
 
 
-def _blended(surrogate: Surrogate, fallback: LogLikelihood, x: Floats) -> Floats:
-    """The surrogate where it is to be believed, and the fallback where it is not."""
-    (values, errors), others = surrogate.with_errors(x), fallback(x)
-    return others + (values - others) / (1 + (errors / 2).clip(0, 1e30) ** 6)
+def _with_floor(surrogate: Surrogate, crude: LogLikelihood, level: float, x: Floats) -> Floats:
+    """The surrogate falls steeply where it gives up, and the calls must be able to show that L does not."""
+    return np.logaddexp(surrogate(x), crude(x) + level)
 
 
 def _gaussian_over_prior(stand_ins: StandIns, x: Floats) -> Floats:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from evidencesens import inputs
-from evidencesens.cli import chain_commands, prior_commands
+from evidencesens.cli import chain_commands, points_command, prior_commands
 from evidencesens.cli.printing import show_error, standard_output
 from evidencesens.errors import InputError
 from evidencesens.messages import joined
@@ -31,6 +31,7 @@ for command in (
     chain_commands.models,
     chain_commands.batch,
     prior_commands.compare,
+    points_command.points,
     prior_commands.example,
     prior_commands.sweep,
     prior_commands.hyper,
