@@ -22,7 +22,7 @@ from evidencesens.cache import cached
 from evidencesens.calls import check
 from evidencesens.calls.check import Offset
 from evidencesens.calls.journal import Record
-from evidencesens.calls.likelihoods import OfRow, of_row
+from evidencesens.calls.likelihoods import OfRow, of_row, printing_aside
 from evidencesens.calls.pool import CallPool
 from evidencesens.errors import InputError, ReadError
 from evidencesens.messages import counted
@@ -191,7 +191,8 @@ class Ledger:
 
     @cached_property
     def _function(self) -> OfRow:
-        return of_row(self.pool.likelihood, self.samples)
+        with printing_aside(self.pool.likelihood):
+            return of_row(self.pool.likelihood, self.samples)
 
     @property
     def _check_size(self) -> int:

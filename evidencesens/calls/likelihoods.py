@@ -11,7 +11,8 @@ import re
 import runpy
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import import_module
@@ -52,6 +53,23 @@ def require_a_likelihood(given: object) -> None:
             + f" takes {_FORMS}. For a column or an array of ln L, use "
             + option("log_likelihood")
         )
+
+
+@contextmanager
+def printing_aside(given: Any) -> Iterator[None]:
+    """While code that was named by text runs, what it prints goes to standard error, and so not into the result."""
+    if not isinstance(given, str):
+        yield
+        return
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)  # Compiled code and worker processes write there directly.
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def of_row(given: Any, samples: Samples) -> OfRow:

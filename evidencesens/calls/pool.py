@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from evidencesens.arrays import Floats
 from evidencesens.cache import Cache
 from evidencesens.calls.journal import Journal
-from evidencesens.calls.likelihoods import OfRow, require_a_likelihood
+from evidencesens.calls.likelihoods import OfRow, printing_aside, require_a_likelihood
 from evidencesens.errors import InputError
 from evidencesens.messages import option
 from evidencesens.progress import Progress
@@ -80,7 +80,7 @@ class CallPool:
         in_parallel = self._executor is not None or (self._workers or 0) > 1
         with chosen(self._executor, self._workers) if in_parallel else nullcontext() as executor:
             outcomes = self._in_parallel(executor, function, x) if executor else self._in_turn(function, x)
-            with closing(outcomes):
+            with closing(outcomes), printing_aside(self.likelihood):
                 for _ in self.progress(range(len(x))):
                     yield next(outcomes)
 

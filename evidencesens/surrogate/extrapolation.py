@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,9 @@ ERROR_DRAWS, COMPARED_ROWS = 300, 2000
 # The fits are alike in being polynomials, so their errors and their scatter fall short of the true error. This factor
 # was set on the seeds below 100 of benchmarks/far.
 ERROR_FACTOR = 2
+# The first integral stands unless this much of it lies where the fit gives up, or its draws are less efficient than
+# this. The second believes the fit out to this many times the largest error within the new posterior.
+SETTLED_UNBELIEVED, SETTLED_EFFICIENCY, MARGIN = 0.01, 0.3, 5
 # A stored ln L contradicts the surrogate if it is this much lower.
 CONTRADICTION = 5
 
@@ -49,11 +52,19 @@ class Extrapolation:
         direction = Direction.towards(posterior, touched or posterior.sampled, columns, pilot.weights)
         depth = stand_ins.typical_log_likelihood - float(pilot.weights @ pilot.log_likelihood)
         fits = TestedFits.of(stand_ins, direction.outwardness(posterior.columns), depth, touched)
-        surrogate = fits.surrogate(
-            int(np.argmin(fits.means(pilot.x[resample(pilot.weights, ERROR_DRAWS)])[1]))
-        )
-        draws = integrated(chart, surrogate, rng, pilot.proposal)
-        return None if draws is None else cls(chart, direction, fits, surrogate, draws)
+        typical = pilot.x[resample(pilot.weights, ERROR_DRAWS)]
+        surrogate = fits.surrogate(int(np.argmin(fits.means(typical)[1])))
+        # The errors were tested in one direction. In another the fit may turn up while they still seem small, and
+        # then it is believed only a little further out than the new posterior goes.
+        nearer = MARGIN * float(np.quantile(surrogate.with_errors(typical)[1], 0.99))
+        found = None
+        for believed in (MAX_BELIEVED_ERROR, nearer)[: 1 + (0 < nearer < MAX_BELIEVED_ERROR)]:
+            own = replace(surrogate, believed_error=believed)
+            if draws := integrated(chart, own, rng, pilot.proposal):
+                found = cls(chart, direction, fits, own, draws)
+                if found.unbelieved < SETTLED_UNBELIEVED and draws.efficiency > SETTLED_EFFICIENCY:
+                    break
+        return found
 
     @cached_property
     def _typical(self) -> Floats:
@@ -85,7 +96,7 @@ class Extrapolation:
     @cached_property
     def unbelieved(self) -> float:
         """The fraction of the new posterior that lies where the surrogate has begun to give up."""
-        return float((self.surrogate.with_errors(self._typical)[1] > MAX_BELIEVED_ERROR).mean())
+        return float((self.surrogate.with_errors(self._typical)[1] > self.surrogate.believed_error).mean())
 
     def rival_log_factors(self, x: Floats) -> Floats:
         """ln of a factor on L at the points `x` that is off by about one error, for the errors of summaries.
@@ -140,7 +151,7 @@ class Extrapolation:
         floor = float(np.quantile(self.surrogate(self._typical), 0.05))
         deep = np.flatnonzero(stand_ins.log_likelihood < floor - CONTRADICTION)
         values, errors = self.surrogate.with_errors(stand_ins.x[deep])
-        return bool(((values > floor) & (errors < MAX_BELIEVED_ERROR / 4)).any())
+        return bool(((values > floor) & (errors < self.surrogate.believed_error / 4)).any())
 
 
 @cached()

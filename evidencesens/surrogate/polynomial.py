@@ -74,6 +74,7 @@ class Surrogate:
     """
 
     fits: Polynomials
+    believed_error: float = MAX_BELIEVED_ERROR
 
     @classmethod
     def of(cls, like: Polynomials, coefficients: Floats, factor: Floats, scale: float) -> Surrogate:
@@ -89,4 +90,4 @@ class Surrogate:
 
     def __call__(self, x: Floats) -> Floats:
         values, errors = self.with_errors(x)
-        return values - np.clip(errors**2 - MAX_BELIEVED_ERROR**2, 0, 1e50) ** 2
+        return values - np.clip((errors / self.believed_error) ** 2 - 1, 0, 1e50) ** 2

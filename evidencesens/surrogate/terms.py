@@ -21,6 +21,8 @@ Term = tuple[int, ...]
 
 # At each level this many products are tried, and at most so many are kept.
 SHORTLIST, MAX_PER_LEVEL = 260, 110
+# This many random functions measure how much of a product is new.
+PROBES = 5
 # A term is kept if it lowers the sum of squares by this many times the mean square.
 MIN_GAIN = 8
 # A term of which the others leave less than this fraction unexplained is lost in rounding.
@@ -131,13 +133,17 @@ def chosen(variables: Variables, x: Floats, values: Floats, levels: int, toleran
     offered = range(count, 3 * count)
     parents = _up_to_squares(offered[:count])[1:] + _up_to_squares(offered[count:])[1:]
     parent_values = _evaluated(on_rows, _Recipe.of(parents)).astype(np.float32)
-    tried = set[Term]()
+    tried, probed = (
+        set[Term](),
+        np.vstack([values, np.random.default_rng(0).standard_normal((PROBES, len(x)))]),
+    )
     for _ in range(levels):
-        residuals = values - backward(factor, forward(factor, design @ values)) @ design
+        unexplained = probed - backward(factor, forward(factor, design @ probed.T)).T @ design
+        residuals = unexplained[0]
         room = min(MAX_PER_LEVEL, len(x) // MIN_ROWS_PER_TERM - len(design))
         if residuals.std() < tolerance or room <= 0:
             break
-        listed = _shortlist(parents, parent_values, on_rows, offered, residuals, tried)
+        listed = _shortlist(parents, parent_values, on_rows, offered, unexplained, tried)
         candidates = _evaluated(on_rows, _Recipe.of(listed))
         overlap = forward(factor, design @ candidates.T)
         gram = candidates @ candidates.T
@@ -161,14 +167,20 @@ def _shortlist(
     parent_values: np.ndarray,
     variables: Floats,
     offered: range,
-    residuals: Floats,
+    unexplained: Floats,
     tried: set[Term],
 ) -> list[Term]:
-    """The new products that are most like the residuals. Squares are offered, as an even function has no odd term."""
+    """The products whose new part is most like the residuals. Squares are offered, as an even function has no odd term.
+
+    `unexplained` is what the present terms leave of the values, and then of each random function. A product's sums
+    with the latter give the size of its new part, which would take far longer to work out exactly.
+    """
     factors = np.vstack([variables[offered], variables[offered] ** 2], dtype=np.float32)
     scaled = parent_values / abs(parent_values).max(axis=1, keepdims=True)
-    sums = scaled @ (factors * (residuals / residuals.std()).astype(np.float32)).T
-    likeness = abs(sums) / np.sqrt(np.square(scaled) @ np.square(factors).T + 1e-30)
+    sums = [scaled @ (factors * (row / row.std()).astype(np.float32)).T for row in unexplained]
+    # The second term keeps out products that have no new part but their rounding.
+    sizes = np.square(sums[1:]).mean(axis=0) + 1e-6 * np.square(scaled) @ np.square(factors).T
+    likeness = np.square(sums[0]) / (sizes + 1e-30)
     listed: dict[Term, None] = {}
     for place in np.argsort(-likeness, axis=None).tolist():
         parent, (power, variable) = place // len(factors), divmod(place % len(factors), len(offered))
