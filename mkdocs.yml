@@ -22,6 +22,6 @@ plugins:
 nav:
   - index.md
   - Using it: [tutorial.md, your-chain.md, recipes.md, verdicts.md, assumptions.md, priors.md, formats.md]
-  - Questions: [pooling.md, reruns.md, sweeps.md, hyper.md, power.md, models.md, report.md, export.md, batches.md]
+  - Questions: [pooling.md, reruns.md, sweeps.md, hyper.md, power.md, models.md, report.md, export.md, batches.md, inflation.md]
   - Method: [method.md, estimator.md, audit.md, benchmarks.md]
   - Reference: [api.md, limits.md, store.md, architecture.md]

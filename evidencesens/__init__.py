@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evidencesens.analyses.info import info as info
     from evidencesens.analyses.models import models as models
     from evidencesens.analyses.points import points as points
+    from evidencesens.analyses.population.hyper_likelihood import population as population
     from evidencesens.analyses.power import power as power
     from evidencesens.analyses.rerun import write_rerun as write_rerun
     from evidencesens.analyses.sweep import sweep as sweep
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from evidencesens.reading import import_ as import_
     from evidencesens.reading import read as read
     from evidencesens.reporting.appendix import report as report
+    from evidencesens.reporting.model_plots import plot_models as plot_models
     from evidencesens.reporting.prior_plots import plot_evidences as plot_evidences
     from evidencesens.reporting.prior_plots import plot_posteriors as plot_posteriors
     from evidencesens.reporting.prior_plots import plot_ranking as plot_ranking
@@ -50,10 +52,12 @@ _HOMES = {
     "tension": "analyses.tension",
     "plot_evidences": "reporting.prior_plots",
     "plot_hyper": "reporting.scan_plots",
+    "plot_models": "reporting.model_plots",
     "plot_posteriors": "reporting.prior_plots",
     "plot_ranking": "reporting.prior_plots",
     "plot_sweep": "reporting.scan_plots",
     "points": "analyses.points",
+    "population": "analyses.population.hyper_likelihood",
     "power": "analyses.power",
     "read": "reading",
     "report": "reporting.appendix",

@@ -36,7 +36,7 @@ def by_calls(question: Question) -> Answer:
     found = topped_up(
         run.ledger, chart, question.change.touched, target, run.seed, partial(crossed_wall, chart)
     )
-    if found.log_integral.estimate is None or found.draws is None:
+    if found.log_integral.estimate is None or found.draws is None or found.sample is None:
         return question.refused(found.log_integral)
     log_integral = with_prior_error(found.log_integral, chart, found.draws)
     is_original = question.change.new == question.change.old
@@ -45,5 +45,5 @@ def by_calls(question: Question) -> Answer:
         if is_original
         else log_integral - log_original.with_reasons()
     )
-    answer = question.answered("top_up", log_ratio, partial(posterior_at, chart, *found.sample, None))
+    answer = question.answered("top_up", log_ratio, partial(posterior_at, chart, *found.sample))
     return replace(answer, log_integral=log_integral.estimate)

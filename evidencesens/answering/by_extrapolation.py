@@ -130,7 +130,7 @@ def _past_unstated_cuts(run: Run, found: Extrapolation) -> float:
 def _posterior(found: Extrapolation) -> Posterior:
     draws = found.draws
     perturbed = normalised_weights(draws.log_weights + found.rival_log_factors(draws.x))
-    return posterior_at(found.chart, draws.points, draws.log_weights, perturbed)
+    return posterior_at(found.chart, draws.points, draws.log_weights, perturbed_weights=perturbed)
 
 
 def _fixes_many_in_the_bulk(question: Question) -> bool:

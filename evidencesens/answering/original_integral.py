@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evidencesens.cache import cached
 from evidencesens.calls.bridge import bridged
 from evidencesens.calls.pool import CallPool
-from evidencesens.calls.top_up import topped_up
+from evidencesens.calls.top_up import agrees_with_rows, topped_up
 from evidencesens.messages import counted
 from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
@@ -47,7 +47,9 @@ def _without_stored_values(calls: CallPool, run: Run) -> Original:
         text = "the chain holds no ln L, and its posterior has separate modes, which a few calls cannot weigh"
         return Original(Value.absent(Reason(Code.NO_LOG_LIKELIHOOD, text, "store ln L with the rows")))
     found = topped_up(run.ledger, chart, (), calls.target_error / 2**0.5, run.seed)
-    return Original(found.log_integral, rows_hold=not found.log_integral.known or found.agrees_with_rows)
+    return Original(
+        found.log_integral, rows_hold=found.sample is None or agrees_with_rows(chart, found.sample)
+    )
 
 
 @cached()

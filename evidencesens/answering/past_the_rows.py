@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from evidencesens.answering.answers import Question
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.messages import listed, percent
 from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.reasons import Code, Reason
-from evidencesens.stats.batches import MAX_BATCHES, independent
+from evidencesens.stats.batches import MAX_BATCHES, Batches, independent
+from evidencesens.stats.polynomials import whitening
+from evidencesens.stats.weighted import resample
 from evidencesens.surrogate.chart import Chart
 from evidencesens.surrogate.integration import Draws
 from evidencesens.surrogate.stand_ins import StandIns, stand_ins_of
@@ -81,9 +84,16 @@ def with_prior_error(log_integral: Value, chart: Chart, draws: Draws) -> Value:
 
 
 def posterior_at(
-    chart: Chart, points: Floats, log_weights: Floats, perturbed_weights: Floats | None
+    chart: Chart,
+    points: Floats,
+    log_weights: Floats,
+    worth: float = math.inf,
+    perturbed_weights: Floats | None = None,
 ) -> Posterior:
-    """New, independent points. Derived columns are fitted when they are first read."""
+    """New, independent points, whose shape is known as well as `worth` draws would give it.
+
+    Derived columns are fitted when they are first read.
+    """
     stand_ins, old = chart.stand_ins, chart.stand_ins.posterior
     if not chart.names:  # A single point still needs several batches for its errors, which are zero.
         points, log_weights, perturbed_weights = np.empty((MAX_BATCHES, 0)), np.zeros(MAX_BATCHES), None
@@ -93,7 +103,7 @@ def posterior_at(
         sampled=old.sampled,
         rows=np.resize(old.rows, len(points)),
         log_weights=log_weights,
-        batches=independent(len(points)),
+        batches=_batches(x, log_weights, worth),
         prior=chart.prior,
         definitions=old.definitions,
         periodic=old.periodic,
@@ -103,6 +113,22 @@ def posterior_at(
         perturbed_columns=partial(_coarser_column, stand_ins, known, x),
         column_faults=partial(_column_faults, stand_ins, known, x, log_weights),
     )
+
+
+def _batches(x: Floats, log_weights: Floats, worth: float) -> Batches:
+    """Each replicate's weights are tilted at random, by as much as the means and spreads of `worth` draws scatter."""
+    batches = independent(len(x))
+    if math.isinf(worth):
+        return batches
+    typical = x[resample(normalised_weights(log_weights), 2000)]
+    centre, varies = typical.mean(axis=0), np.ptp(typical, axis=0) > 0
+    z = ((x - centre) @ whitening((typical - centre) * varies)).clip(-6, 6)
+    shapes = np.c_[z, (z**2 - 1) / math.sqrt(2)]
+    # The jackknife multiplies the scatter of its replicates by the root of one less than their number.
+    tilts = np.random.default_rng(0).normal(
+        0, (worth * (batches.count - 1)) ** -0.5, (batches.count, shapes.shape[1])
+    )
+    return replace(batches, drift=np.exp(tilts @ shapes.T))
 
 
 def _is_fitted(stand_ins: StandIns, known: dict[str, Floats], name: str) -> bool:

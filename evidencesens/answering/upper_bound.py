@@ -21,9 +21,9 @@ ASSUMPTION = Reason(
     Code.BOUND, "the bound assumes that the likelihood does not rise again past the chain's last rows"
 )
 
-# The likelihood at a point is at most the highest that this many of the nearest rows have, times a margin in ln L for
-# the ridge that may run between them.
-NEAREST_ROWS, MARGIN = 10, 0.5
+# The likelihood at a point is at most the highest among its nearest rows, plus a margin in ln L for the ridge that may
+# run between them. There are this many of those rows, and so many more for each parameter.
+NEAREST_ROWS, ROWS_PER_PARAMETER, MARGIN = 2, 2, 0.3
 # It is falling on the way to a point if it is lower by this much than halfway there.
 MIN_FALL = 0.5
 # A point is away from the rows if the nearest is further off than this many posterior standard deviations.
@@ -72,8 +72,9 @@ def _bound(question: Question) -> float | None:
     levels = (posterior.log_posterior - log_conditional - old.log_density(posterior.columns))[rows]
     whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
     tree, points = KDTree((x[rows] - mean) @ whitening), ((nodes.x - mean) @ whitening).clip(-1e100, 1e100)
-    distances, nearest = tree.query(points, NEAREST_ROWS)
-    halfway = tree.query(tree.data[nearest[:, 0]] / 2, NEAREST_ROWS)[1]
+    count = NEAREST_ROWS + ROWS_PER_PARAMETER * len(names)
+    distances, nearest = tree.query(points, count)
+    halfway = tree.query(tree.data[nearest[:, 0]] / 2, 2 * count)[1]
     is_falling = np.median(levels[nearest], axis=1) < np.median(levels[halfway], axis=1) - MIN_FALL
     if nodes.weights[~is_falling & (distances[:, 0] > MAX_DISTANCE)].sum() > 1e-6 * nodes.weights.sum():
         return None

@@ -31,7 +31,7 @@ from evidencesens.surrogate.integration import Draws, integrated
 from evidencesens.value import Value
 
 # n draws can all miss a hole that holds a few times 1 / n of the posterior, so the error is at least this over n.
-UNSEEN_HOLE = 1.5
+UNSEEN_HOLE, TAIL_LEVERAGE = 1.5, 2.0
 # A round aims this far below the target error, so that another is seldom needed. It has at least so many calls.
 AIM, MIN_ROUND = 0.92, 8
 # The first round is at most this large, and each later one at most doubles the calls, since the guide learns from it.
@@ -43,13 +43,20 @@ _ROUND_SIZES = np.unique(np.geomspace(MIN_ROUND, 1e6, 250).astype(int))
 AGREEMENT_ERRORS = 4
 
 
+class Sample(NamedTuple):
+    """Weighted points of the new posterior. Their shape is known only as well as `worth` independent draws give it."""
+
+    points: Floats
+    log_weights: Floats
+    worth: float = math.inf
+
+
 class TopUp(NamedTuple):
-    """`draws` follow the corrected guide. `sample` is points and ln weights, no more precise than is known."""
+    """`draws` follow the corrected guide."""
 
     log_integral: Value
     draws: Draws | None = None
-    sample: tuple[Floats, Floats] = (np.empty((0, 0)), np.empty(0))
-    agrees_with_rows: bool = True
+    sample: Sample | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,15 +171,14 @@ class _Tally:
         )
 
     @property
-    def sample(self) -> tuple[Floats, Floats]:
-        """The guide's draws, as many as make its own error show in their scatter; or the calls, if those are more."""
-        worth = 1 / (self.share_of_a_call() * (2 * self.variance + UNSEEN_HOLE**2 * self.share_of_a_call()))
-        log_weights = self.calls.values + self._log_volumes
-        if worth < kish(log_weights):
-            kept = np.isfinite(log_weights)
-            return self.calls.points[kept], log_weights[kept]
-        count = math.ceil(worth * len(self.draws.points) / kish(self.draws.log_weights))
-        return self.draws.points[:count], self.draws.log_weights[:count]
+    def sample(self) -> Sample:
+        """The guide's draws, or the calls themselves if the guide is so poor that those are worth more."""
+        share, log_weights = self.share_of_a_call(), self.calls.values + self._log_volumes
+        # A misfit or a hole in the tails moves a mean by more than it moves the integral.
+        worth = 1 / (TAIL_LEVERAGE**2 * share * (self.variance + UNSEEN_HOLE**2 * share))
+        if worth > kish(log_weights):
+            return Sample(self.draws.points, self.draws.log_weights, worth)
+        return Sample(self.calls.points[np.isfinite(log_weights)], log_weights[np.isfinite(log_weights)])
 
 
 def topped_up(
@@ -234,9 +240,7 @@ def _result(ledger: Ledger, chart: Chart, tally: _Tally, other_errors: float, ne
         text = f"the calls ran out before the target error was met, which needs {more}"
         notes.append(Reason(Code.TOO_FEW_CALLS, text, "raise " + option("max_calls")))
     estimate = Estimate(tally.draws.log_integral + math.log(tally.total), systematic=error)
-    return TopUp(
-        Value(estimate, tuple(notes)), tally.draws, tally.sample, _agrees_with_rows(chart, *tally.sample)
-    )
+    return TopUp(Value(estimate, tuple(notes)), tally.draws, tally.sample)
 
 
 def _at_one_point(ledger: Ledger, chart: Chart, draws: Draws) -> TopUp:
@@ -252,15 +256,16 @@ def _at_one_point(ledger: Ledger, chart: Chart, draws: Draws) -> TopUp:
     error = math.hypot(ledger.offset.scatter, ledger.offset_error)
     estimate = Estimate(log_sum(calls.values[:1] + calls.log_prior[:1]), systematic=error)
     notes = (Reason(Code.METHOD, "from 1 likelihood call"), *ledger.notes)
-    return TopUp(Value(estimate, notes), draws, (draws.points, np.zeros(1)))
+    return TopUp(Value(estimate, notes), draws, Sample(draws.points, np.zeros(1)))
 
 
 def _refusal(text: str, remedy: str | None, ledger: Ledger | None = None) -> TopUp:
     return TopUp(Value.absent(Reason(Code.TOO_FEW_CALLS, text, remedy), *(ledger.notes if ledger else ())))
 
 
-def _agrees_with_rows(chart: Chart, points: Floats, log_weights: Floats) -> bool:
+def agrees_with_rows(chart: Chart, sample: Sample) -> bool:
     """Whether the sample has the rows' means and spreads, in the rows' own principal axes and in the parameters."""
+    points, log_weights, worth = sample
     stand_ins, weights = chart.stand_ins, np.exp(log_weights - log_weights.max())
     (old_mean, old_covariance), (mean, covariance) = (
         stand_ins.moments,
@@ -270,5 +275,5 @@ def _agrees_with_rows(chart: Chart, points: Floats, log_weights: Floats) -> bool
     axes = np.c_[np.eye(len(sd)), np.linalg.eigh(old_covariance / np.outer(sd, sd))[1]] / sd[:, None]
     old_variances, variances = (((own @ axes) * axes).sum(axis=0) for own in (old_covariance, covariance))
     gaps = np.append((mean - old_mean) @ axes / np.sqrt(old_variances), (variances / old_variances - 1) / 2)
-    error = math.sqrt(1 / kish(log_weights) + 1 / stand_ins.posterior.effective_rows)
+    error = math.sqrt(1 / kish(log_weights) + 1 / worth + 1 / stand_ins.posterior.effective_rows)
     return bool(abs(gaps).max() < AGREEMENT_ERRORS * error)
