@@ -12,6 +12,12 @@ from evidencesens.cache import cached
 from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import Expr, column
 from evidencesens.priors.prior import Prior
+from evidencesens.priors.spread_integers import is_spread_integer
+
+FlowDraws = estimator.Draws
+
+# An open side is searched out to this multiple of the largest row, in enough steps for sixty decades.
+OPEN_REACH, BISECTIONS = 1e6, 250
 
 
 def coordinates(prior: Prior, names: tuple[str, ...]) -> tuple[Expr, ...]:
@@ -34,6 +40,11 @@ def flow_points(posterior: Posterior, sampled_under: Prior) -> estimator.Weighte
         (old_lo, old_hi), (new_lo, new_hi) = sampled_under.bounds(name), posterior.prior.bounds(name)
         lo, hi = expr({name: np.array([max(new_lo, old_lo), min(new_hi, old_hi)])})
         x[:, i] = expr(posterior.columns)
+        if is_spread_integer(posterior.scope, name):
+            # The sum over its values is the integral of a density that is flat across each.
+            # The seed is one that the sampler will not have used, or the spread would follow the values.
+            x[:, i] += np.random.default_rng([len(x), i, 1]).uniform(-0.5, 0.5, len(x))
+            lo, hi = np.ceil(lo) - 0.5, np.floor(hi) + 0.5
         if expr.op != "name":
             slope = expr.slope(posterior.columns, name)
             log_posterior = log_posterior - log(np.abs(slope))
@@ -43,8 +54,16 @@ def flow_points(posterior: Posterior, sampled_under: Prior) -> estimator.Weighte
         centre = x[:, i].mean()
         lower[i] = -math.inf if math.isnan(lo) or lo > centre else lo
         upper[i] = math.inf if math.isnan(hi) or hi < centre else hi
+    periodic = tuple(i for i, name in enumerate(names) if name in posterior.periodic)
     points = estimator.WeightedPoints(
-        x.clip(lower, upper), log_posterior, posterior.log_weights, lower, upper, posterior.batches, names
+        x.clip(lower, upper),
+        log_posterior,
+        posterior.log_weights,
+        lower,
+        upper,
+        posterior.batches,
+        names,
+        periodic,
     )
     finite = np.isfinite(log_posterior) & np.isfinite(x).all(axis=1)
     return points if finite.all() else points.take(finite)
@@ -69,3 +88,41 @@ def log_conditional(
         if name not in given and expr.op != "name":
             log_q = log_q + log(np.abs(expr.slope(posterior.columns, name)))
     return log_q
+
+
+def flow_draws(
+    posterior: Posterior, sampled_under: Prior, count: int, seed: int, device: str
+) -> FlowDraws | None:
+    """Draws from one flow, as a density in the sampled parameters, even if it is too poor to give ln Z.
+
+    None if no flow fits, or if a parameter is an integer, which has no density.
+    """
+    points, names = flow_points(posterior, sampled_under), posterior.sampled
+    if len(points.x) < len(posterior.rows) or any(map(posterior.scope.is_integer, names)):
+        return None
+    drawn = estimator.draws(points, count, seed=seed, device=device)
+    if drawn is None:
+        return None
+    x, log_density, on_rows = (values.copy() for values in drawn)
+    for i, (name, expr) in enumerate(zip(names, coordinates(posterior.prior, names), strict=True)):
+        if expr.op != "name":
+            x[:, i] = _inverse(expr, name, x[:, i], posterior.columns[name], sampled_under.bounds(name))
+            known = np.isfinite(x[:, i])
+            log_density[known] += log(np.abs(expr.slope({name: x[known, i]}, name)))
+            on_rows += log(np.abs(expr.slope(posterior.columns, name)))
+    return FlowDraws(x, log_density, on_rows)
+
+
+def _inverse(expr: Expr, name: str, values: Floats, rows: Floats, bounds: tuple[float, float]) -> Floats:
+    """Where a monotonic coordinate has these values, by bisection. It is infinite for those that it never has."""
+    reach = OPEN_REACH * np.abs(rows).max()
+    low, high = (np.full(len(values), end) for end in np.clip(bounds, -reach, reach))
+    rising = expr.slope({name: np.median(rows, keepdims=True)}, name)[0] > 0
+    ends = low[0], high[0]
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        at_middle = expr({name: middle})
+        # Where it has no value, as a logarithm has none below zero, the answer lies towards the rows.
+        above = np.where(np.isnan(at_middle), middle < rows[0], (at_middle < values) == rising)
+        low, high = np.where(above, middle, low), np.where(above, high, middle)
+    return np.where((low > ends[0]) & (high < ends[1]) & np.isfinite(values), high, np.inf)

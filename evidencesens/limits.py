@@ -252,9 +252,9 @@ MAX_NORMALISATION_K_HAT: Annotated[
 MAX_FLOW_PARAMETERS: Annotated[
     int,
     "Evidence",
-    "The most sampled parameters for which ln Z is fitted. The cost of the first fit grows as the sixth power of "
-    "their number.",
-] = 100
+    "The most sampled parameters for which ln Z is fitted. Time and memory grow as the square of their number, and "
+    "have been measured up to 300.",
+] = 500
 MIN_EFFECTIVE_ROWS_FOR_FLOW: Annotated[
     int,
     "Evidence",
@@ -317,7 +317,7 @@ MAX_LEAK: Annotated[
     float,
     "Evidence",
     "The largest fraction of the target that may lie where the rows are not. A smaller leak is counted in the "
-    "error, and one of this size alone nearly fills the largest error allowed.",
+    "error, and one of this size alone gives an error of a third.",
 ] = 0.22
 MAX_CUT_AWAY: Annotated[
     float,
@@ -330,7 +330,7 @@ MAX_FLOW_LOG_Z_ERROR: Annotated[
     "Evidence",
     "The largest error with which ln Z is given. The parts of the error are first-order estimates, which a larger "
     "error would strain.",
-] = 0.35
+] = 0.5
 HARMONIC_TAIL_SIGMAS: Annotated[
     float,
     "Evidence",

@@ -13,10 +13,10 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from benchmarks.problems import bkp, hard, ordinary, regression
+from benchmarks.problems import astronomy, bkp, hard, ordinary, regression
 from benchmarks.problems.base import Problem
 
-__all__ = ["HARD", "NAMES", "ORDINARY", "Problem", "make"]
+__all__ = ["FIELDS", "HARD", "NAMES", "ORDINARY", "Problem", "make"]
 
 # name: family, builder, default sampler, distinct rows
 _Table = dict[str, tuple[str, Callable[[Generator], Problem], str, int]]
@@ -60,14 +60,38 @@ _HARD: _Table = {
     "short_gaussian_60": ("short", partial(ordinary.gaussian, d=60), "exact", 3_000),
     "patches_3": ("patches", hard.patches, "exact", 4_000),
 }
+_FIELDS: _Table = {
+    **{f"gw_{n}": ("gravitational waves", astronomy.gravitational_wave, "exact", n) for n in (5_000, 15_000)},
+    **{
+        f"planets_{count}_{kind}": (
+            f"planets, {kind}",
+            partial(astronomy.planets, count=count, switching=kind == "switching"),
+            "exact",
+            8_000,
+        )
+        for kind in ("ordered", "switching")
+        for count in (2, 3, 4)
+    },
+    **{f"spectrum_{n}": ("free spectrum", astronomy.free_spectrum, "exact", n) for n in (2_000, 8_000)},
+    **{f"3x2pt_{n}": ("3x2pt", astronomy.three_by_two, "exact", n) for n in (500, 1_500, 5_000)},
+    **{
+        f"dense_{d}": ("dense maps", partial(astronomy.dense_map, d=d), "exact", 400 * d)
+        for d in (15, 30, 60)
+    },
+    **{
+        f"population_{d}": ("hierarchical", partial(astronomy.population, d=d), "exact", 80 * d)
+        for d in (100, 300)
+    },
+    "bent_300": ("bent, 300", partial(astronomy.bent, d=300), "exact", 50_000),
+}
 # Outside the benchmark, for studies of the example.
 _EXTRA: _Table = {"bkp_log_r": ("bkp", partial(bkp.bkp, log_r=True), "metropolis", 7_000)}
 
-ORDINARY, HARD = tuple(_ORDINARY), tuple(_HARD)
+ORDINARY, HARD, FIELDS = tuple(_ORDINARY), tuple(_HARD), tuple(_FIELDS)
 NAMES = (*ORDINARY, *HARD, *_EXTRA)
 
 
 def make(name: str, seed: int = 0) -> Problem:
-    family, build, sampler, size = (_ORDINARY | _HARD | _EXTRA)[name]
+    family, build, sampler, size = (_ORDINARY | _HARD | _FIELDS | _EXTRA)[name]
     problem = build(np.random.default_rng([seed, zlib.crc32(name.encode())]))
     return replace(problem, name=name, family=family, hard=name in HARD, sampler=sampler, size=size)

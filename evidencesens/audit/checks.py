@@ -65,6 +65,9 @@ def audit(samples: Samples, burn_in: float | None = None) -> Audit:
         found = found.adding(stored_likelihood.check_columns(samples, draws))
     if any_spoils(found.findings, "everything", "values", "parameters"):
         return found
+    # The checks of the rows' density take it to be smooth. With an integer, that is left to the flow's guards.
+    if sampled_columns.integers(samples):
+        return found
     effective_rows = selected.batches.effective_rows(selected.log_weights)
     found = row_density.checked(found) or found.adding(
         stored_likelihood.check_roughly(samples, draws, effective_rows)

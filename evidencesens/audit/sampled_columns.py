@@ -13,6 +13,7 @@ from evidencesens.audit import stated_prior
 from evidencesens.audit.findings import Finding
 from evidencesens.messages import listed, option
 from evidencesens.priors.prior import Prior
+from evidencesens.priors.spread_integers import is_spread_integer
 from evidencesens.reasons import Code
 from evidencesens.samples import Samples
 from evidencesens.stats import dependence
@@ -93,9 +94,11 @@ def check(samples: Samples, draws: Ints) -> list[Finding]:
     rows = np.unique(draws)
     if len(rows) < ROWS_PER_DISTINCT_VALUE * limits.MIN_DISTINCT_VALUES:
         return findings
-    continuous = []
+    continuous, spread = [], integers(samples)
     for name in samples.sampled:
         n_values = len(np.unique(samples.columns[name][rows]))
+        if n_values > 1 and name in spread:
+            continue
         if n_values < limits.MIN_DISTINCT_VALUES:
             finding = _discrete_column(name, n_values)
             # The rows of an integer give its probabilities and Bayes factors, whatever a flow can make of them.
@@ -104,6 +107,12 @@ def check(samples: Samples, draws: Ints) -> list[Finding]:
         else:
             continuous.append(name)
     return findings + _check_derived(samples, rows, continuous)
+
+
+def integers(samples: Samples) -> list[str]:
+    """The sampled integers that a flow can take."""
+    scope = replace(samples.scope, sampled_under=samples.prior)
+    return [name for name in samples.sampled if is_spread_integer(scope, name)]
 
 
 def _discrete_column(name: str, n_values: int) -> Finding:

@@ -315,10 +315,13 @@ def _is_too_shallow(fit: _GaussianFit) -> bool:
 
 def _has_missing_columns(fit: _GaussianFit, x: Floats, log_posterior: Floats, effective_rows: float) -> bool:
     """Whether ln P varies too much for these columns, and in a way that their values do not predict."""
-    d = x.shape[1]
+    n, d = x.shape
+    # A population's width scales all its members, and so moves ln P by far more than one parameter's share.
+    trend = fit.whitened @ (fit.whitened.T @ (log_posterior - log_posterior.mean())) / n
+    implied = _implied_parameters(log_posterior - trend) * n / max(n - d, 1)
     # -2 ln P is chi-squared with d degrees of freedom, so its sample variance has this relative error.
     relative_error = math.sqrt((2 + 12 / d) / effective_rows)
-    ratio = _implied_parameters(log_posterior) / d / (1 + limits.AUDIT_SIGMAS * relative_error)
+    ratio = implied / d / (1 + limits.AUDIT_SIGMAS * relative_error)
     if ratio <= limits.MAX_IMPLIED_PARAMETER_RATIO:
         return False
     # A narrow core raises the variance through a few high rows, and leaves the quartiles nearly as they were.

@@ -6,16 +6,18 @@ to the posterior, the smaller the error. Read the modules in this order:
 - `interface`: what goes in (`WeightedPoints`) and what comes out (`Fit`);
 - `search`: a fit from start to end, and when ln Z is withheld (`limits`);
 - `screening`: the faults that the rows show before any training;
-- `targets`, with `stretching` and `bends`: which targets are tried;
-- `training` and `least_squares`: how one is fitted, on the rows that `subsets` picks;
+- `folding`: angles and exchanged labels, which are put right first;
+- `targets`, with `stretching`, `bends`, `groups` and `sparse`: which targets are tried;
+- `training` and `least_squares`: how one is fitted, on the rows that `subsets` picks and the threads of `running`;
 - `autoregressive`, `flow_terms` and `whitening`: the flow itself;
+- `neural` and `neural_training`: the flow for shapes that defeat that one;
 - `harmonic_mean`: ln Z and its error from one target;
 - `guards`, `half_spaces`, `fine_structure` and `ripples`: the tests for mass that the target puts where the
   posterior has none, made on both folds at once through `alignment`.
 
-PyTorch is used as an array library that can also run on a GPU. There is no `torch.nn`, autograd or torch
-optimiser: the flow's gradients are written out in `autoregressive.FlowPass.by_head`. Importing this package
-does not import torch, and only fitting does.
+Only the neural flow uses autograd. For the others PyTorch is an array library that can also run on a GPU, and their
+gradients are written out in `autoregressive.FlowPass.by_head`. Importing this package does not import torch, and only
+fitting does.
 """
 
 from __future__ import annotations
@@ -25,13 +27,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
-from evidencesens.estimator.interface import EmptyHalfSpace, Fit, WeightedPoints
+from evidencesens.estimator.interface import Draws, EmptyHalfSpace, Fit, WeightedPoints
 
-__all__ = ["METHOD_VERSION", "EmptyHalfSpace", "Fit", "WeightedPoints", "conditional", "fit"]
+__all__ = [
+    "METHOD_VERSION",
+    "Draws",
+    "EmptyHalfSpace",
+    "Fit",
+    "WeightedPoints",
+    "conditional",
+    "draws",
+    "fit",
+]
 
 # Raise this whenever a change can move ln Z or its error, so that stored fits are made again. A fit that records no
 # version is of version 1.
-METHOD_VERSION = 3
+METHOD_VERSION = 4
 
 
 def fit(
@@ -47,10 +58,10 @@ def fit(
     `start` is a fit to the same columns under another prior. `train` lists resampled rows to train on, with
     repeats. The harmonic mean itself always uses the weights.
     """
-    from evidencesens.estimator import search
+    from evidencesens.estimator import running, search
 
-    with search.running_on(device) as torch_device:
-        return search.fit(points, seed, torch_device, start, train)
+    with running.running_on(device) as hardware:
+        return search.fit(points, seed, hardware, start, train)
 
 
 def conditional(
@@ -66,7 +77,15 @@ def conditional(
     """
     if len(leading) == points.x.shape[1]:
         return np.zeros(len(points.x))
-    from evidencesens.estimator import search
+    from evidencesens.estimator import running, search
 
-    with search.running_on(device) as torch_device:
-        return search.conditional(points, leading, seed, torch_device)
+    with running.running_on(device) as hardware:
+        return search.conditional(points, leading, seed, hardware)
+
+
+def draws(points: WeightedPoints, count: int, *, seed: int = 0, device: str = "cpu") -> Draws | None:
+    """Draws from the best target for one fold, even if it is too poor to give ln Z. None if there is no target."""
+    from evidencesens.estimator import running, search
+
+    with running.running_on(device) as hardware:
+        return search.draws(points, count, seed, hardware)

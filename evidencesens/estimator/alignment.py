@@ -13,7 +13,10 @@ import numpy as np
 
 from evidencesens.arrays import Floats, Ints
 from evidencesens.estimator.autoregressive import FlowMixture
+from evidencesens.estimator.neural import NeuralFlow
 from evidencesens.estimator.whitening import Whitening
+
+Target = FlowMixture | NeuralFlow
 
 # This stands for ln 0 where an infinity would turn a difference into NaN.
 NO_DENSITY = -1e30
@@ -23,7 +26,7 @@ NO_DENSITY = -1e30
 class AlignedTarget:
     """A mixture whose flow k is numbered `places[k]` of `count`, and has its latent space turned by `rotations[k]`."""
 
-    mixture: FlowMixture
+    mixture: Target
     places: Ints
     rotations: Floats
     count: int
@@ -43,12 +46,12 @@ class AlignedTarget:
         return x, latent, self.places[component]
 
 
-def aligned(mixtures: Sequence[FlowMixture]) -> list[AlignedTarget]:
+def aligned(mixtures: Sequence[Target]) -> list[AlignedTarget]:
     """Each mixture in the frame of the one with most flows."""
-    frame = [flow.whitening for flow in max(mixtures, key=lambda mixture: len(mixture.flows)).flows]
+    frame = max((mixture.whitenings for mixture in mixtures), key=len)
     targets = []
     for mixture in mixtures:
-        own = [flow.whitening for flow in mixture.flows]
+        own = mixture.whitenings
         places = _nearest_pairs(np.array([[_separation(each, other) for other in frame] for each in own]))
         rotations = np.array([_rotation(each, frame[place]) for each, place in zip(own, places, strict=True)])
         targets.append(AlignedTarget(mixture, places, rotations, len(frame)))

@@ -42,7 +42,7 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # Features grow without limit far from the rows. This bound keeps a scale and its square within single precision.
 MAX_LOG_SCALE = 15.0
 # Rows are evaluated and drawn in pieces of these sizes, which stay in the processor's cache.
-VALUES_AT_ONCE = 60_000
+VALUES_AT_ONCE, MIN_ROWS_AT_ONCE = 60_000, 600
 DRAWS_AT_ONCE = 8192
 
 
@@ -125,7 +125,7 @@ class Flow:
 
     def evaluate(self, x: Floats) -> Iterator[FlowPass]:
         """The flow at rows `x`, in double precision, one piece of the rows at a time."""
-        for piece in np.array_split(x, x.size // VALUES_AT_ONCE + 1):
+        for piece in np.array_split(x, len(x) // max(VALUES_AT_ONCE // self.dimension, MIN_ROWS_AT_ONCE) + 1):
             inputs = FlowInputs.of(self.whitening, piece, torch.float64, self.theta.device)
             yield FlowPass(self, self.theta.double(), inputs, self.design(inputs))
 
@@ -307,6 +307,10 @@ class FlowMixture:
         by_flow, logits = self.split(theta)
         flows = [replace(flow, theta=own) for flow, own in zip(self.flows, by_flow, strict=True)]
         return replace(self, flows=tuple(flows), logits=logits)
+
+    @property
+    def whitenings(self) -> list[Whitening]:
+        return [flow.whitening for flow in self.flows]
 
     @property
     def log_weights(self) -> Floats:

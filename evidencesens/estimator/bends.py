@@ -16,6 +16,8 @@ FIRST_STEPS, LAST_STEPS, FINALISTS = 12, 30, 12
 # Directions are taken as the same bend if the cosine between them is above this.
 SAME_BEND_COSINE = 0.5
 MAX_BENDS, SKEWED_AXES = 4, 5
+# All the third moments cost d^3 for each row, which is too much above this dimension.
+MAX_DIMENSION_FOR_THIRD_MOMENTS = 64
 # A bend must explain this many times what its free parameters would by chance, or else this fraction.
 CHANCE_FACTOR, SURE_BEND = 2.0, 0.35
 
@@ -63,6 +65,11 @@ def _partners(y: Floats, weights: Floats, bend: Floats) -> Floats:
 def _most_skewed(y: Floats, weights: Floats) -> Floats:
     """The axes (rows) that take most part in the third moments T: the first eigenvectors of T_ijk T_ljk."""
     radius_squared = np.square(y).sum(axis=1)
+    if y.shape[1] > MAX_DIMENSION_FOR_THIRD_MOMENTS:
+        # The sum of all the bends displaces one direction, and T along that alone has the bends for eigenvectors.
+        displaced = y @ ((weights * radius_squared) @ y)
+        sizes, axes = np.linalg.eigh((y.T * (weights * displaced)) @ y)
+        return axes.T[np.argsort(np.abs(sizes))[-SKEWED_AXES:]]
     third = np.array([((y.T * (weights * column)) @ y).ravel() for column in y.T])
     # Each row's product with itself is left out, or the outermost rows would decide.
     own = (y.T * (weights * radius_squared) ** 2) @ y

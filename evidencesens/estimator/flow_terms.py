@@ -18,6 +18,8 @@ HINGES = (-2.0, -1.0, 0.0, 1.0, 2.0)
 ATOMS_PER_COORDINATE = 2 + len(HINGES)
 # The number of products grows as a power of the dimension, so each richer kind stops at some dimension.
 MAX_DIMENSION_FOR_UNWHITENED_PAIRS = 40
+# Above the first of these dimensions, only so many leading coordinates have any feature but a linear one.
+MAX_DIMENSION_FOR_ALL_PAIRS, CURVING_COORDINATES = 64, 12
 MAX_DIMENSION_FOR_CUBICS = 10
 MAX_DIMENSION_FOR_HINGE_PRODUCTS = 7
 
@@ -55,10 +57,13 @@ def all_features(dimension: int) -> Ints:
     Stored flows name their features by position in this list, so its order must not change.
     """
     whitened = [1 + ATOMS_PER_COORDINATE * j for j in range(dimension - 1)]
+    linear = whitened
+    if dimension > MAX_DIMENSION_FOR_ALL_PAIRS:
+        whitened = whitened[:CURVING_COORDINATES]
     standardised = [atom + 1 for atom in whitened]
     hinges = [atom + 2 + k for atom in whitened for k in range(len(HINGES))]
     # The first coordinate's u equals its y, so features of that u alone are left out.
-    features: list[tuple[int, ...]] = [(0, 0, atom) for atom in [0, *whitened, *standardised[1:], *hinges]]
+    features: list[tuple[int, ...]] = [(0, 0, atom) for atom in [0, *linear, *standardised[1:], *hinges]]
     features += [(0, *pair) for pair in combinations_with_replacement(whitened, 2)]
     features += [(atom, atom, atom) for atom in standardised[1:]]
     if dimension <= MAX_DIMENSION_FOR_UNWHITENED_PAIRS:

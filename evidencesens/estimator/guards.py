@@ -39,8 +39,8 @@ DISTANCE_TAILS = np.array([0.003, 0.01, 0.03, 0.1])
 MIN_EXPECTED_IN_CELL, EMPTY_CELL = 22, 0.1
 # Beside an empty cell, those with under this fraction of their rows are taken for part of the same hole.
 DEPLETED_CELL = 0.7
-# More rows than this add only time to the counts in cells.
-MAX_CELL_ROWS = 10_000
+# More rows than this add only time to the counts in cells, which are made among so many of the first columns.
+MAX_CELL_ROWS, MAX_CELL_COLUMNS = 10_000, 100
 # Two targets dispute a point if their log densities there differ by this much.
 DISPUTED_LOG_RATIO = 3.0
 # If ln(L pi) has less variance than this, the posterior is flat and has no slope to measure.
@@ -262,6 +262,7 @@ def cell_leak(rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np.
 
     This sees a hole or a notch that is written in two parameters, however many others there are.
     """
+    drawn = drawn[:, :MAX_CELL_COLUMNS]
     weights, d = target_weights.sum(axis=0), drawn.shape[1]
     row_count = min(rows.effective_under(weights), MAX_CELL_ROWS)
     # The grid is as fine as leaves an average cell half again as many rows as it needs.
@@ -276,7 +277,7 @@ def cell_leak(rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np.
         marks = in_bin.reshape(len(x), -1) * np.sqrt(weights / weights.sum()).astype(np.float32)[:, None]
         return (marks.T @ marks).reshape(d, bins, d, bins).swapaxes(1, 2)
 
-    seen, expected = histograms(rows.points.x[kept], weights), histograms(drawn, np.ones(len(drawn)))
+    seen, expected = histograms(rows.points.x[kept, :d], weights), histograms(drawn, np.ones(len(drawn)))
     empty = (seen < EMPTY_CELL * expected) & (expected * row_count > MIN_EXPECTED_IN_CELL)
     missing = np.where(seen < DEPLETED_CELL * expected, expected - seen, 0).sum(axis=(2, 3))
     return float(np.max(missing, where=empty.any(axis=(2, 3)), initial=0))
@@ -303,7 +304,7 @@ def _tail_mass(effective_rows: float) -> float:
     return min(0.2, 3 / math.sqrt(effective_rows))
 
 
-def disputed_mass(rows: HeldOutRows, at_draws: Floats, from_second: Bools) -> float:
+def disputed_mass(rows: HeldOutRows, at_draws: Floats, from_second: Bools, scatter: float) -> float:
     """The fraction of draws that the other fold's target all but excludes, beyond the fraction of rows that it does.
 
     Where no row holds the two targets together, at least one of them is guessing. `at_draws[f]` (k, m) are the log
@@ -311,7 +312,9 @@ def disputed_mass(rows: HeldOutRows, at_draws: Floats, from_second: Bools) -> fl
     """
     first_less_second = np.logaddexp.reduce(at_draws[0]) - np.logaddexp.reduce(at_draws[1])
     own_less_other = np.where(from_second, -first_less_second, first_less_second)
-    excluded_draws = float((own_less_other > DISPUTED_LOG_RATIO).mean())
+    # Two targets that each scatter about the posterior differ by this much anyway, at three standard deviations.
+    by_chance = scatter**2 + 3 * math.sqrt(2) * scatter
+    excluded_draws = float((own_less_other > max(DISPUTED_LOG_RATIO, by_chance)).mean())
     log_ratio = rows.log_ratio(rows.log_components)
     median = np.quantile(log_ratio, 0.5, weights=rows.weights, method="inverted_cdf")
     excluded_rows = float(rows.weights @ (log_ratio < median - DISPUTED_LOG_RATIO))

@@ -50,6 +50,8 @@ SLABS, SLAB_SIGMAS = (0.1, 0.03, 0.01), 2.5
 SHARP_SLAB, SHARP_FILLING = 0.05, 0.6
 # A sum or difference of two parameters is a likely cut only if their spreads are within this factor.
 MAX_SPREAD_RATIO = 10.0
+# Such pairs are made only among so many of the first columns, since their number grows as its square.
+MAX_PAIRED_COLUMNS = 64
 # Latent directions are taken as the same if the cosine between them is above this.
 SAME_DIRECTION_COSINE = 0.8
 
@@ -80,7 +82,8 @@ def find(
     latent = _latent_candidates(rows, target_weights, draws, rng)
     simple = _simple_candidates(rows, draws, rng)
     for candidates, max_failures in ((simple, MAX_SIMPLE_FAILURES), (latent, MAX_LATENT_FAILURES)):
-        failures = 0
+        # A plane costs d^2 for each row, so in very many dimensions only the emptiest of each kind may fail.
+        failures = 0 if len(draws.latent) <= MAX_PAIRED_COLUMNS else max_failures - 1
         for candidate in candidates:
             if len(cuts) == MAX_CUTS or uncut.sum() < MIN_DRAWS or failures == max_failures:
                 break
@@ -246,7 +249,7 @@ def _simple_candidates(
     mean, covariance = moments(x, weights * rows.weights[kept] ** 0.7)
     scale = np.sqrt(np.diag(covariance))
     comparable = np.abs(np.log(scale / scale[:, None])) < np.log(MAX_SPREAD_RATIO)
-    first, second = np.nonzero(np.triu(comparable, 1))
+    first, second = np.nonzero(np.triu(comparable, 1)[:MAX_PAIRED_COLUMNS, :MAX_PAIRED_COLUMNS])
     axes = np.eye(len(mean))
     normals = np.vstack([axes, axes[first] + axes[second], axes[first] - axes[second]])
     spreads = np.sqrt(np.einsum("ij,jk,ik->i", normals, covariance, normals))

@@ -28,6 +28,8 @@ from evidencesens.stats.estimate import Estimate
 # enough of them for each effective row to add little to the error.
 SEARCH_DRAWS = 8192
 DRAWS_PER_EFFECTIVE_ROW, MIN_MEASURING_DRAWS, MAX_MEASURING_DRAWS = 40, 32_768, 131_072
+# More numbers than this in those draws would take too much memory.
+MAX_DRAWN_VALUES = 4_000_000
 # Both folds' targets are evaluated on at most this many draws.
 MAX_COMPARED_DRAWS = 3000
 # Leaving out a fraction f of the target adds f to the variance of the terms. The widest ball leaves out this
@@ -133,6 +135,7 @@ def _find_cuts(
         count = np.clip(
             DRAWS_PER_EFFECTIVE_ROW * rows.effective_rows, MIN_MEASURING_DRAWS, MAX_MEASURING_DRAWS
         )
+        count = min(count, MAX_DRAWN_VALUES // draws.x.shape[1])
         draws = TargetDraws.of(target.aligned, rows, int(count), rng)
     in_box = draws.x[half_spaces.allowed(draws.x, rows.points, ())]
     cuts = [replace(cut, fraction=half_spaces.fraction_beyond_sharp_edge(cut, rows, in_box)) for cut in cuts]
@@ -155,7 +158,10 @@ def _in_best_ball(
     for ball in balls[1:]:
         other = _harmonic_mean(rows, ball, uncut_rows, draws, uncut_draws)
         # Taking the least error outright would favour a ball that happens to hold no large term.
-        if other.log_z.error < SMALLER_BALL_GAIN * best.log_z.error:
+        is_steadier = other.log_z.error < SMALLER_BALL_GAIN * best.log_z.error
+        # Where only the core of a target is sound, its noisier value is better than none.
+        tails = (guards.highest_tail_index(each.tail_index, rows.effective_rows) for each in (other, best))
+        if is_steadier or next(tails) <= limits.MAX_HARMONIC_TAIL_INDEX < next(tails):
             best = other
     return best
 
@@ -235,7 +241,7 @@ def _run_guards(
     extrapolation_error = min(MAX_EXTRAPOLATION_ERROR, EXTRAPOLATION_ERROR_PER_SCATTER * target.scatter)
     error = math.hypot(
         LEAK_FACTOR * leak,
-        guards.disputed_mass(rows, at_draws[:, :, is_kept], from_second[is_kept]),
+        guards.disputed_mass(rows, at_draws[:, :, is_kept], from_second[is_kept], target.scatter),
         guards.extrapolated_mass(rows.points.x, draws.x[kept]) * extrapolation_error,
         # Each mode's misfit enters ln Z in the proportion in which it was visited, and not in its true one.
         mode_imbalance * target.scatter,

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class WeightedPoints:
 
     `x` is (n, d), in the sampled coordinates and their own units. `log_posterior` is ln(L pi) in those
     coordinates, and `log_weights` need not be normalised. `lower` and `upper` are the prior box, infinite where
-    it is open. `names` are those of the columns, for messages.
+    it is open. `names` are those of the columns, for messages. `periodic` are the columns whose range wraps round.
     """
 
     x: Floats
@@ -32,6 +33,7 @@ class WeightedPoints:
     upper: Floats
     batches: Batches
     names: tuple[str, ...] = ()
+    periodic: tuple[int, ...] = ()
 
     def take(self, rows: Ints | Bools) -> WeightedPoints:
         return replace(
@@ -41,6 +43,17 @@ class WeightedPoints:
             log_weights=self.log_weights[rows],
             batches=self.batches.take(rows),
         )
+
+
+class Draws(NamedTuple):
+    """Draws `x` from one normalised density q, ln q at them, and ln q on each row, or NaN if q was fitted to it.
+
+    A draw may lie outside the prior's box, or at infinity. It still counts as a draw, of zero prior.
+    """
+
+    x: Floats
+    log_density: Floats
+    row_log_density: Floats
 
 
 def column_name(names: Sequence[str], column: int) -> str:

@@ -140,21 +140,12 @@ class Objective:
         floor = -NEGLIGIBLE_LOG_RATIO
         responsibility = torch.where(log_fraction > floor, log_fraction.clamp(min=floor).exp(), 0.0)
 
-        # The centre that minimises the loss is found by iteratively reweighted least squares.
         raw = log_density - self._log_posterior
-        centre = raw.median()
-        for _ in range(3):
-            centred = raw - centre
-            scale = torch.full_like(raw, HUBER_SCALE_BELOW).masked_fill_(raw > centre, HUBER_SCALE_ABOVE)
-            robust_weights = self._loss_weights / (centred / scale).square_().add_(1).sqrt_()
-            centre = centre + robust_weights @ centred / robust_weights.sum()
-
-        limit = OUTLIER_RESIDUAL
-        outlier = centred < -limit
-        softened = torch.where(outlier, -limit - limit * (-centred / limit).log(), centred)
-        robust_weights = robust_weights * torch.where(outlier, -limit / centred, 1.0)
-        # This is scale^2 (sqrt(1 + (r / scale)^2) - 1), in a form that does not cancel for small r.
-        huber = softened.square() / ((softened / scale).square().add_(1).sqrt_() + 1)
+        centred, scale, robust_weights = centred_robustly(raw, self._loss_weights)
+        huber, softened = huber_loss(centred, scale)
+        robust_weights = robust_weights * torch.where(
+            centred < -OUTLIER_RESIDUAL, -OUTLIER_RESIDUAL / centred, 1.0
+        )
         loss = float(self._loss_weights @ huber)
         mean = float(self._weights @ (raw - centred + softened))
         return Residuals(passes, responsibility, centred, robust_weights, loss, mean)
@@ -263,6 +254,25 @@ class Objective:
             flows.append(flow.extended(head[own], feature[own]))
             start += len(head)
         return FlowMixture(tuple(flows), mixture.logits)
+
+
+def centred_robustly(raw: Tensor, weights: Tensor, rounds: int = 3) -> tuple[Tensor, Tensor, Tensor]:
+    """The residuals less the centre that minimises the loss, each one's Huber scale, and its least-squares weight."""
+    centre = raw.median()
+    for _ in range(rounds):
+        centred = raw - centre
+        scale = torch.full_like(raw, HUBER_SCALE_BELOW).masked_fill_(raw > centre, HUBER_SCALE_ABOVE)
+        robust_weights = weights / (centred / scale).square_().add_(1).sqrt_()
+        centre = centre + robust_weights @ centred / robust_weights.sum()
+    return centred, scale, robust_weights
+
+
+def huber_loss(centred: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's loss, and its residual once outliers are softened."""
+    limit = OUTLIER_RESIDUAL
+    softened = torch.where(centred < -limit, -limit - limit * (-centred / limit).log(), centred)
+    # This is scale^2 (sqrt(1 + (r / scale)^2) - 1), in a form that does not cancel for small r.
+    return softened.square() / ((softened / scale).square().add_(1).sqrt_() + 1), softened
 
 
 def _conditionals(flows: Sequence[Flow]) -> Ints | None:

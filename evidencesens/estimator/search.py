@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
 from evidencesens import limits
 from evidencesens.arrays import Floats, Ints, normalised_weights
-from evidencesens.errors import InputError
 from evidencesens.estimator import screening
+from evidencesens.estimator.alignment import Target
 from evidencesens.estimator.autoregressive import FlowMixture
+from evidencesens.estimator.folding import Folding
 from evidencesens.estimator.harmonic_mean import Assessment, assess
-from evidencesens.estimator.interface import EmptyHalfSpace, Fit, WeightedPoints
+from evidencesens.estimator.interface import Draws, EmptyHalfSpace, Fit, WeightedPoints
+from evidencesens.estimator.neural import NeuralFlow
+from evidencesens.estimator.running import Hardware
 from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.targets import TargetBuilder
-from evidencesens.estimator.training import TargetPair, quadratic_terms
+from evidencesens.estimator.training import TargetPair
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.weighted import moments, thin
 from evidencesens.value import Value
 
 # More rows than this in the harmonic mean add time, and no accuracy that matters.
 MAX_SCORED_ROWS = 100_000
+# More numbers than this in those rows would take too much memory.
+MAX_SCORED_VALUES = 5_000_000
 # Fits see ln(L pi) rounded to this step, so that adding a constant to it cannot change their course.
 LOG_POSTERIOR_STEP = 2.0**-14
 # Some codes store a failed likelihood as -1e30, whose square single precision cannot hold.
@@ -37,6 +40,8 @@ GOOD_SCATTER = 0.05
 NEARLY_EXACT_SCATTER = 0.005
 # Of the targets that are not good, at most this many are assessed, and only within twice the least scatter plus this.
 MAX_POOR_TARGETS, ASSESSED_SCATTER_MARGIN = 3, 0.15
+# Beyond this scatter a target's terms have too heavy a tail for it to check a clearly better one.
+USELESS_SCATTER = 0.8
 # A target may be chosen only within twice the least scatter plus this.
 CHOSEN_SCATTER_MARGIN = 0.05
 # The weight of that scatter beside the quoted error, in the choice among sound targets.
@@ -50,71 +55,76 @@ MIN_CUT_LOADING = 0.05
 REMEDY = "run the sampler for longer, or take ln Z from nested sampling"
 
 
-@contextmanager
-def running_on(name: str) -> Iterator[torch.device]:
-    """The named device, with one thread for each operation and no record kept for autograd.
-
-    A fit is many small operations. More threads gain little on them, stall on a busy machine, and change
-    the rounding from one machine to the next.
-    """
-    try:
-        device = torch.device(name)
-        torch.zeros(1, dtype=torch.float64, device=device).cpu()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise InputError(
-            f"cannot use the device {name!r}: give 'cpu', or a GPU that PyTorch sees, such as 'cuda'"
-        ) from error
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1, user_api="blas"), torch.inference_mode():
-            yield device
-    finally:
-        torch.set_num_threads(threads)
-
-
 def fit(
-    points: WeightedPoints, seed: int, device: torch.device, start: Fit | None, resampled: Ints | None
+    points: WeightedPoints, seed: int, hardware: Hardware, start: Fit | None, resampled: Ints | None
 ) -> Fit:
     search = _TargetSearch(points, seed)
     refusal = screening.refusal(search.scored)
     if refusal is not None:
         return refusal
-    assessed = search.run(device, start, resampled=resampled)
-    if not assessed:
+    folding = Folding.of(search.scored)
+    search.fold(folding)
+    best = search.best(hardware, start, resampled=resampled)
+    if best is None:
         text = "a target fitted to half of the chain misses the other half"
         return Fit(Value.absent(Reason(Code.POOR_FLOW, text, REMEDY)))
-    best = choose(assessed, search.scored.batches.effective_rows(search.scored.log_weights))
     reason = fault(best)
     if reason is not None:
         return Fit(Value.absent(reason), slope=best.slope, scatter=best.scatter)
-    edges = [cut for cut in best.cuts if cut.fraction > 0]
+    # An edge in a folded column may be the fold's own, and means nothing in the sampled ones.
+    edges = [
+        cut
+        for cut in best.cuts
+        if cut.fraction > 0 and not _main_coefficients(cut, search.scored)[folding.touched].any()
+    ]
     return Fit(
-        Value(best.log_z + search.offset, _notes(best)),
+        Value((best.log_z + search.offset).widened(-math.log1p(-folding.unvisited)), _notes(best, folding)),
         cuts=tuple(_as_reported(edge, search.scored) for edge in edges),
         slope=best.slope,
         scatter=best.scatter,
-        parameters=_stored_parameters(best.target, edges),
+        parameters=_stored_parameters(best.target, [] if folding.touched else edges),
     )
 
 
 def conditional(
-    points: WeightedPoints, leading: Sequence[int], seed: int, device: torch.device
+    points: WeightedPoints, leading: Sequence[int], seed: int, hardware: Hardware
 ) -> Floats | None:
     search = _TargetSearch(points, seed)
     if screening.refusal(search.scored) is not None:
         return None
-    assessed = search.run(device, None, leading=leading)
-    if not assessed:
-        return None
-    best = choose(assessed, search.scored.batches.effective_rows(search.scored.log_weights))
-    if fault(best) is not None or not _has_normalised_conditional(best, search.scored, leading):
+    best = search.best(hardware, None, leading=leading)
+    if (
+        best is None
+        or fault(best) is not None
+        or not _has_normalised_conditional(best, search.scored, leading)
+    ):
         return None
     log_q = np.empty(len(points.x))
     for fold, mixture in enumerate(best.target.mixtures):
+        assert isinstance(mixture, FlowMixture)
         own = points.batches.fold == fold
         log_q[own] = mixture.log_conditional(points.x[own], leading)
     return log_q
+
+
+def draws(points: WeightedPoints, count: int, seed: int, hardware: Hardware) -> Draws | None:
+    search = _TargetSearch(points, seed)
+    if screening.refusal(search.scored) is not None:
+        return None
+    folding = Folding.of(search.scored)
+    search.fold(folding)
+    best = search.best(hardware, None)
+    if best is None:
+        return None
+    target, rng = best.target.mixtures[0], np.random.default_rng([seed, count])
+
+    def log_density(folded: Floats) -> Floats:
+        return np.logaddexp.reduce(target.evaluate(folded)[0]) - math.log(folding.copies)
+
+    drawn = rng.permutation(target.sample(count, rng)[0])
+    held_out, on_rows = points.batches.fold == 0, np.full(len(points.x), np.nan)
+    on_rows[held_out] = log_density(folding.fold(points.x[held_out]))
+    return Draws(folding.unfold(drawn, rng), log_density(drawn), on_rows)
 
 
 class _TargetSearch:
@@ -124,30 +134,34 @@ class _TargetSearch:
     """
 
     def __init__(self, points: WeightedPoints, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
+        self._seed, self._rng = seed, np.random.default_rng(seed)
         self.offset = float(points.log_posterior[points.log_weights.argmax()])
         exact = (points.log_posterior - self.offset).clip(-MAX_LOG_POSTERIOR_RANGE, MAX_LOG_POSTERIOR_RANGE)
         self._points = replace(
             points, log_posterior=np.round(exact / LOG_POSTERIOR_STEP) * LOG_POSTERIOR_STEP
         )
-        kept, weights = thin(normalised_weights(points.log_weights), MAX_SCORED_ROWS, self._rng)
+        count = min(MAX_SCORED_ROWS, MAX_SCORED_VALUES // points.x.shape[1])
+        kept, weights = thin(normalised_weights(points.log_weights), count, self._rng)
         self.scored = replace(self._points.take(kept), log_weights=np.log(weights))
         self._exact_log_posterior = exact[kept]
 
-    def run(
+    def fold(self, folding: Folding) -> None:
+        """Work from now on with the folded rows."""
+        self.scored = folding.apply(self.scored)
+        self._points = replace(folding.apply(self._points), periodic=self.scored.periodic)
+        self.offset += math.log(folding.copies)
+
+    def best(
         self,
-        device: torch.device,
+        hardware: Hardware,
         start: Fit | None,
         resampled: Ints | None = None,
         leading: Sequence[int] = (),
-    ) -> list[Assessment]:
-        """Try targets until a good one passes its guards, and return every assessment that was made."""
-        lower, upper = self._points.lower, self._points.upper
-        d = len(lower)
-        # A few thousand values fix a flow, but there must be enough for the first regression on a quadratic.
-        size = int(max(min(1000 + 150 * d, 3000), 1.5 * quadratic_terms(d)))
-        training_sets, layout_sets = (self._samples_of_folds(resampled, each) for each in (size, 2 * size))
-        builder = TargetBuilder(training_sets, layout_sets, lower, upper, device, leading)
+    ) -> Assessment | None:
+        """Try targets until a good one passes its guards, and choose among all that were assessed."""
+        builder = TargetBuilder(
+            self._points, partial(self._samples_of_folds, resampled), hardware, leading, self._seed
+        )
         known_cuts = _stored_cuts(start)
         assessed: list[Assessment] = []
         poor: list[TargetPair] = []
@@ -165,14 +179,18 @@ class _TargetSearch:
 
         # A poor target is worth assessing only if it is close enough to compete with the best, or to check it.
         scatters = [target.scatter for target in poor] + [each.scatter for each in assessed]
-        max_scatter = 2 * min(scatters, default=0.0) + ASSESSED_SCATTER_MARGIN
+        least = min(scatters, default=0.0)
+        max_scatter = min(
+            2 * least + ASSESSED_SCATTER_MARGIN, max(least + ASSESSED_SCATTER_MARGIN, USELESS_SCATTER)
+        )
         poor.sort(key=lambda target: target.scatter)
         for target in poor[:MAX_POOR_TARGETS]:
             if not assessed or target.scatter < max_scatter:
                 assessment = assess(self.scored, self._exact_log_posterior, target, known_cuts, self._rng)
                 if assessment is not None:
                     assessed.append(assessment)
-        return assessed
+        effective_rows = self.scored.batches.effective_rows(self.scored.log_weights)
+        return choose(assessed, effective_rows) if assessed else None
 
     def _samples_of_folds(self, resampled: Ints | None, size: int) -> list[TrainingSet]:
         points, fold = self._points, self._points.batches.fold
@@ -219,6 +237,8 @@ def excess_over_others(best: Assessment, assessed: Sequence[Assessment]) -> floa
 def fault(assessment: Assessment) -> Reason | None:
     """Why this target's ln Z cannot be trusted, if it cannot."""
     scatter, slope = assessment.scatter, assessment.slope
+    # With a heavy tail a few rows hold all the target weight, and what the guards find means nothing.
+    heavy_tail = assessment.tail_index > limits.MAX_HARMONIC_TAIL_INDEX
     if slope < limits.MIN_DENSITY_SLOPE or slope > limits.MAX_DENSITY_SLOPE:
         if scatter < SMOOTH_SCATTER:
             return Reason(
@@ -229,25 +249,29 @@ def fault(assessment: Assessment) -> Reason | None:
             )
         return Reason(
             Code.MISSING_PARAMETERS,
-            f"the stored ln(L pi) scatters by {scatter:.1f} about the best function found of these parameters",
+            f"the stored ln(L pi) scatters by {scatter:.1f} about the best function found of these parameters, so "
+            "either its shape is too hard to learn from these rows or it depends on others",
             f"check that the chain holds every sampled parameter and its ln posterior; if it does, {REMEDY}",
         )
-    # With a heavy tail a few rows hold all the target weight, and what the guards find means nothing.
-    heavy_tail = assessment.tail_index > limits.MAX_HARMONIC_TAIL_INDEX
     # A flat ln(L pi) has no slope to check, so it is believed only if the rows are as flat.
     max_leak = 0.0 if math.isnan(slope) else limits.MAX_LEAK
     if not heavy_tail and (assessment.leak > max_leak or assessment.cut_away > limits.MAX_CUT_AWAY):
+        causes = (
+            "the chain has not converged, a parameter is derived, or the prior has an edge that is not stated"
+        )
+        if scatter > SMOOTH_SCATTER:
+            causes = "the posterior's shape is too hard to learn from these rows, or " + causes
         return Reason(
             Code.LEAKING_FLOW,
-            "the rows do not fill the region that their ln(L pi) implies, so the chain has not converged, a "
-            "parameter is derived, or the prior has an edge that is not stated",
+            "the rows do not fill the region that their ln(L pi) implies, so " + causes,
             f"state it, or {REMEDY}",
         )
     if heavy_tail or not assessment.log_z.error < limits.MAX_FLOW_LOG_Z_ERROR:
         return Reason(
             Code.POOR_FLOW,
-            f"no target follows the stored ln(L pi) well enough (scatter {scatter:.1f}), so a few rows decide the sum",
-            f"check that the chain holds every sampled parameter; if it does, {REMEDY}",
+            f"the posterior's shape is too hard to learn from so few rows: the best target misses ln(L pi) by "
+            f"{scatter:.1f}, so a few rows decide the sum",
+            f"{REMEDY}. Check too that the chain holds every sampled parameter",
         )
     return None
 
@@ -263,9 +287,11 @@ def _has_normalised_conditional(
     return assessment.scatter < limits.MAX_CONDITIONAL_SCATTER and misplaced < limits.MAX_CONDITIONAL_LEAK
 
 
-def _notes(assessment: Assessment) -> tuple[Reason, ...]:
+def _notes(assessment: Assessment, folding: Folding) -> tuple[Reason, ...]:
     notes = []
-    flows = max(len(mixture.flows) for mixture in assessment.target.mixtures)
+    if folding.copies > 1:
+        notes.append(f"exchanged labels or repeating angles make {folding.copies} copies, which ln Z counts")
+    flows = max(len(mixture.whitenings) for mixture in assessment.target.mixtures)
     if flows > 1:
         notes.append(f"one flow could not follow the posterior's shape, so {flows} were fitted together")
     if assessment.leak > 0:
@@ -300,18 +326,19 @@ def _stored_parameters(target: TargetPair, edges: Sequence[EmptyHalfSpace]) -> d
     return parameters
 
 
-def stored_target(fit: Fit, fold: int) -> FlowMixture:
-    """The target that scored this fold, from a fit that has a ln Z."""
+def stored_target(fit: Fit, fold: int) -> Target:
+    """The target that scored this fold, from a fit that has a ln Z. It is a density of the folded rows."""
     prefix = f"{fold}."
     own = [name for name in fit.parameters if name.startswith(prefix)]
-    return FlowMixture.from_arrays({name.removeprefix(prefix): fit.parameters[name] for name in own})
+    kind = NeuralFlow if f"{prefix}circles" in own else FlowMixture
+    return kind.from_arrays({name.removeprefix(prefix): fit.parameters[name] for name in own})
 
 
 def _was_rotated(start: Fit | None) -> bool:
     """Whether an earlier fit needed rotated axes. If so the next one will too, and saves time by trying them first."""
     if start is None or not start.parameters:
         return False
-    return stored_target(start, 0).flows[0].whitening.is_rotated
+    return stored_target(start, 0).whitenings[0].is_rotated
 
 
 def _stored_cuts(start: Fit | None) -> list[EmptyHalfSpace]:

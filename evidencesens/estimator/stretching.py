@@ -53,6 +53,12 @@ def most_gaussian(x: Floats, weights: Floats, effective_rows: float, free: Bools
     u = (x - mean) / scale
     rate, variance = _fit_rates(u, weights, free)
     rate, _ = _fit_rates(u, weights, rate**2 * effective_rows > MIN_RATE_SIGMAS**2 * variance)
+    # Few rows fix the rates poorly. Most such bends are power laws, so logarithms are taken unless they fit worse.
+    positive = free & (x.min(axis=0) > 0)
+    plain = np.divide(scale, mean, out=rate.copy(), where=positive)
+    loss = _log_likelihood(u, weights, rate) - _log_likelihood(u, weights, plain)
+    if loss * effective_rows < MIN_RATE_SIGMAS * np.count_nonzero(rate[positive]):
+        rate = plain
     gain = _log_likelihood(u, weights, rate) - _log_likelihood(u, weights, 0 * rate)
     return Stretch(mean, rate / scale), gain
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from evidencesens.arrays import Floats
-from evidencesens.estimator.alignment import AlignedTarget, aligned
+from evidencesens.estimator import neural_training
+from evidencesens.estimator.alignment import AlignedTarget, Target, aligned
 from evidencesens.estimator.autoregressive import Flow, FlowInputs, FlowMixture
 from evidencesens.estimator.flow_terms import all_features, coordinates_needed, feature_values
 from evidencesens.estimator.least_squares import (
@@ -21,6 +22,8 @@ from evidencesens.estimator.least_squares import (
     forward_selection,
     gram,
 )
+from evidencesens.estimator.neural import NeuralFlow
+from evidencesens.estimator.running import Hardware
 from evidencesens.estimator.stretching import Stretch
 from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.whitening import Whitening
@@ -31,6 +34,10 @@ GOAL_ERROR = 1e-4
 # These bound the time of a fit. The first counts the multiplications in one fold's normal equations.
 MAX_MULTIPLICATIONS = 1.2e10
 MAX_ROUNDS = 8
+# A start with more terms than this is left as it is.
+MAX_TERMS = 5400
+# On fewer numbers than this, two threads would only wait for each other.
+MIN_THREADED_VALUES = 30_000
 MIN_STEPS_PER_ROUND, MAX_STEPS_PER_ROUND = 2, 8
 # A round may add half as many terms as there are, within these limits.
 MIN_NEW_TERMS, MAX_NEW_TERMS = 10, 80
@@ -55,12 +62,15 @@ BEND_SHORTLIST = 60
 class Layout:
     """The fixed parts of one fold's target: a whitening for each flow, of columns that may first be stretched.
 
-    `membership` (k, n) says how much each of the fold's training rows belongs to each flow.
+    `membership` (k, n) says how much each of the fold's training rows belongs to each flow. A single flow may
+    come with its `start`. One that never `grows` stays at its start.
     """
 
     whitenings: Sequence[Whitening]
     membership: Floats
     stretch: Stretch | None = None
+    start: Flow | None = None
+    grows: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +80,7 @@ class TargetPair:
     `scatter` is the held-out standard deviation of ln phi - ln(L pi).
     """
 
-    mixtures: tuple[FlowMixture, FlowMixture]
+    mixtures: tuple[Target, Target]
     scatter: float
 
     @cached_property
@@ -78,23 +88,47 @@ class TargetPair:
         return aligned(self.mixtures)
 
 
-def train(
-    training_sets: Sequence[TrainingSet], layouts: Sequence[Layout], device: torch.device
-) -> TargetPair:
+def train(training_sets: Sequence[TrainingSet], layouts: Sequence[Layout], hardware: Hardware) -> TargetPair:
     """Fit a target to each fold. `layouts[f]` was found from fold f."""
-    mixtures: list[FlowMixture] = []
-    loss = 0.0
-    for held_out_fold, training_fold in ((0, 1), (1, 0)):
-        layout = layouts[training_fold]
+
+    def trained_on(fold: int) -> tuple[Target, float]:
+        layout = layouts[fold]
         training, validation = (
-            Objective(training_sets[fold].stretched(layout.stretch), layout.whitenings, device)
-            for fold in (training_fold, held_out_fold)
+            Objective(training_sets[each].stretched(layout.stretch), layout.whitenings, hardware.device)
+            for each in (fold, 1 - fold)
         )
-        start = _best_start(layout.whitenings, layout.membership, training, validation)
-        mixture = _grow_and_fit(start, training, validation)
-        mixtures.append(replace(mixture, stretch=layout.stretch))
-        loss += validation.residuals(mixture).loss
-    return TargetPair((mixtures[0], mixtures[1]), math.sqrt(loss) if math.isfinite(loss) else math.inf)
+        if layout.start is None:
+            mixture = _best_start(layout.whitenings, layout.membership, training, validation)
+        else:
+            mixture = FlowMixture((layout.start,), layout.start.theta.new_zeros(1))
+        if layout.grows and len(mixture.theta) <= MAX_TERMS:
+            mixture = _grow_and_fit(mixture, training, validation)
+        return replace(mixture, stretch=layout.stretch), validation.residuals(mixture).loss
+
+    return _paired(
+        hardware.for_each_fold(trained_on, worth_threads=training_sets[0].x.size > MIN_THREADED_VALUES)
+    )
+
+
+def train_neural(
+    training_sets: Sequence[TrainingSet], blanks: Sequence[NeuralFlow], hardware: Hardware, seed: int
+) -> TargetPair:
+    """As `train`, for neural flows that have their layout and no layers yet."""
+
+    def trained_on(fold: int) -> tuple[Target, float]:
+        training, validation = (
+            training_sets[each].stretched(blanks[fold].stretch) for each in (fold, 1 - fold)
+        )
+        flow = neural_training.fitted(blanks[fold], training, hardware.device, seed + fold)
+        return flow, neural_training.held_out_loss(flow, validation)
+
+    return _paired(hardware.for_each_fold(trained_on))
+
+
+def _paired(by_training_fold: Sequence[tuple[Target, float]]) -> TargetPair:
+    (first, first_loss), (second, second_loss) = by_training_fold
+    loss = first_loss + second_loss
+    return TargetPair((second, first), math.sqrt(loss) if math.isfinite(loss) else math.inf)
 
 
 def _grow_and_fit(start: FlowMixture, training: Objective, validation: Objective) -> FlowMixture:

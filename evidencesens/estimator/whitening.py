@@ -71,6 +71,26 @@ class Whitening:
         cholesky[:first] = self.cholesky[:first]
         return replace(self, standardise=standardise, cholesky=cholesky)
 
+    def decoupled(self, coordinates: Ints) -> Whitening:
+        """With these coordinates only standardised, and mixed with no other."""
+        correlation = self.cholesky @ self.cholesky.T
+        correlation[coordinates], correlation[:, coordinates] = 0, 0
+        correlation[coordinates, coordinates] = 1
+        cholesky = np.linalg.cholesky(correlation).astype(float)
+        log_widths = self.log_widths + np.log(np.diag(cholesky) / np.diag(self.cholesky))
+        return replace(self, cholesky=cholesky, log_widths=log_widths)
+
+    def with_circles(self, circles: Ints, lower: Floats, upper: Floats) -> Whitening:
+        """With the whole range of each of these coordinates taken to -pi to pi. The box is that of the columns."""
+        columns, base = np.abs(self.standardise[circles]).argmax(axis=1), self.decoupled(circles)
+        mean, standardise, log_widths = base.mean.copy(), base.standardise.copy(), base.log_widths.copy()
+        mean[columns] = (upper[columns] + lower[columns]) / 2
+        standardise[circles, columns] = 2 * np.pi / (upper[columns] - lower[columns])
+        log_widths[circles] = -np.log(standardise[circles, columns])
+        is_circle = np.isin(np.arange(len(mean)), circles)
+        ends = np.where(is_circle, -np.pi, base.lower), np.where(is_circle, np.pi, base.upper)
+        return Whitening(mean, standardise, base.cholesky, log_widths, *ends)
+
     @property
     def bounded(self) -> Ints:
         """The coordinates of u that come near a prior edge."""

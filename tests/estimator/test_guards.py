@@ -181,22 +181,24 @@ def test_mass_that_only_one_folds_target_claims_is_disputed():
     rows = rows_of(normal(0, 1000, 1))
     scored = guards.HeldOutRows(rows, rows.log_posterior[None], rows.x.T[None])
     second, parts = np.arange(1000) >= 500, np.zeros((2, 1, 1000))
-    assert guards.disputed_mass(scored, parts, second) == 0
+    assert guards.disputed_mass(scored, parts, second, scatter=0.1) == 0
     parts[1, 0, :40] = -10
-    assert guards.disputed_mass(scored, parts, second) == pytest.approx(0.04)
+    assert guards.disputed_mass(scored, parts, second, scatter=0.1) == pytest.approx(0.04)
+    assert guards.disputed_mass(scored, parts, second, scatter=2) == 0
     # The same disagreement is harmless if the rows show that the lower target is the one at fault.
     short = replace(scored, log_components=rows.log_posterior + parts[1])
-    assert guards.disputed_mass(short, parts, second) == pytest.approx(0)
+    assert guards.disputed_mass(short, parts, second, scatter=0.1) == pytest.approx(0)
 
 
 def test_a_lower_value_from_another_target_widens_the_error(monkeypatch):
-    rows, original = rows_of(normal(0, 2000, 2)), search._TargetSearch.run
+    rows, original = rows_of(normal(0, 2000, 2)), search.choose
 
-    def with_a_leaking_best(*arguments, **options):
-        (found,) = original(*arguments, **options)
-        return [replace(found, log_z=found.log_z + 0.1), replace(found, log_z=found.log_z.widened(0.01))]
+    def with_a_leaking_best(assessed, effective_rows):
+        (found,) = assessed
+        both = [replace(found, log_z=found.log_z + 0.1), replace(found, log_z=found.log_z.widened(0.01))]
+        return original(both, effective_rows)
 
-    monkeypatch.setattr(search._TargetSearch, "run", with_a_leaking_best)
+    monkeypatch.setattr(search, "choose", with_a_leaking_best)
     assert honest(fit(rows))
     monkeypatch.setattr(search, "excess_over_others", lambda *_: 0.0)
     assert confidently_wrong(fit(rows))
@@ -263,7 +265,7 @@ def test_a_real_ridge_as_thin_as_a_derived_column_is_answered():
     [
         (normal(0, 20, 2), "only 20 independent"),
         (np.column_stack([normal(0, 500, 1), np.full(500, 0.06)]), "column 1 never varies"),
-        (normal(0, 500, limits.MAX_FLOW_PARAMETERS + 1), "at most 100"),
+        (normal(0, 500, limits.MAX_FLOW_PARAMETERS + 1), "at most 500"),
     ],
 )
 def test_rows_that_cannot_serve_are_refused_with_the_cause(x, word):

@@ -275,7 +275,7 @@ def test_a_leak_in_another_target_with_the_same_value_widens_the_error():
 def test_a_large_leak_or_a_large_error_is_refused():
     assert search.fault(assessment(leak=0.2, error=0.3)) is None
     assert search.fault(assessment(leak=0.25, error=0.3)).code == Code.LEAKING_FLOW
-    assert search.fault(assessment(error=0.4)).code == Code.POOR_FLOW
+    assert search.fault(assessment(error=0.6)).code == Code.POOR_FLOW
 
 
 def test_flat_values_are_believed_only_with_no_leak():

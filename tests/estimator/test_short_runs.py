@@ -22,6 +22,7 @@ from evidencesens.estimator import (
     training,
 )
 from evidencesens.estimator.autoregressive import FlowMixture
+from evidencesens.estimator.running import Hardware
 from evidencesens.estimator.stretching import Stretch
 from evidencesens.estimator.subsets import TrainingSet
 from evidencesens.estimator.whitening import Whitening
@@ -92,7 +93,7 @@ def test_no_part_of_a_layout_depends_on_the_fold_that_it_scores(monkeypatch):
             z = normal(seed, 600, 3)
             points = rows_of(np.c_[np.exp(0.4 * z[:, 0]), z[:, 1] + 2 * z[:, 2] ** 2, z[:, 2]], log_normal(z))
             sets.append(TrainingSet.of(points, np.ones(600), 600, np.random.default_rng(0)))
-        builder = targets.TargetBuilder(sets, sets, points.lower, points.upper, CPU)
+        builder = targets.TargetBuilder(points, lambda _: sets, Hardware(CPU))
         kinds = builder.single(), builder.rotated(), builder.stretched(), builder.along_ridges()
         return [[each.whitenings[0].matrix for each in pair] for pair in (*kinds, builder.groupings()[0])]
 
