@@ -14,7 +14,7 @@ from evidencesens.analyses.alternative_row import alternative_row
 from evidencesens.analyses.evidence import summarised_quantities
 from evidencesens.analyses.jeffreys import GRADES, SCALE, strength
 from evidencesens.analyses.run_set import ORIGINAL
-from evidencesens.answering import Answer, Model, answer
+from evidencesens.answering import Answer, Effort, Model, answer
 from evidencesens.answering.model import Alternatives, named
 from evidencesens.arrays import log_sum
 from evidencesens.errors import InputError, SpecError, suggestion
@@ -103,11 +103,11 @@ def ranked(
 
     original = answer(run)
     answers: dict[str, Answer] = {}
-    for name in progress(list(models)):
+    for name in progress(_likeliest_first(run, models)):
         run.reach.expect(len(models) - len(answers) - 1)
         answers[name] = answer(run, models[name])
     log_bfs = {name: found.over(original) for name, found in answers.items()}
-    order = sorted(answers, key=lambda name: _place(log_bfs[name]))
+    order = sorted(models, key=lambda name: _place(log_bfs[name]))
     reference = reference or (order[0] if log_bfs[order[0]].known else ORIGINAL)
     probabilities = posterior_probabilities({n: v.estimate for n, v in log_bfs.items() if v.estimate}, shares)
     ceilings = _ceilings(log_bfs, shares)
@@ -168,6 +168,17 @@ def _values_of(run: Run, word: str) -> dict[str, float]:
         for value, mass in zip(values, masses, strict=True)
         if mass
     }
+
+
+def _likeliest_first(run: Run, models: Mapping[str, Model]) -> list[str]:
+    """Likelihood calls should go to the models that may matter, and not to those that the rows already exclude."""
+    if run.reach.calls is None:
+        return list(models)
+    rows_alone = run.among_rows
+    highest = {
+        name: answer(rows_alone, own, Effort.NO_RETRAINING).log_ratio.range[1] for name, own in models.items()
+    }
+    return sorted(models, key=lambda name: -math.inf if highest[name] is None else -(highest[name] or 0.0))
 
 
 def _place(log_bf: Value) -> tuple[int, float]:

@@ -10,6 +10,7 @@ import io
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -202,7 +203,8 @@ def as_getdist(exported: ExportedRows, label: str) -> Any:
     ranges = {
         name: [*ends, True] if name in layout.periodic else [*ends] for name, ends in layout.ranges.items()
     }
-    mc_samples = getdist.MCSamples(
+    make = partial(
+        getdist.MCSamples,
         samples=[x[rows] for rows in chains],
         weights=[weights[rows] for rows in chains],
         loglikes=loglikes,
@@ -213,6 +215,8 @@ def as_getdist(exported: ExportedRows, label: str) -> Any:
         label=label,
         ignore_rows=0,
     )
+    with redirect_stdout(io.StringIO()):  # GetDist says that it has removed no burn-in.
+        mc_samples = make()
     mc_samples.properties.params[NOT_FLAT] = " ".join(layout.not_flat)
     return mc_samples
 

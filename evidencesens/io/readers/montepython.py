@@ -110,10 +110,18 @@ def read(root: Path, options: ReadOptions) -> Samples:
         log_posterior=None if nested else stored,
         prior=prior,
         assumed_prior=Prior(),
-        labels=names.labels,
+        labels={name: _label_of_stored(label, scales.get(name, 1)) for name, label in names.labels.items()},
         scales={name: scale for name, scale in scales.items() if name in samples.columns},
         roles_known=True,
     )
+
+
+def _label_of_stored(label: str, scale: float) -> str:
+    """Some files label a column in units of 1e-9 as 10^{-9}A_s, though what it holds is 10^{9}A_s."""
+    power = re.match(r"\s*10\^\{([-+]?\d{1,3})\}", label)
+    if power and scale != 1 and np.isclose(float(f"1e{power[1]}"), scale, rtol=1e-6, atol=0):
+        return f"10^{{{-int(power[1])}}}{label[power.end() :]}"
+    return label
 
 
 def _column_names(root: Path, log_param: LogParam) -> ParamNames:
