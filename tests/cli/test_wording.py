@@ -64,6 +64,9 @@ QUESTIONS |= {
     "report stuck.csv --burn-in 0 -o out/page.html --overwrite": lambda: es.report(
         "stuck.csv", burn_in=0, output="out/page.html"
     ),
+    "points bare.csv --null 'x = 0' --save-calls calls.jsonl -o other.csv": lambda: es.points(
+        "bare.csv", null="x = 0", save_calls="calls.jsonl", output="other.csv"
+    ),
     "compare bare.csv": lambda: es.compare("bare.csv"),
     "evidence bare.csv --prior nofile": lambda: es.evidence("bare.csv", prior="nofile"),
     "report bare.csv --files .": lambda: es.report("bare.csv", files="."),
