@@ -21,7 +21,8 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
-  - Using it: [tutorial.md, your-chain.md, recipes.md, verdicts.md, assumptions.md, priors.md, formats.md]
-  - Questions: [pooling.md, reruns.md, sweeps.md, hyper.md, power.md, models.md, report.md, export.md, batches.md, inflation.md]
+  - Examples: [tutorial.md, dark-energy.md, inflation.md]
+  - Using it: [your-chain.md, recipes.md, verdicts.md, assumptions.md, priors.md, formats.md]
+  - Questions: [extrapolation.md, calls.md, reruns.md, pooling.md, sweeps.md, hyper.md, power.md, models.md, report.md, export.md, batches.md]
   - Method: [method.md, estimator.md, audit.md, benchmarks.md]
   - Reference: [api.md, limits.md, store.md, architecture.md]

@@ -55,7 +55,7 @@ def _without_stored_values(calls: CallPool, run: Run) -> Original:
 @cached()
 def _checked(calls: CallPool, run: Run) -> Original:
     by_flow = run.fit.log_z
-    bridge = bridged(run.ledger, calls.target_error / 2**0.5, run.seed)
+    bridge = bridged(run.ledger, calls.target_error / 2**0.5, run.seed, run.device)
     by_calls = bridge.log_integral.widened(run.log_z_doubt)
     if by_calls.estimate is None:
         return Original(by_flow.noting(*by_calls.reasons), by_flow=True)

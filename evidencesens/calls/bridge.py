@@ -1,4 +1,4 @@
-"""ln Z by a bridge between the rows and draws from a density that was fitted to them (Meng & Wong 1996).
+"""ln Z by a bridge between the rows and draws from the flow (Meng & Wong 1996).
 
 The harmonic mean sees only the rows, so it is too high if its target fills a hole. The draws fall into that hole, and
 the true likelihood is zero there.
@@ -15,14 +15,14 @@ import scipy
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.calls.ledger import Ledger, Round
 from evidencesens.calls.top_up import AIM, MAX_ERROR, MIN_ROUND, UNSEEN_HOLE
+from evidencesens.flows import flow_draws
 from evidencesens.messages import counted, option
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.estimate import Estimate
 from evidencesens.surrogate.chart import Chart
-from evidencesens.surrogate.proposal import Proposal
 from evidencesens.value import Value
 
-MAX_DRAWS, STRATA, ITERATIONS = 4000, 50, 100
+MAX_DRAWS, ITERATIONS = 4000, 100
 # The `names` of a round of such draws.
 _BRIDGE = ("bridge",)
 
@@ -33,26 +33,19 @@ class Bridge(NamedTuple):
     failures: int = 0
 
 
-class _Drawn(NamedTuple):
-    """Draws `x` from a density q, ln q there, and ln q on the rows. That is NaN on those that q was fitted to."""
-
-    x: Floats
-    log_density: Floats
-    row_log_density: Floats
-
-
-def _drawn(chart: Chart, seed: int) -> _Drawn:
-    posterior, x = chart.stand_ins.posterior, chart.stand_ins.x
-    fitted, rng = posterior.batches.fold == 0, np.random.default_rng(seed)
-    proposal = Proposal.fitted(x[fitted], posterior.weights[fitted], chart.marginals)
-    draws = np.vstack([proposal.draws(STRATA, rng) for _ in range(MAX_DRAWS // STRATA)])
-    return _Drawn(draws, proposal.log_density(draws), np.where(fitted, np.nan, proposal.log_density(x)))
-
-
-def bridged(ledger: Ledger, target: float, seed: int) -> Bridge:
+def bridged(ledger: Ledger, target: float, seed: int, device: str) -> Bridge:
     posterior = ledger.stand_ins.posterior
-    drawn = _drawn(Chart(ledger.stand_ins, posterior.prior), seed)
-    log_prior = Chart(ledger.stand_ins, posterior.prior).placed(drawn.x)[1]
+    drawn = flow_draws(posterior, posterior.prior, MAX_DRAWS, seed, device)
+    if drawn is None:
+        return Bridge(
+            Value.absent(Reason(Code.TOO_FEW_CALLS, "there is no flow to draw from, so no calls check ln Z"))
+        )
+    exists = np.isfinite(drawn.x).all(axis=1)
+    log_prior = np.full(MAX_DRAWS, -np.inf)
+    log_prior[exists] = Chart(ledger.stand_ins, posterior.prior).placed(drawn.x[exists])[1]
+    log_prior_over_flow = np.subtract(
+        log_prior, drawn.log_density, out=log_prior.copy(), where=np.isfinite(log_prior)
+    )
     used, count = 0, math.ceil(UNSEEN_HOLE / target / AIM**2)
     found = Bridge(Value())
     while True:
@@ -61,7 +54,7 @@ def bridged(ledger: Ledger, target: float, seed: int) -> Bridge:
         values = _values(ledger, drawn.x[:count], np.isfinite(log_prior[:count]))[0]
         known = int(np.flatnonzero(np.isnan(values)).min(initial=len(values)))
         if known > used and np.isfinite(values[:known]).any():
-            on_draws = (values + log_prior[: len(values)] - drawn.log_density[: len(values)])[:known]
+            on_draws = values[:known] + log_prior_over_flow[:known]
             estimate = _estimate(ledger, on_draws, drawn.row_log_density)
             made = np.isfinite(log_prior[:known])
             found = Bridge(
