@@ -22,7 +22,7 @@ def main() -> None: ...
 
 
 @main.command()
-@click.option("--first-seed", default=1000, help="Seeds below 100 were used in tuning.")
+@click.option("--first-seed", default=1100, help="Seeds below this were used in tuning.")
 @click.option("--chains", default=100, help="Each is asked five questions.")
 @click.option("--out", type=Path, help="Append each record to this file.")
 def study(first_seed: int, chains: int, out: Path | None) -> None:

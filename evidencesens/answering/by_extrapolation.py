@@ -1,14 +1,14 @@
-"""A fit to the stored ln L, integrated against the new prior: past the rows if asked for, and otherwise among them."""
+"""A fit to the stored ln L, integrated against the new prior, past the rows."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from evidencesens import limits
-from evidencesens.answering.answers import Answer, Effort, Question
+from evidencesens.answering.answers import Answer, Question, Verdict
 from evidencesens.answering.past_the_rows import (
     chart_of,
     crossed_wall,
@@ -33,34 +33,29 @@ MAX_UNBELIEVED = 0.1
 MAX_MISSING_ROWS = 8
 # Below this efficiency the draws have not found the surrogate's posterior.
 MIN_EFFICIENCY = 0.01
-# A fixed point is in the bulk if this many independent rows lie further out in its direction.
-MIN_ROWS_FURTHER_OUT = 10
 
 
 def by_extrapolation(question: Question) -> Answer:
+    return by_surrogate(question, "extrapolated", _how_far)
+
+
+def by_surrogate(question: Question, verdict: Verdict, assumption: Callable[[Extrapolation], str]) -> Answer:
     found, log_integral = _integral(question)
-    if found is None:
+    if found is None or log_integral.estimate is None:
         return question.refused(log_integral)
+    run = question.run
+    log_ratio = log_integral.noting(Reason(Code.ASSUMPTION, assumption(found))) - run.fit.log_z.with_reasons()
+    answer = question.answered(verdict, log_ratio, partial(_posterior, found))
+    return replace(answer, log_integral=log_integral.estimate.widened(run.log_z_doubt))
+
+
+def _how_far(found: Extrapolation) -> str:
     past = percent(found.past_last_row(found.draws, found.chart))
     distance = f" to {found.sigmas:.1f} sigma" if found.sigmas > 1 else ""
-    text = (
+    return (
         f"extrapolated{distance} from a fit to the stored ln L, with {past} of the new posterior past the chain's last "
         "row, assuming that L has no cliff or further mode out there"
     )
-    answer = question.answered("extrapolated", Value(), partial(_posterior, found))
-    return _with_integral(answer, log_integral.noting(Reason(Code.ASSUMPTION, text)))
-
-
-def by_interpolation(question: Question) -> Answer | None:
-    """For more fixed parameters than the marginal route takes, where rows lie all round the point."""
-    if question.effort is Effort.NO_FLOWS or not _fixes_many_in_the_bulk(question):
-        return None
-    found, log_integral = _integral(question)
-    if found is None:
-        return None
-    text = "answered from a fit to the stored ln L, assuming that L is smooth between the rows"
-    answer = question.answered("marginal", Value(), partial(_posterior, found))
-    return _with_integral(answer, log_integral.noting(Reason(Code.ASSUMPTION, text)))
 
 
 def why_not(question: Question) -> str | None:
@@ -71,13 +66,6 @@ def why_not(question: Question) -> str | None:
     if not chart_of(question).stand_ins.can_be_fitted:
         return "the chain has too few rows for so many parameters"
     return obstacle(question)
-
-
-def _with_integral(answer: Answer, log_integral: Value) -> Answer:
-    run, estimate = answer.run, log_integral.estimate
-    assert estimate is not None
-    log_ratio = log_integral - run.fit.log_z.with_reasons()
-    return replace(answer, log_ratio=log_ratio, log_integral=estimate.widened(run.log_z_doubt))
 
 
 def _integral(question: Question) -> tuple[Extrapolation | None, Value]:
@@ -131,20 +119,3 @@ def _posterior(found: Extrapolation) -> Posterior:
     draws = found.draws
     perturbed = normalised_weights(draws.log_weights + found.rival_log_factors(draws.x))
     return posterior_at(found.chart, draws.points, draws.log_weights, perturbed_weights=perturbed)
-
-
-def _fixes_many_in_the_bulk(question: Question) -> bool:
-    posterior, change = question.run.posterior, question.change
-    names = tuple(name for name in posterior.sampled if name in change.new.fixed)
-    if len(change.touched) <= limits.MAX_MARGINAL_PARAMETERS or set(change.touched) != set(names):
-        return False
-    fixed = change.new.on(names).without_extras
-    if fixed.dimensions or posterior.log_posterior is None:
-        return False
-    point = fixed.draw(np.empty((1, 0)))
-    if not np.isfinite(change.old.on(names).log_density(point)).all():
-        return False
-    x = posterior.matrix(names) - np.hstack([point[name] for name in names])
-    offset = posterior.weights @ x
-    along = x @ np.linalg.solve(np.cov(x.T, aweights=posterior.weights), offset)
-    return bool(posterior.weights @ (along <= 0) * posterior.effective_rows >= MIN_ROWS_FURTHER_OUT)

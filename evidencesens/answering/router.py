@@ -7,7 +7,8 @@ from collections.abc import Callable
 from evidencesens.answering.advice import advised
 from evidencesens.answering.answers import Answer, Effort, Question
 from evidencesens.answering.by_calls import by_calls
-from evidencesens.answering.by_extrapolation import by_extrapolation, by_interpolation
+from evidencesens.answering.by_extrapolation import by_extrapolation
+from evidencesens.answering.by_interpolation import by_interpolation
 from evidencesens.answering.by_marginal import by_marginal
 from evidencesens.answering.by_weights import by_weights
 from evidencesens.answering.model import Model

@@ -14,7 +14,7 @@ from evidencesens.marginal.nodes import quadrature_nodes
 from evidencesens.marginal.placed_nodes import needs_placing
 from evidencesens.posterior import Posterior
 from evidencesens.reasons import Code, Reason
-from evidencesens.stats.weighted import SortedSample, moments
+from evidencesens.stats.weighted import SortedSample, kish, moments, thin
 from evidencesens.value import BOUND_ERRORS
 
 ASSUMPTION = Reason(
@@ -30,7 +30,8 @@ MIN_FALL = 0.5
 MAX_DISTANCE = 0.2
 # An end of the old prior is live if all but this fraction of the posterior comes within that distance of it.
 LIVE_FRACTION = 1e-3
-MAX_ROWS = 100_000
+# With twice the Kish size, nearly all of a Markov chain's rows are used.
+ROWS_PER_KISH_ROW, MAX_ROWS = 2, 100_000
 
 
 def with_upper_bound(question: Question, refused: Answer) -> Answer:
@@ -68,7 +69,9 @@ def _bound(question: Question) -> float | None:
 
     # Each row gives the marginal likelihood at its own place, times the true conditional density of the other
     # parameters over the flow's. The logarithm of that factor is positive on average, so the level errs high.
-    rows = slice(None, None, 1 + len(x) // MAX_ROWS)
+    # That needs rows which are a fair sample of those parameters, so a nested run's lightest are left out.
+    size = min(round(ROWS_PER_KISH_ROW * kish(posterior.log_weights)), MAX_ROWS)
+    rows = thin(posterior.weights, size, np.random.default_rng(0))[0]
     levels = (posterior.log_posterior - log_conditional - old.log_density(posterior.columns))[rows]
     whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
     tree, points = KDTree((x[rows] - mean) @ whitening), ((nodes.x - mean) @ whitening).clip(-1e100, 1e100)
@@ -78,7 +81,9 @@ def _bound(question: Question) -> float | None:
     is_falling = np.median(levels[nearest], axis=1) < np.median(levels[halfway], axis=1) - MIN_FALL
     if nodes.weights[~is_falling & (distances[:, 0] > MAX_DISTANCE)].sum() > 1e-6 * nodes.weights.sum():
         return None
-    bound = log_sum(log(nodes.weights) + levels[nearest].max(axis=1)) + MARGIN - log_original.value
+    # Halfway in, the rows lie so close together that their levels differ only by that factor's noise.
+    highest = levels[nearest].max(axis=1) + levels[halfway].std(axis=1)
+    bound = log_sum(log(nodes.weights) + highest) + MARGIN - log_original.value
     return bound + BOUND_ERRORS * log_original.error if math.isfinite(bound) else None
 
 

@@ -12,7 +12,7 @@ import scipy
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.cache import cached
 from evidencesens.stats.estimate import Estimate
-from evidencesens.stats.weighted import resample
+from evidencesens.stats.weighted import moments, resample
 from evidencesens.surrogate.chart import Chart
 from evidencesens.surrogate.hidden_rows import Direction, TestedFits
 from evidencesens.surrogate.integration import Draws, adapted, integrated
@@ -150,7 +150,12 @@ class Extrapolation:
         stand_ins = self.chart.stand_ins
         floor = float(np.quantile(self.surrogate(self._typical), 0.05))
         deep = np.flatnonzero(stand_ins.log_likelihood < floor - CONTRADICTION)
-        values, errors = self.surrogate.with_errors(stand_ins.x[deep])
+        # Only rows that are about as near to the new posterior as its own draws can speak against it.
+        mean, covariance = moments(self._typical, np.ones(len(self._typical)))
+        offsets = stand_ins.x[deep] - mean
+        squares = (np.linalg.solve(covariance + stand_ins.moments[1] / 10, offsets.T).T * offsets).sum(axis=1)
+        near = deep[squares < len(mean) + 3 * math.sqrt(2 * len(mean))]
+        values, errors = self.surrogate.with_errors(stand_ins.x[near])
         return bool(((values > floor) & (errors < self.surrogate.believed_error / 4)).any())
 
 

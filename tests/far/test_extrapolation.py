@@ -189,6 +189,16 @@ def test_five_fixed_parameters_in_the_bulk_by_default():
     assert far.log_bf_upper > 5 * (stats.norm.logpdf(2) + np.log(20))
 
 
+def test_four_fixed_parameters_with_no_ln_l():
+    skewed, names = stats.gamma(8), list("abcd")
+    prior = "; ".join(f"{name} ~ uniform(-50, 50)" for name in names)
+    x = skewed.rvs((30_000, 4), random_state=7)
+    row = es.compare(x, "a = 6; b = 6; c = 5.5; d = 6", names=names, prior=prior, kind="independent")[0]
+    truth = skewed.logpdf([6, 6, 5.5, 6]).sum() + 4 * np.log(100)
+    assert_within(row.log_bf, row.log_bf_err, truth, most=0.2)
+    assert abs(stats.norm.logpdf([6, 6, 5.5, 6], 8, 8**0.5).sum() + 4 * np.log(100) - truth) > 0.5
+
+
 def test_every_parameter_fixed():
     row = es.compare(gaussian(2), "x0 = 4; x1 = 1", extrapolate=True)[0]
     assert_within(row.log_z, row.log_z_err, stats.norm.logpdf([4, 1]).sum(), most=0.01)
