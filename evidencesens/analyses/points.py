@@ -85,7 +85,7 @@ def points(
     check_target(output, overwrite)
     pool = CallPool(None, max_calls, target_error, save_calls, planning=True)
     run = read(source, likelihood=pool, **options)
-    wanted, values = point_tables.filled(run.ledger, as_path(filled)) if filled else ((), None)
+    wanted, values = point_tables.filled(run.ledger, as_path(filled)) if filled else ([], None)
     check_target(output, overwrite)  # Only now is it known which files are inputs.
     if wanted and values is not None:
         run.ledger.take_table(wanted, values)

@@ -13,7 +13,8 @@ import numpy as np
 import scipy
 
 from evidencesens.arrays import Floats, log_sum
-from evidencesens.calls.ledger import Ledger, Round
+from evidencesens.calls.ledger import Ledger
+from evidencesens.calls.rounds import Place
 from evidencesens.calls.top_up import AIM, MAX_ERROR, MIN_ROUND, UNSEEN_HOLE
 from evidencesens.flows import flow_draws
 from evidencesens.messages import counted, option
@@ -71,10 +72,10 @@ def bridged(ledger: Ledger, target: float, seed: int, device: str) -> Bridge:
     return Bridge(Value.absent(Reason(Code.TOO_FEW_CALLS, text, "raise " + option("max_calls"))))
 
 
-def _values(ledger: Ledger, x: Floats, allowed: np.ndarray) -> tuple[Floats, list[tuple[Round, int]]]:
+def _values(ledger: Ledger, x: Floats, allowed: np.ndarray) -> tuple[Floats, list[Place]]:
     """ln L at the draws, which is NaN where it is not yet known, and the places in the ledger of those."""
 
-    def places() -> dict[bytes, tuple[Round, int]]:
+    def places() -> dict[bytes, Place]:
         rounds = [own for own in ledger.rounds if own.names == _BRIDGE]
         return {row.astype(np.float32).tobytes(): (own, i) for own in rounds for i, row in enumerate(own.x)}
 

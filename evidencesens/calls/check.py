@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from evidencesens.arrays import Floats, Ints
+from evidencesens.calls.pool import CallPool
+from evidencesens.errors import InputError
 from evidencesens.stats.weighted import resample
 from evidencesens.surrogate.stand_ins import StandIns
 
@@ -41,6 +44,45 @@ class Offset(NamedTuple):
         return cls(mean, error, scatter) if is_real else cls(scatter=scatter)
 
 
+def checked(
+    stand_ins: StandIns,
+    size: int,
+    values_at: Callable[[Floats, bool], Floats],
+    pool: CallPool,
+    rng: np.random.Generator,
+) -> tuple[Offset, float]:
+    """As `passed`, on `size` rows or more. `values_at` calls the function, and is told whether its points are rows."""
+    rows = rows_to_check(stand_ins, size, rng)
+    values, noise = values_at(stand_ins.x[rows], True), 0.0
+    scatter = Offset.of(values - stand_ins.log_likelihood[rows]).scatter
+    may_be_noise = scatter > TOLERATED_SCATTER and _tolerated_scatter(
+        stand_ins
+    ) < scatter < _tolerated_scatter(stand_ins, MAX_NOISE)
+    if may_be_noise and pool.left >= size:
+        again = values_at(_nudged(stand_ins, stand_ins.x[rows], rng), False)
+        noise = float(np.sqrt(np.square(again - values).mean() / 2))
+    offset, tolerated = passed(stand_ins, rows, values, noise)
+    # A real offset under noise needs more rows, or its error would rule the answer's.
+    count = min(math.ceil(size * (2 * offset.error / pool.target_error) ** 2) - size, pool.left // 3)
+    if count > 0:
+        more = rows_to_check(stand_ins, count, rng)
+        values = np.append(values, values_at(stand_ins.x[more], True))
+        offset = Offset.of(values - stand_ins.log_likelihood[np.append(rows, more)])
+    return offset, max(tolerated, 1.01 * offset.scatter)
+
+
+def passed(stand_ins: StandIns, rows: Ints, values: Floats, noise: float = 0.0) -> tuple[Offset, float]:
+    """The offset of a function with these `values` on `rows`, and the scatter that it was allowed, or an error."""
+    offset = Offset.of(values - stand_ins.log_likelihood[rows])
+    # The noise of the stored values takes a fit to find, which an exact match can spare.
+    tolerated = (
+        TOLERATED_SCATTER if offset.scatter <= TOLERATED_SCATTER else _tolerated_scatter(stand_ins, noise)
+    )
+    if offset.scatter > tolerated:
+        raise InputError(_mismatch(stand_ins, rows, values))
+    return offset, tolerated
+
+
 def rows_to_check(stand_ins: StandIns, count: int, rng: np.random.Generator) -> Ints:
     """Rows from the top of ln L to its tail, so that another scale or another term cannot pass for a constant."""
     drawn = np.unique(resample(stand_ins.posterior.weights, 4000, int(rng.integers(2**31))))
@@ -49,12 +91,12 @@ def rows_to_check(stand_ins: StandIns, count: int, rng: np.random.Generator) -> 
     return ranked[(places * len(ranked)).astype(int)]
 
 
-def nudged(stand_ins: StandIns, x: Floats, rng: np.random.Generator) -> Floats:
+def _nudged(stand_ins: StandIns, x: Floats, rng: np.random.Generator) -> Floats:
     """Slightly towards other rows, which keeps within the prior's edges."""
     return x + NUDGE * (stand_ins.x[rng.choice(stand_ins.rows, len(x))] - x)
 
 
-def tolerated_scatter(stand_ins: StandIns, own_noise: float = 0.0) -> float:
+def _tolerated_scatter(stand_ins: StandIns, own_noise: float = 0.0) -> float:
     """For a function with this much noise. It is taken to be the sampler's code, and so to be in the rows too."""
     if own_noise > MAX_NOISE:
         return TOLERATED_SCATTER
@@ -62,7 +104,7 @@ def tolerated_scatter(stand_ins: StandIns, own_noise: float = 0.0) -> float:
     return max(TOLERATED_SCATTER, NOISE_FACTOR * math.hypot(own_noise, max(own_noise, stored_noise)))
 
 
-def mismatch(stand_ins: StandIns, rows: Ints, values: Floats) -> str:
+def _mismatch(stand_ins: StandIns, rows: Ints, values: Floats) -> str:
     """What to say of a function whose `values` on these rows are not the stored ones plus a constant."""
     posterior, stored = stand_ins.posterior, stand_ins.log_likelihood[rows]
     scatter = Offset.of(values - stored).scatter

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from evidencesens.arrays import Floats
-from evidencesens.calls.ledger import Ledger, Wanted
+from evidencesens.calls.ledger import Ledger
+from evidencesens.calls.rounds import Place
 from evidencesens.errors import InputError, ReadError
 from evidencesens.io.text import read_table
 from evidencesens.messages import counted, listed
@@ -25,7 +26,7 @@ def table_text(ledger: Ledger) -> str:
     return "\n".join(["#" + "\t".join(ledger.samples.sampled), *rows]) + "\n"
 
 
-def filled(ledger: Ledger, path: Path) -> tuple[Wanted, Floats]:
+def filled(ledger: Ledger, path: Path) -> tuple[list[Place], Floats]:
     """The points of the table that had no value, in any order, and their ln L."""
     from scipy.spatial import KDTree
 

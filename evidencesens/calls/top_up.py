@@ -21,7 +21,8 @@ from numpy.random import Generator
 
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.calls.guides import Corrected, guides
-from evidencesens.calls.ledger import Ledger, Round
+from evidencesens.calls.ledger import Ledger
+from evidencesens.calls.rounds import Place, Round
 from evidencesens.messages import counted, option
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.estimate import Estimate
@@ -68,11 +69,11 @@ class _Calls:
     x: Floats
     log_prior: Floats
     values: Floats
-    lacking: list[tuple[Round, int]]
+    lacking: list[Place]
 
     @classmethod
     def of(cls, ledger: Ledger, chart: Chart) -> _Calls:
-        rounds, lacking = [], list[tuple[Round, int]]()
+        rounds, lacking = [], list[Place]()
         parts = [np.empty((0, len(chart.names) + len(chart.sampled) + 2))]
         for own in ledger.rounds:
             if own.names != chart.names or (own.proposal is None) == bool(chart.names):

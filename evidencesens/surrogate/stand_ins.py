@@ -80,6 +80,11 @@ class StandIns:
     def moments(self) -> tuple[Floats, Floats]:
         return moments(self.x, self.posterior.weights)
 
+    @property
+    def has_values(self) -> bool:
+        """Whether the rows hold a ln L that can be used."""
+        return self.posterior.log_posterior is not None
+
     @cached_property
     def log_likelihood(self) -> Floats:
         """On each row. It holds any constant that the run's ln posterior has."""
