@@ -136,7 +136,7 @@ def _files(
         "report.json": json_text(result, wording) + "\n",
         "report.tex": _document(contents),
         "appendix.tex": _appendix(contents, drawn, folder),
-        "conclusion.tex": as_latex.paragraphs(contents.conclusions),
+        "conclusion.tex": as_latex.paragraphs(contents.for_journal),
     }
     for name, table in contents.tables.items():
         texts[f"{name}.tex"] = as_latex.tabular(table)
@@ -183,7 +183,7 @@ def _appendix(contents: Contents, drawn: Sequence[Plate], folder: Path) -> str:
     }
     parts = [
         "\\section{Sensitivity to the prior}\n\\label{sec:prior-sensitivity}\n",
-        as_latex.paragraphs(contents.conclusions),
+        as_latex.paragraphs(contents.for_journal),
     ]
     if places := [_references(kind, names) for kind, names in labels.items() if names]:
         parts.append(f"The results are shown in {' and '.join(places)}.\n")

@@ -14,7 +14,7 @@ from evidencesens.tables.numerals import Number, log_bf_text, quoted_log
 GRADE_ERRORS = 2
 # What an extrapolated value rests on, to follow "assumes".
 EXTRAPOLATION_ASSUMES = (
-    "that the likelihood continues smoothly beyond the samples, with no cliff or further mode"
+    "that the likelihood continues smoothly beyond the samples, with no sharp cut-off or additional mode"
 )
 _LEAST = sorted(GRADES.values())
 

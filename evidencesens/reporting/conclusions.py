@@ -27,16 +27,16 @@ MAX_EXAMPLES = 3
 _SHAPED_BY_PRIOR = ("prior-dominated", "cut by the prior")
 # Each follows "The constraint on x" or "The constraints on x and y", with "is" or "are" in front.
 _READINGS = {
-    "prior-dominated": "set mostly by the prior and not by the data",
+    "prior-dominated": "dominated by the prior",
     "prior-data conflict": f"affected by a prior that lies {sigmas('2')} or more from what the data prefer",
     "prior-informed": f"informed by both the data and the prior, which agree within {sigmas('2')}",
     "prior-sensitive": "sensitive to a prior that these samples cannot check against the data",
 }
 _CHANGES = {
-    "halved and doubled the range of each bounded prior": ("range halved", RANGE_DOUBLED),
-    "halved and doubled the width of each peaked prior": ("width halved", "width doubled"),
-    "moved outwards each edge that the posterior reaches": EDGES_WIDENED,
-    "exchanged uniform and log-uniform priors on scale parameters": ("log-uniform", "uniform"),
+    "halving and doubling the range of each bounded prior": ("range halved", RANGE_DOUBLED),
+    "halving and doubling the width of each Gaussian or similar prior": ("width halved", "width doubled"),
+    "extending each boundary that the posterior reaches": EDGES_WIDENED,
+    "exchanging uniform and log-uniform priors on scale parameters": ("log-uniform", "uniform"),
 }
 
 
@@ -53,7 +53,7 @@ def conclusions(words: ReportWords) -> Listing:
         ("Method", _method),
         ("Evidence", _evidence),
         ("Constraints", _constraints),
-        ("Prior or data", _readings),
+        ("Influence of the prior", _readings),
         ("Assumptions", _assumptions),
         ("Not tested", _untested),
     ):
@@ -85,23 +85,24 @@ def _method(words: ReportWords) -> Iterator[str]:
         return
     worth = f"{float(f'{result.info.effective_rows:.2g}'):,.0f}"
     start = (
-        f"We did not rerun the sampler, but used the existing samples (an effective number of about {worth})"
+        f"All results are derived from the existing posterior samples (effective sample size about {worth})"
     )
     calls = counted(result.likelihood_calls, "new evaluation")
     yield f"{start} and {calls} of the likelihood." if result.likelihood_calls else f"{start}."
     if routes & {"reuse", "retrain", "reweight"}:
         yield (
             "Results under other priors follow from importance reweighting (Hu & McEwen, arXiv:2601.15132), with "
-            "weights checked and smoothed following Vehtari et al. (2024, JMLR, 25, 72)."
+            "the Pareto diagnostic and smoothing of Vehtari et al. (2024, JMLR, 25, 72)."
         )
     if "marginal" in routes:
         is_fixed = (
             isinstance(result.null, Alternative) and result.null.verdict == "marginal" and result.null.fixed
         )
-        ratio = ", which for a fixed value gives the Savage\u2013Dickey ratio (Dickey 1971, Ann. Math. Stat., 42, 204)"
+        ratio = "; for a fixed value, this is the Savage\u2013Dickey density ratio"
+        ratio += " (Dickey 1971, Ann. Math. Stat., 42, 204)"
         yield (
-            "Where reweighting is not reliable, we integrate the marginal likelihood of the parameters concerned"
-            f"{ratio if is_fixed else ''}."
+            "Where reweighting is not reliable, we estimate the likelihood marginalised over all parameters whose "
+            f"prior is unchanged, and integrate it over the new prior{ratio if is_fixed else ''}."
         )
     if "top_up" in routes:
         yield (
@@ -110,18 +111,18 @@ def _method(words: ReportWords) -> Iterator[str]:
         )
     if "extrapolated" in routes:
         yield (
-            "Beyond the samples, we extrapolate a fit to their log-likelihood, which we validate by predicting the "
-            "outermost samples from the others."
+            "Outside the sampled region, we extrapolate a fit to the log-likelihood of the samples, and estimate its "
+            "error by predicting the outermost samples from the rest."
         )
     changes = {(trial.change or "").partition(" in ")[0] for trial in result.alternatives}
     if done := [words_for for words_for, kinds in _CHANGES.items() if changes.intersection(kinds)]:
         steps = joined(", and ", [", ".join(done[:-1]), done[-1]])
         besides = "Besides the priors of direct interest, we" if "" in changes else "We"
-        yield f"{besides} varied one factor of the prior at a time: we {steps}."
-        yield "These variations were chosen with the posterior in view, as probes of sensitivity."
+        yield f"{besides} varied the prior on one parameter at a time, by {steps}."
+        yield "These variations were chosen after inspecting the posterior, and serve only as tests of sensitivity."
     if words.measure == "log_bf_vs_null":
         yield (
-            f"Positive values of {LOG_B} favour {words.sides.first}, and magnitudes above 1, 2.5 and 5 count as weak, "
+            f"Positive values of {LOG_B} favour {words.sides.first}, and magnitudes above 1, 2.5 and 5 indicate weak, "
             "moderate and strong evidence (Trotta 2008, Contemp. Phys., 49, 71)."
         )
     if key := key_to(map(words.prior, result.alternatives)):
@@ -137,25 +138,32 @@ def _evidence(words: ReportWords) -> Iterator[str]:
     else:
         log_z = equation("ln Z", r"\ln Z", quoted_log(original.log_z, original.log_z_err, signed=False))
         yield (
-            f"Under the original prior, the learned harmonic mean (McEwen et al., arXiv:2111.12720) gives {log_z}."
+            f"Under the original prior, the learned harmonic mean estimator (McEwen et al., arXiv:2111.12720) "
+            f"gives {log_z}."
         )
+    if words.measure is None and result.answered and not result.null:
+        why = cause(reason for trial in result.answered for reason in trial.reasons)
+        if original.log_z is None and why == cause(original.reasons):
+            yield "For the same reason, we give no ratios of evidences under different priors."
+        else:
+            yield f"We give no ratios of evidences under different priors, because {why}."
     if original.sampler_log_z is not None:
         theirs = quoted_log(original.sampler_log_z, original.sampler_log_z_err, signed=False)
         yield f"The sampler's own estimate is {theirs.marked}."
     if len(known) > 1 and words.measure != "log_bf":
         known.sort(key=lambda trial: trial.log_bf or 0.0)
         lowest, highest = (words.log_bf(trial, "log_bf") for trial in (known[0], known[-1]))
-        yield f"The other priors change {LOG_Z} by between {lowest} and {highest}."
+        yield f"Under the other priors, the change in {LOG_Z} ranges from {lowest} to {highest}."
     if volume_only := sum(trial.effect == "volume only" for trial in known):
         cases = (
-            "In each case"
+            "In each case,"
             if volume_only == len(known)
-            else f"For {spelt(volume_only)} of the {spelt(len(known))} other priors"
+            else f"For {spelt(volume_only)} of the {spelt(len(known))} other priors,"
         )
         yield (
-            f"{cases} the change in {LOG_Z} reflects prior volume alone, and leaves the constraints as they are. Such "
-            "a change enters the Bayes factor if only one model has the parameter, and cancels if both models "
-            "constrain it alike."
+            f"{cases} the change in {LOG_Z} reflects prior volume alone, and the constraints are unaffected. Such "
+            "a change enters the Bayes factor if the parameter belongs to only one model, and cancels if it is common "
+            "to both and similarly constrained in each."
         )
     for sweep in result.sweeps:
         if sweep.measure == "log_bf":
@@ -173,8 +181,8 @@ def _constraints(words: ReportWords) -> Iterator[str]:
     if rest := [row.name for row in moved[MAX_EXAMPLES:]]:
         yield f"At least one prior also shifts {words.quantities(rest)} by {NOTABLE} or more."
     if steady := [row.name for row in others if is_steady(row) and row.name not in result.unknown]:
-        which = words.quantities(steady, "or")
-        yield f"No prior that we could test shifts {which} by as much as {NOTABLE}."
+        start = _the_constraints_on(words, steady, "shifts", "shift")
+        yield f"{start} by less than {NOTABLE} under every prior that we could test."
     if unclear := [row.name for row in others if row not in moved and not is_steady(row)]:
         yield f"For {words.quantities(unclear)}, the samples are too few to tell whether a shift reaches {NOTABLE}."
 
@@ -190,8 +198,8 @@ def _readings(words: ReportWords) -> Iterator[str]:
     if not (result.power and any(row.reading for row in result.constraints)):
         return
     yield (
-        "We also raised the prior and the likelihood to powers near one (Kallioinen et al. 2024, Stat. Comput., 34, "
-        "57), and moved each edge of the prior inwards."
+        "To assess whether each constraint is driven by the data or by the prior, we applied power-scaling sensitivity "
+        "analysis (Kallioinen et al. 2024, Stat. Comput., 34, 57) and moved each boundary of the prior inwards."
     )
     by_edges: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for row in result.constraints:
@@ -200,32 +208,34 @@ def _readings(words: ReportWords) -> Iterator[str]:
     if len(by_edges) > MAX_EXAMPLES:
         names = [name for group in by_edges.values() for name in group]
         conditions = [words.notation.statement(edge) for edge in dict.fromkeys(sum(by_edges, ()))]
-        yield f"{_the_constraints_on(words, names, '', 'each depend')} on one or more of {in_a_list(conditions)}."
+        start = _the_constraints_on(words, names, "", "are each")
+        yield f"{start} sensitive to one or more of the prior bounds {in_a_list(conditions)}."
         by_edges.clear()
     for edges, names in by_edges.items():
         which = (
-            f"the condition{'s' * (len(edges) > 1)} {in_a_list(list(map(words.notation.statement, edges)))}"
+            f"the prior bound{'s' * (len(edges) > 1)} {in_a_list(list(map(words.notation.statement, edges)))}"
             if edges
             else ""
         )
-        yield f"{_the_constraints_on(words, names, 'depends', 'depend')} on {which or 'an edge of the prior'}."
+        yield f"{_the_constraints_on(words, names, 'is', 'are')} sensitive to {which or 'a boundary of the prior'}."
     for reading, meaning in _READINGS.items():
         if names := [row.name for row in result.constraints if row.reading == reading]:
             yield f"{_the_constraints_on(words, names, 'is', 'are')} {meaning}."
     if all(row.reading == "data-driven" for row in result.constraints):
-        yield "By these tests, every constraint is driven by the data."
+        yield "All constraints are found to be driven by the data."
     elif names := [row.name for row in result.constraints if row.reading == "data-driven"]:
         yield f"{_the_constraints_on(words, names, 'is', 'are')} driven by the data."
 
 
 def _assumptions(words: ReportWords) -> Iterator[str]:
     result, routes = words.result, _routes(words)
-    if "extrapolated" in routes:
+    # The first paragraph states this already if one of its Bayes factors rests on it.
+    if "extrapolated" in routes and not words.leads_with_extrapolation:
         yield f"Values marked as extrapolated assume {EXTRAPOLATION_ASSUMES}."
     if "marginal" in routes:
-        yield "The marginal likelihood is assumed to be smooth on scales that the samples do not resolve."
+        yield "The marginalised likelihood is assumed to be smooth on scales that the samples do not resolve."
     if any(trial.change in (RANGE_DOUBLED, *EDGES_WIDENED) for trial in result.answered):
-        yield "Results for wider ranges assume that the likelihood has no further mode outside the original prior."
+        yield "Results for wider ranges assume that the likelihood has no additional mode outside the original prior."
     reasons = [reason for row in words.rows for reason in (*row.reasons, *row.null_reasons)]
     bounds = dict.fromkeys(words.finding(reason.text) for reason in reasons if reason.code == Code.BOUND)
     yield from map(sentence, list(filter(None, bounds))[:MAX_EXAMPLES])
@@ -234,7 +244,7 @@ def _assumptions(words: ReportWords) -> Iterator[str]:
         any(one.upper is not None for one in factors[::2]) or result.original.log_bf_vs_null_lower is not None
     )
     if has_upper and not bounds:
-        yield "Bounds assume that the likelihood has no further mode where there are no samples."
+        yield "Bounds assume that the likelihood has no additional mode where there are no samples."
     for factor in result.original.origin.model.prior.unintegrable if result.original.origin else ():
         stated = words.notation.prior([factor.text])
         which = f"The {'condition ' * bool(factor.inequality)}{stated}" if stated else "One further factor"
@@ -284,11 +294,11 @@ def _untested(words: ReportWords) -> Iterator[str]:
             factor for factor in result.original.origin.model.prior.factors if factor.text in result.unvaried
         ]
         if names := [name for factor in factors if factor.is_density for name in factor.names]:
-            yield f"We did not vary the prior on {words.quantities(names, 'or')}."
+            yield f"We kept the original prior on {words.quantities(names)} throughout."
         if others := sum(not factor.is_density for factor in factors):
             yield f"We kept {spelt(others, 'further factor')} of the prior fixed."
     if result.info.missing:
         count = spelt(len(result.info.missing))
         yield f"The chain omits {count} of the sampled parameters, so we could vary no prior on those."
     if any(trial.subject for trial in result.alternatives) and len(result.info.sampled) > 1:
-        yield "Varying one factor at a time does not probe the joint effect of several changes."
+        yield "Because we varied one prior at a time, we did not test the combined effect of several changes."

@@ -28,18 +28,19 @@ from evidencesens.version import VERSION
 # The table of priors has room for so many constraints.
 MAX_BESIDE_PRIORS = 2
 DELTA_LOG_Z, K_HAT = marked("change in ln Z", r"\Delta\ln Z"), marked("k-hat", r"\hat{k}")
+_JOURNAL_HEADINGS = {"In short": "Summary", "Not tested": "Limitations"}
 _ROUTES = {
     "reuse": "reweighting",
     "retrain": "reweighting",
     "reweight": "reweighting",
-    "marginal": "marginal likelihood",
+    "marginal": "marginalised likelihood",
     "extrapolated": "extrapolation",
     "top_up": "new evaluations",
 }
 _READINGS = {
     "data-driven": "data",
     "prior-dominated": "prior",
-    "cut by the prior": "prior edge",
+    "cut by the prior": "data and prior bound",
     "prior-informed": "data and prior",
     "prior-data conflict": "prior in conflict",
     "prior-sensitive": "partly prior",
@@ -83,6 +84,14 @@ class Contents:
     @cached_property
     def conclusions(self) -> Listing:
         return conclusions(self.words).with_text(self.say)
+
+    @property
+    def for_journal(self) -> Listing:
+        """The conclusions, under the headings that a paper would give them."""
+        paragraphs = Listing()
+        for heading, text in self.conclusions.lines:
+            paragraphs.add(_JOURNAL_HEADINGS.get(heading, heading), text)
+        return paragraphs
 
     @cached_property
     def tables(self) -> dict[str, Table]:
@@ -158,18 +167,21 @@ def _priors(words: ReportWords, cells: PaperCells) -> Table:
 
 
 def _size(move: Move) -> str:
-    """A shift that is not clear of the noise shows its error."""
-    if move.size >= NOTABLE_MOVE and not move.notable:
-        return marked(
-            f"({move.size:.1f} ± {move.error:.1f}) sigma", rf"({move.size:.1f} \pm {move.error:.1f})\sigma"
-        )
+    """A shift that would be printed as reaching the threshold, and yet does not count, shows its error."""
+    if round(move.size, 1) >= NOTABLE_MOVE and not move.notable:
+        size, error = f"{move.size:.2f}", f"{move.error:.2f}"
+        return marked(f"({size} ± {error}) sigma", rf"({size} \pm {error})\sigma")
     return sigmas(f"{move.size:.1f}") if move.size >= 0.095 else sigmas("< 0.1")
+
+
+def _family(words: ReportWords, prior: str) -> str | None:
+    return "flat, unbounded" if prior == "uniform(-inf, inf)" else words.notation.family(prior)
 
 
 def _constraints(words: ReportWords, cells: PaperCells) -> Table:
     result, notation = words.result, words.notation
     rows: list[list[TableCell]] = []
-    priors = {one.name: notation.family(one.prior) for one in result.info.sampled if one.prior}
+    priors = {one.name: _family(words, one.prior) for one in result.info.sampled if one.prior}
     for row in result.constraints:
         under = becomes = None
         if row.move and row.move.notable:
@@ -197,13 +209,13 @@ def _constraints(words: ReportWords, cells: PaperCells) -> Table:
             "Constraint",
             "Driven by",
             "Shift",
-            "Caused by",
-            "Becomes",
+            "Variation",
+            "New constraint",
         ],
         rows,
-        "Constraints under the original prior, what drives them, and their largest shift under any other prior.",
+        "Constraints under the original prior, and their largest shift under any other prior.",
         [
-            f"The prior responsible is named where the shift reaches {NOTABLE}.",
+            f"The variation responsible is given where the shift reaches {NOTABLE} and exceeds the sampling noise.",
             *conventions([result.original], [row.name for row in result.constraints], []),
         ],
     )

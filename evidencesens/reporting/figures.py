@@ -82,7 +82,7 @@ def _ranking(result: Robustness) -> Plate:
         measures, width = ["move", "log_bf"], style.PAGE
         caption += (
             " The right panel shows the change in the log evidence (points) and the part of it that is due to prior "
-            "volume (bars). The two differ where the posterior itself responds to the prior."
+            "volume (bars). The two differ where the new prior also changes the posterior."
         )
     figure = style.new_figure(width, chart_height(len(shown)))
     (panels,) = figure.subplots(1, len(measures), sharey=True, squeeze=False)
@@ -94,8 +94,8 @@ def _ranking(result: Robustness) -> Plate:
 def _evidences(contents: Contents) -> Plate:
     result, words = contents.result, contents.words
     caption = (
-        f"The Bayes factor relative to {words.null} under each prior. A change to the prior of a parameter that both "
-        "models have applies to both. Dotted lines separate the grades of the Jeffreys scale."
+        f"The Bayes factor relative to {words.null} under each prior. For a parameter common to both models, the "
+        "prior is changed in both. Dotted lines separate the grades of the Jeffreys scale."
     )
     if any(BayesFactor.of(row, "log_bf_vs_null").is_bound for row in words.rows):
         caption += " Arrows start from bounds."
@@ -140,7 +140,7 @@ def _sweep(contents: Contents, index: int) -> Plate:
     keys = [sweep.measure] if sweep.measure in sweep.spans else []
     for quantity in sweep.quantities[:MAX_SWEPT_QUANTITIES]:
         keys += [f"{quantity}.{statistic}" for statistic in quoted_statistics(sweep, quantity)[:1]]
-    caption = f"Results for {contents.words.swept(sweep)}."
+    caption = f"Results of the scan over {contents.words.swept(sweep)}."
     if len(sweep.grid.axes) == 1:
         caption += " Bands show the numerical error."
     if sweep.n_refused:

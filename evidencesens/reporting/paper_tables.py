@@ -117,25 +117,27 @@ def conventions(rows: Sequence[UnderPrior], quantities: Sequence[str], measures:
         constraint(row.summaries[name]) for row in rows for name in quantities if name in row.summaries
     ]
     kinds = {
-        "upper and lower limits are at 95% credibility": any(number.level for number in numbers),
-        "constraints are posterior means and standard deviations": any(number.error for number in numbers),
+        "limits are one-sided 95% credible bounds": any(number.level for number in numbers),
+        "two-sided constraints are posterior means and standard deviations": any(
+            number.error for number in numbers
+        ),
     }
     said = joined(", and ", [kind for kind, is_used in kinds.items() if is_used])
     sentences = [said[0].upper() + said[1:] + "."] if said else []
     factors = [BayesFactor.of(row, measure) for row in rows for measure in measures]
     errors = [factor.error or 0.0 for factor in factors if factor.value is not None]
     if errors and max(errors) < MIN_QUOTED_ERROR:
-        sentences.append(f"Monte Carlo errors of {LOG_B} are below {MIN_QUOTED_ERROR}.")
+        sentences.append(f"Numerical uncertainties on {LOG_B} are below {MIN_QUOTED_ERROR}.")
     elif errors:
-        omitted = f", omitted below {MIN_QUOTED_ERROR}" * (min(errors) < MIN_QUOTED_ERROR)
-        sentences.append(f"The errors of {LOG_B} are numerical{omitted}.")
+        omitted = f", and are omitted when below {MIN_QUOTED_ERROR}" * (min(errors) < MIN_QUOTED_ERROR)
+        sentences.append(f"Uncertainties on {LOG_B} are numerical{omitted}.")
     return sentences
 
 
 def sign_of(measure: str, null: str) -> str:
     if measure == "log_bf":
-        return f"{LOG_B} is relative to the original prior, which negative values favour."
-    return f"{LOG_B} is relative to {null}, which negative values favour."
+        return f"{LOG_B} is relative to the original prior; negative values favour the original prior."
+    return f"{LOG_B} is relative to {null}; negative values favour the null model."
 
 
 def best_measure(rows: Sequence[UnderPrior]) -> str | None:

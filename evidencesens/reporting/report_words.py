@@ -63,6 +63,11 @@ class ReportWords:
         return best_measure(self.rows)
 
     @property
+    def leads_with_extrapolation(self) -> bool:
+        measure = self.measure
+        return measure is not None and any(BayesFactor.of(row, measure).extrapolated for row in self.rows)
+
+    @property
     def null(self) -> str:
         return null_in_notation(self.result.null, self.notation)
 
@@ -140,4 +145,11 @@ class ReportWords:
             return row.summary.limit != "none", is_limit, is_measured, size
 
         cosmological = [row for row in rows.values() if cosmological_symbol(row.name)]
+        # A limit whose prior moves the cosmology belongs with it, whatever its name: CLASS's m_ncdm, for one.
+        movers = {result[row.move.prior].subject for row in cosmological if row.move and row.move.notable}
+        cosmological += [
+            row
+            for row in rows.values()
+            if row.name in movers and row.summary.limit in ("upper", "lower") and row not in cosmological
+        ]
         return sorted(cosmological or rows.values(), key=interest, reverse=True)[:MAX_MAIN_QUANTITIES]

@@ -25,10 +25,9 @@ def in_short(words: ReportWords) -> Iterator[str]:
     if words.measure == "log_bf":
         yield from _against_original(words)
     elif words.measure is None and result.answered and not result.null:
-        why = cause(reason for trial in result.answered for reason in trial.reasons)
-        yield f"We obtain no Bayes factor between one prior and another, because {why}."
+        yield f"We tested {spelt(len(result.answered), 'alternative')} to the original prior."
     yield from _limits(words)
-    if words.measure and any(BayesFactor.of(row, words.measure).extrapolated for row in words.rows):
+    if words.leads_with_extrapolation:
         yield f"Extrapolated values assume {EXTRAPOLATION_ASSUMES}."
     if result.likelihood_calls:
         yield f"These results took {counted(result.likelihood_calls, 'new evaluation')} of the likelihood."
@@ -36,7 +35,7 @@ def in_short(words: ReportWords) -> Iterator[str]:
         could = "could be" if result.alternatives else "was"
         yield f"No other prior {could} tested, so nothing here shows that the results are robust."
     elif result.refused:
-        yield f"We could not test {spelt(len(result.refused), 'further prior')}."
+        yield f"The samples did not allow us to test {spelt(len(result.refused), 'further prior')}."
 
 
 def _against_null(words: ReportWords) -> Iterator[str]:
@@ -67,7 +66,7 @@ def _against_null(words: ReportWords) -> Iterator[str]:
             over = f"the {spelt(len(valued), 'prior')} for which we have a value"
             if len(valued) == len(words.rows) - len(words.result.refused):
                 over = f"the {spelt(len(valued), 'prior')} that we tested"
-            yield f"Over {over}, {LOG_B} {_range(words, valued, AGAINST_NULL)}."
+            yield f"Across {over}, {LOG_B} {_range(words, valued, AGAINST_NULL)}."
     elif bounded := [row for row, one in zip(words.rows[1:], factors[1:], strict=True) if one.is_bound]:
         yield from _weakest_bound(words, bounded)
     for sweep in words.result.sweeps:
@@ -99,7 +98,11 @@ def _range(words: ReportWords, valued: list[UnderPrior], measure: str) -> str:
     lowest, highest = (words.log_bf(row, measure) for row in (first, last))
     if lowest == highest:
         return f"is always {lowest}"
-    return f"ranges from {lowest}, for {words.prior(first)}, to {highest}, for {words.prior(last)}"
+    ends = [BayesFactor.of(row, measure) for row in (first, last)]
+    both = ""
+    if all(end.extrapolated for end in ends):
+        lowest, highest, both = ends[0].quoted.marked, ends[1].quoted.marked, " (both values extrapolated)"
+    return f"ranges from {lowest} for {words.prior(first)} to {highest} for {words.prior(last)}{both}"
 
 
 def _weakest_bound(words: ReportWords, bounded: list[UnderPrior]) -> Iterator[str]:
@@ -122,16 +125,16 @@ def _weakest_bound(words: ReportWords, bounded: list[UnderPrior]) -> Iterator[st
 def _verdict(words: ReportWords, factors: list[BayesFactor]) -> Iterator[str]:
     values = [factor for factor in factors if not factor.is_bound]
     if factors and (steps := verdict_range(factors)):
-        low, high = map(words.sides.graded, steps)
-        yield f"The verdict therefore depends on the prior, and ranges from {low} to {high}."
+        low, high = (words.sides.graded(step) if step else "no significant preference" for step in steps)
+        yield f"The outcome of the comparison therefore depends on the prior, ranging from {low} to {high}."
     elif len(values) > 1:
         which = (
             "all of these priors" if len(values) == len(factors) else "all of the priors that give a value"
         )
         if len({factor.steps for factor in values}) == 1:
-            yield f"The verdict is the same for {which}."
+            yield f"The outcome of the comparison is the same for {which}."
         else:
-            yield f"Within the numerical errors, the verdict is the same for {which}."
+            yield f"Within the numerical errors, the outcome of the comparison is the same for {which}."
 
 
 def _against_original(words: ReportWords) -> Iterator[str]:
@@ -197,7 +200,9 @@ def constraint_sentences(words: ReportWords, rows: Sequence[Constraint]) -> Iter
                 f"The {kind} {stated} moves by less than {NOTABLE} under every prior that we could test."
             )
         elif not row.move.notable:
-            unmoved.append(f"The {kind} {stated} shows no shift beyond its sampling noise.")
+            unmoved.append(
+                f"The {kind} {stated} shows no shift that can be distinguished from sampling noise."
+            )
         else:
             trial = result[row.move.prior]
             after = quoted_constraint(trial, row.name, result.original)
@@ -206,9 +211,11 @@ def constraint_sentences(words: ReportWords, rows: Sequence[Constraint]) -> Iter
             how = " (extrapolated)" * (trial.verdict == "extrapolated")
             changes[trial.name].append((kind, stated, notation.equation(row.name, after) + level + how))
     for name, ((kind, stated, becomes), *others) in changes.items():
-        yield f"The {kind} {stated} changes most for {words.prior(result[name])}, which gives {becomes}."
-        if moves := [f"{old}{' (95%)' * (form != 'constraint')} to {new}" for form, old, new in others]:
-            yield f"The same prior changes {', and '.join(moves)}."
+        yield f"The {kind} {stated} is most affected by adopting {words.prior(result[name])}, which gives {becomes}."
+        if moves := [
+            f"{new} in place of {old}{' (95%)' * (form != 'constraint')}" for form, old, new in others
+        ]:
+            yield f"The same prior gives {', and '.join(moves)}."
     yield from unmoved
     if untested:
         yield f"The samples give {in_a_list(untested)}."

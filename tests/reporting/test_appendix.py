@@ -78,7 +78,7 @@ def test_the_first_paragraph_gives_the_bayes_factor_its_range_and_then_the_limit
     assert list(map(float, found.groups()[:2])) == pytest.approx([truth, truth - np.log(2)], abs=0.03)
     assert float(found[3]) == pytest.approx(1.96, abs=0.1)
     assert "which is weak evidence for the null" in said["In short"]
-    assert "The verdict therefore depends on the prior" in said["In short"]
+    assert "therefore depends on the prior" in said["In short"]
     assert "x ~ uniform(-1, 10)" in said["Not tested"]
     assert "beyond x = 0, which we treat as a physical limit" in said["Not tested"]
 
@@ -93,7 +93,7 @@ def test_a_verdict_depends_on_the_prior_only_beyond_its_errors(made):
 
     assert "depends on the prior" in in_short(0.01)
     assert "depends on the prior" not in in_short(0.1)
-    assert "the verdict is the same" in in_short(0.1).lower()
+    assert "the comparison is the same" in in_short(0.1).lower()
 
 
 def test_the_referee_gets_no_advice_and_the_author_does(made):
@@ -108,6 +108,16 @@ def test_a_live_edge_is_widened_and_listed_if_it_cannot_be_answered():
     assert result["x: lower edge widened"].changes == ("x ~ uniform(0, 10)",)
     assert not any("edge" in trial.name for trial in result.alternatives if trial.subject == "y")
     assert "reaches the edge of the prior at x = 0.5" in conclusions(result)["Not tested"]
+
+
+def test_a_limit_whose_prior_moves_the_cosmology_leads_whatever_its_name():
+    rng = np.random.default_rng(0)
+    mass, unrelated = np.abs(rng.normal(0, 0.05, (2, 8000)))
+    columns = {"H0": 68 - 20 * mass + rng.normal(0, 0.5, 8000), "m_ncdm": mass, "a_ksz": unrelated}
+    prior = "H0 ~ uniform(40, 100); m_ncdm ~ uniform(0, 1); a_ksz ~ uniform(0, 1)"
+    said = conclusions(report(columns, prior=prior, output=None))["In short"]
+    assert re.findall(r"The (?:95% limit|constraint) (\w+)", said)[0] == "m_ncdm"
+    assert "limit a_ksz" not in said
 
 
 def test_the_files_hold_the_same_numbers(made):
@@ -177,7 +187,7 @@ def test_a_chain_with_no_likelihood_still_gives_changes_of_evidence():
     result = report(run_of(valued=False), output=None)
     said = conclusions(result)
     assert "does not hold the likelihood" in said["Evidence"]
-    assert re.search(r"ranges from -0.69, for .* to \+0.69, for", said["In short"])
+    assert re.search(r"ranges from -0.69 for .* to \+0.69 for", said["In short"])
     assert "move by less than 0.2" in said["In short"]
     assert not re.search("2111.12720|Dickey", " ".join(said.values()))
 

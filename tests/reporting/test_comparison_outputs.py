@@ -190,7 +190,8 @@ def test_every_output_says_that_a_number_comes_from_past_the_rows(question):
     run = run_of(x=(-1, 10), rows=2000)
     texts = outputs(es.compare(run, extrapolate=True, **question))
     assert all("xtrapolated" in text for text in texts)
-    assert all("no cliff" in text for text in texts[:3])
+    assert all("no cliff" in text for text in texts[:2])
+    assert "no sharp cut-off" in texts[2]
     called = es.compare(run, likelihood=likelihood, **question)
     assert all(f"{called.likelihood_calls} " in text for text in outputs(called))
     assert called.likelihood_calls > 0
@@ -199,7 +200,7 @@ def test_every_output_says_that_a_number_comes_from_past_the_rows(question):
 def test_the_report_widens_a_live_edge_when_it_may_go_past_the_rows():
     run = run_of(x=(-1, 10), rows=2000)
     for options, words in (
-        ({"extrapolate": True}, "no cliff"),
+        ({"extrapolate": True}, "no sharp cut-off"),
         ({"likelihood": likelihood}, "new evaluations"),
     ):
         result = es.report(run, quantities="x", output=None, **options)
