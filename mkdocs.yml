@@ -22,7 +22,8 @@ plugins:
 nav:
   - index.md
   - Examples: [tutorial.md, dark-energy.md, inflation.md]
-  - Using it: [your-chain.md, recipes.md, verdicts.md, assumptions.md, priors.md, formats.md]
-  - Questions: [extrapolation.md, calls.md, reruns.md, pooling.md, sweeps.md, hyper.md, power.md, models.md, report.md, export.md, batches.md]
-  - Method: [method.md, estimator.md, audit.md, benchmarks.md]
-  - Reference: [api.md, limits.md, store.md, architecture.md]
+  - Using it: [routes.md, your-chain.md, priors.md, report.md]
+  - Past the last row: [extrapolation.md, calls.md, reruns.md]
+  - More questions: [sweeps.md, hyper.md, power.md, models.md, pooling.md, batches.md]
+  - Method: [assumptions.md, method.md, estimator.md, audit.md, benchmarks.md]
+  - Reference: [formats.md, export.md, store.md, api.md, limits.md, architecture.md]

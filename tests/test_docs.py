@@ -2,7 +2,7 @@
 
 In the manual, the lines after a `$` command are its output, and so is a `text` block straight after a `python` block
 that prints. Each line shown must be printed, in that order, but others may lie between them. `...` stands for any text,
-and a number may be shown rounded.
+and a number may be shown rounded. `$CHAIN` is the chain that comes with the package.
 """
 
 import doctest
@@ -64,7 +64,9 @@ def test_examples_print_what_the_manual_shows(page, tmp_path, monkeypatch, capsy
             continue
         for example in re.split(r"^ *\$ evidencesens ", text.replace("\\\n", " "), flags=re.MULTILINE)[1:]:
             command, _, shown = example.partition("\n")
-            assert main(shlex.split(command, comments=True)) == 0, (command, capsys.readouterr().err)
+            words = shlex.split(command, comments=True)
+            arguments = [str(es.example_chain()) if word == "$CHAIN" else word for word in words]
+            assert main(arguments) == 0, (command, capsys.readouterr().err)
             check(command, shown)
 
 
@@ -72,7 +74,8 @@ def test_every_figure_of_the_manual_has_its_command():
     commands = runpy.run_path(ROOT / "docs" / "figures.py")["commands"]
     for page in (path.read_text() for path in ROOT.glob("docs/*.md")):
         drawn = set(re.findall(r"\(figures/([^)]+)\)", page))
-        assert drawn - {path.name for path in ROOT.glob("docs/figures/*")} <= set(commands(page))
+        assert drawn == set(commands(page))
+        assert len(drawn) == page.count("![")
 
 
 def test_a_wrong_or_withheld_number_is_noticed():
