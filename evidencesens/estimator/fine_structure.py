@@ -25,6 +25,7 @@ ROWS_PER_PRODUCT = 8
 ROWS_BEYOND_RIDGE, MIN_MISSING_ROWS = 2.0, 12.0
 # Cells are made in every set of two or three parameters if there are no more sets than this, and in all of a few.
 MAX_COLUMN_SETS, MAX_CELL_DIMENSION = 60, 6
+MAX_SETS_IF_POOR = 500
 # The bins along each parameter. Finer ones would take the rounding of a column for holes.
 BINS = (4, 6, 9, 14, 21, 32)
 # A grid is of use if one fold has between these numbers of rows in an average cell.
@@ -81,14 +82,17 @@ def _across_ridge(
     return features(rows.points.x[scored]) @ across, drawn_features @ across
 
 
-def patch_leak(rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np.random.Generator) -> float:
+def patch_leak(
+    rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np.random.Generator, is_poor: bool = False
+) -> float:
     """The fraction of the target in holes that are each too small to see, from how the two folds cluster together.
 
     If holes take a fraction f, a row is 1 / (1 - f) times as likely as a draw to share a small cell with a row of the
-    other fold. That needs no cell to be clearly empty, since all the cells count together.
+    other fold. That needs no cell to be clearly empty, since all the cells count together. A target that
+    `is_poor` may have blurred a thin arc, which shows in the same way, so more sets of parameters are then tried.
     """
     points, d = rows.points, drawn.shape[1]
-    column_sets = list(_column_sets(d))
+    column_sets = list(_column_sets(d, MAX_SETS_IF_POOR if is_poor else MAX_COLUMN_SETS))
     if not column_sets:
         return 0.0
     kept, weights = thin(target_weights.sum(axis=0), MAX_PATCH_ROWS, rng)
@@ -124,9 +128,9 @@ def patch_leak(rows: HeldOutRows, target_weights: Floats, drawn: Floats, rng: np
     return leak
 
 
-def _column_sets(dimension: int) -> Iterator[list[int]]:
+def _column_sets(dimension: int, most: int) -> Iterator[list[int]]:
     for size in (2, 3):
-        if size < dimension and math.comb(dimension, size) <= MAX_COLUMN_SETS:
+        if size < dimension and math.comb(dimension, size) <= most:
             yield from map(list, combinations(range(dimension), size))
     if 1 < dimension <= MAX_CELL_DIMENSION:
         yield list(range(dimension))

@@ -21,6 +21,7 @@ from evidencesens.arrays import Bools, Floats, normalised_weights
 from evidencesens.estimator import fine_structure, guards, half_spaces, ripples
 from evidencesens.estimator.guards import HeldOutRows, LatentBall, TargetDraws
 from evidencesens.estimator.interface import EmptyHalfSpace, WeightedPoints
+from evidencesens.estimator.neural import NeuralFlow
 from evidencesens.estimator.training import TargetPair
 from evidencesens.stats.estimate import Estimate
 
@@ -44,6 +45,10 @@ LEAK_FACTOR = 1.5
 # A missed ridge leaves more scatter than the first of these. That of a derived column, across which ln(L pi) does not
 # fall, leaves more than the second, and is looked for where there are too many dimensions for neighbours to show it.
 MIN_RIDGE_SCATTER, MIN_DERIVED_SCATTER = 0.3, 0.001
+# Above this scatter a target may have blurred a whole feature.
+POOR_SCATTER = 0.55
+# A neural flow that does so spills about this fraction where no guard sees it, for each further unit of variance.
+NEURAL_LEAK_PER_VARIANCE = 0.12
 # Mass beyond the last row may be wrong by this fraction for each unit of scatter, up to this fraction.
 EXTRAPOLATION_ERROR_PER_SCATTER, MAX_EXTRAPOLATION_ERROR = 30, 0.3
 
@@ -229,7 +234,9 @@ def _run_guards(
         guards.latent_leak(rows, target_weights, draws, kept),
         guards.neighbour_leak(rows, target_weights, draws.x[compared[is_kept]], rng),
         guards.cell_leak(rows, target_weights, draws.x[kept], rng),
-        fine_structure.patch_leak(rows, target_weights, draws.x[kept & (drawn_fold == 1)], rng),
+        fine_structure.patch_leak(
+            rows, target_weights, draws.x[kept & (drawn_fold == 1)], rng, target.scatter > POOR_SCATTER
+        ),
         ripples.leak(rows, target_weights, draws.x[kept]),
     )
     neighbours_serve = draws.x.shape[1] <= guards.MAX_NEIGHBOUR_DIMENSION
@@ -239,8 +246,10 @@ def _run_guards(
         )
     # An exact fit extrapolates exactly, and any other may be off by a good part of what it guesses.
     extrapolation_error = min(MAX_EXTRAPOLATION_ERROR, EXTRAPOLATION_ERROR_PER_SCATTER * target.scatter)
+    is_neural = isinstance(target.mixtures[0], NeuralFlow)
     error = math.hypot(
         LEAK_FACTOR * leak,
+        is_neural * NEURAL_LEAK_PER_VARIANCE * max(target.scatter**2 - POOR_SCATTER**2, 0),
         guards.disputed_mass(rows, at_draws[:, :, is_kept], from_second[is_kept], target.scatter),
         guards.extrapolated_mass(rows.points.x, draws.x[kept]) * extrapolation_error,
         # Each mode's misfit enters ln Z in the proportion in which it was visited, and not in its true one.

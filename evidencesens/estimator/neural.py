@@ -202,7 +202,9 @@ class NeuralFlow:
         for piece in np.array_split(self.stretch(x) if self.stretch else x, len(x) // 1024 + 1):
             inputs = self.inputs(piece, torch.float64)
             conditionals = self.conditionals(inputs)
-            densities.append(self.log_density(inputs, conditionals))
+            # Rounding can put a row on the prior's edge just outside it.
+            outside = (torch.maximum(inputs.low - inputs.y, inputs.y - inputs.high) > 1e-9).any(dim=0)
+            densities.append(self.log_density(inputs, conditionals).masked_fill_(outside, -1e30))
             latents.append(conditionals.latent(inputs.y))
         return torch.cat(densities).cpu().numpy()[None] + log_jacobian, torch.cat(latents, 1).cpu().numpy()[
             None

@@ -27,7 +27,7 @@ SHRINKAGE = 0.85
 LARGE_WEIGHT = 0.35
 MOMENTUM, MEMORY, STEPS_PER_AXES = 0.9, 0.98, 30
 # The positions count by this multiple of the scatter, which is taken to be at least the second number.
-PULL, LEAST_SCATTER = 0.5, 0.1
+PULL, LEAST_SCATTER = 1.2, 0.1
 
 
 def fitted(blank: NeuralFlow, rows: TrainingSet, device: torch.device, seed: int) -> NeuralFlow:

@@ -55,6 +55,8 @@ MIN_GROUP_GAIN = 0.02
 MIN_MEMBERSHIP_TO_WHITEN = 0.01
 # A row within this many standard deviations of a prior edge counts as piled up against it.
 NEAR_EDGE = 0.3
+# Rows end at a cliff if this outermost fraction of them lies within so many standard deviations.
+CLIFF_ROWS, CLIFF_WIDTH = 0.01, 0.2
 # Where the order is chosen for few terms, a column's priority rises by this multiple of its piled-up weight.
 EDGE_PRIORITY = 10
 # The cubic fit that finds a rotation has about d^3 coefficients, which limits its dimension.
@@ -322,7 +324,20 @@ class _FoldLayouts:
             return NeuralFlow(whitening, np.zeros(0, np.int64))
         order = self._ranked_orders[0]
         circles = np.flatnonzero(np.isin(order, self._circles))
-        return NeuralFlow(self._whitening(order).with_circles(circles, self._lower, self._upper), circles)
+        whitening = Whitening.in_box(self.rows.x, self.rows.weights, order, *self._box_within_cliffs())
+        return NeuralFlow(whitening.with_circles(circles, self._lower, self._upper), circles)
+
+    def _box_within_cliffs(self) -> tuple[Floats, Floats]:
+        """The prior's box, drawn in wherever the rows end abruptly, as they do at the rim of a ring.
+
+        A few normals can follow the values up to such a cliff only by putting much of their mass beyond it.
+        """
+        x = self.rows.x
+        (least, low), (high, most) = np.quantile(x, [[0, CLIFF_ROWS], [1 - CLIFF_ROWS, 1]], axis=0)
+        sharp = CLIFF_WIDTH * x.std(axis=0)
+        lower = np.where(low - least < sharp, least - (low - least) / 4, -np.inf)
+        upper = np.where(most - high < sharp, most + (most - high) / 4, np.inf)
+        return np.maximum(self._lower, lower), np.minimum(self._upper, upper)
 
     def groupings(self) -> list[Layout]:
         """The grouping that best repays its parameters, and then that in two if it is much coarser."""
