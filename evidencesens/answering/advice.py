@@ -31,7 +31,7 @@ def _cheaper_ways(question: Question, refused: Answer) -> dict[Message, str]:
     run, ways, extrapolate = question.run, dict[Message, str](), option("extrapolate", True)
     if not refused.log_ratio.has(*TOO_FAR) or question.effort is Effort.NO_FLOWS or obstacle(question):
         return {}
-    if not run.extrapolate and not why_not(question):
+    if not run.extrapolate and run.reach.calls is None and not why_not(question):
         # It takes about a second to find out, which is too long for each of many priors.
         if question.effort is not Effort.FULL:
             ways[extrapolate] = "try " + extrapolate

@@ -67,7 +67,7 @@ def _past_the_rows(question: Question, found: Answer) -> Answer:
     if calls and (is_too_far or (value.known and not _suffices(found, calls.target_error))):
         tried = by_calls(question)
     # Calls that were too few may have met a cliff, which an extrapolation would then run over.
-    if is_too_far and run.extrapolate and not (tried and (tried.log_ratio.known or (calls and calls.made))):
+    if is_too_far and run.extrapolate and not (calls and run.ledger.has_values):
         tried = by_extrapolation(question)
     if tried and tried.log_ratio.error is not None:
         is_better = value.error is None or tried.log_ratio.error < value.error or not found.make_posterior

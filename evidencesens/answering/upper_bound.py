@@ -35,10 +35,10 @@ ROWS_PER_KISH_ROW, MAX_ROWS = 2, 100_000
 
 
 def with_upper_bound(question: Question, refused: Answer) -> Answer:
-    """The refusal with a bound from the rows' own ln L, where that is tighter than one from counting them."""
+    """The refusal with a bound from the rows' own ln L, which sees a thin ridge better than counting them does."""
     why = refused.log_ratio
     bound = None if question.effort is Effort.NO_FLOWS else _bound(question)
-    if bound is None or (why.upper is not None and why.upper < bound):
+    if bound is None:
         return refused
     bound = bound if why.lower is None else max(bound, why.lower)
     return replace(refused, log_ratio=replace(why, upper=bound).noting(ASSUMPTION))

@@ -5,7 +5,7 @@
 - `journal`: the file that keeps each call as it ends;
 - `check`: whether the function is the likelihood that the chain was sampled with;
 - `rounds` and `ledger`: one chain's points and their values, and the asking for more;
-- `guides`, `correction` and `top_up`: the integral against a new prior;
+- `guides`, `correction`, `probes`, `tally` and `top_up`: the integral against a new prior;
 - `bridge`: ln Z under the original prior, by an estimate that no hole can bias;
 - `point_tables`: the same rounds as files, for a likelihood that runs somewhere else.
 """

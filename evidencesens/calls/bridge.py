@@ -15,7 +15,8 @@ import scipy
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.calls.ledger import Ledger
 from evidencesens.calls.rounds import Place
-from evidencesens.calls.top_up import AIM, MAX_ERROR, MIN_ROUND, UNSEEN_HOLE
+from evidencesens.calls.tally import UNSEEN_HOLE
+from evidencesens.calls.top_up import AIM, MAX_ERROR, MIN_ROUND
 from evidencesens.flows import flow_draws
 from evidencesens.messages import counted, option
 from evidencesens.reasons import Code, Reason

@@ -24,7 +24,7 @@ NOISE_FACTOR, MAX_NOISE = 3.0, 0.5
 MAX_STORED_NOISE = 0.1
 # The noise is measured by calls this many posterior standard deviations from the rows, where ln L is still the same.
 NUDGE = 1e-4
-# An offset within this many errors of zero is none.
+# An offset is always removed, and is reported if it is this many errors from zero.
 OFFSET_ERRORS = 4
 
 
@@ -38,10 +38,11 @@ class Offset(NamedTuple):
     @classmethod
     def of(cls, differences: Floats) -> Offset:
         mean, scatter = float(differences.mean()), float(differences.std(ddof=1))
-        error = scatter / math.sqrt(len(differences))
-        # With so few rows the scatter is itself uncertain, which the first term allows for.
-        is_real = abs(mean) > max(OFFSET_ERRORS * error, TOLERATED_SCATTER / 10)
-        return cls(mean, error, scatter) if is_real else cls(scatter=scatter)
+        return cls(mean, scatter / math.sqrt(len(differences)), scatter)
+
+    @property
+    def is_significant(self) -> bool:
+        return abs(self.value) > max(OFFSET_ERRORS * self.error, TOLERATED_SCATTER)
 
 
 def checked(
@@ -62,8 +63,9 @@ def checked(
         again = values_at(_nudged(stand_ins, stand_ins.x[rows], rng), False)
         noise = float(np.sqrt(np.square(again - values).mean() / 2))
     offset, tolerated = passed(stand_ins, rows, values, noise)
-    # A real offset under noise needs more rows, or its error would rule the answer's.
-    count = min(math.ceil(size * (2 * offset.error / pool.target_error) ** 2) - size, pool.left // 3)
+    # Under noise the offset needs more rows, or its error would rule the answer's.
+    scatter = max(offset.scatter, noise)
+    count = min(math.ceil((2 * scatter / pool.target_error) ** 2) - size, pool.left // 3)
     if count > 0:
         more = rows_to_check(stand_ins, count, rng)
         values = np.append(values, values_at(stand_ins.x[more], True))
@@ -98,8 +100,7 @@ def _nudged(stand_ins: StandIns, x: Floats, rng: np.random.Generator) -> Floats:
 
 def _tolerated_scatter(stand_ins: StandIns, own_noise: float = 0.0) -> float:
     """For a function with this much noise. It is taken to be the sampler's code, and so to be in the rows too."""
-    if own_noise > MAX_NOISE:
-        return TOLERATED_SCATTER
+    own_noise = min(own_noise, MAX_NOISE)
     stored_noise = min(stand_ins.noise, MAX_STORED_NOISE) if stand_ins.can_be_fitted else 0.0
     return max(TOLERATED_SCATTER, NOISE_FACTOR * math.hypot(own_noise, max(own_noise, stored_noise)))
 

@@ -32,7 +32,6 @@ class Ledger:
     def __init__(self, pool: CallPool, samples: Samples, stand_ins: StandIns) -> None:
         self.pool, self.samples, self.stand_ins = pool, samples, stand_ins
         self.waiting: list[Place] = []
-        self._faults: list[str] = []
         self._job: str | None = None
         self._saved = Rounds(pool.journal, samples, stand_ins)
 
@@ -57,6 +56,10 @@ class Ledger:
     def offset_error(self) -> float:
         return max((offset.error for offset in self._saved.offsets.values()), default=0.0)
 
+    @property
+    def has_values(self) -> bool:
+        return bool(self._saved.offsets)
+
     def knows_offset(self) -> bool:
         """It checks the likelihood, if that has not been done and the budget allows."""
         if self.stand_ins.has_values and not self._saved.offsets:
@@ -66,11 +69,11 @@ class Ledger:
     @property
     def notes(self) -> tuple[Reason, ...]:
         texts = []
-        if self.offset.value and self.samples.log_likelihood is not None:
+        if self.offset.is_significant and self.samples.log_likelihood is not None:
             texts.append(
                 f"the likelihood differs from the stored ln L by {self.offset.value:+.4g}, which was removed"
             )
-        if faults := self._faults:
+        if faults := list(self._saved.faults.values()):
             texts.append(f"{counted(len(faults), 'call')} failed, and count as zero likelihood ({faults[0]})")
         return tuple(Reason(Code.METHOD, text) for text in texts)
 
@@ -79,9 +82,14 @@ class Ledger:
         return np.random.default_rng([seed, len(self._saved.by_key)])
 
     def new_round(
-        self, names: tuple[str, ...], proposal: Proposal | None, points: Floats, x: Floats
+        self,
+        names: tuple[str, ...],
+        proposal: Proposal | None,
+        points: Floats,
+        x: Floats,
+        is_probing: bool = False,
     ) -> Round:
-        return self._saved.add_round(names, proposal, points, x)
+        return self._saved.add_round(names, proposal, points, x, is_probing)
 
     def fill(self, wanted: Sequence[Place]) -> None:
         """Call the likelihood at these points, as far as the budget goes."""
@@ -125,14 +133,13 @@ class Ledger:
             self.pool.planned += len(wanted)
         elif wanted:
             for i, outcome in self.pool.call(self._function, np.array([own.x[at] for own, at in wanted])):
-                self._faults += [outcome.fault] if outcome.fault else []
-                self._saved.add_value(self._job, wanted[i], outcome.value)
+                self._saved.add_value(self._job, wanted[i], *outcome)
 
     def _values_at(self, x: Floats, are_rows: bool) -> Floats:
         own = self.new_round(STORED_ROWS if are_rows else ("beside stored rows",), None, x, x)
         self._ask([(own, i) for i in range(len(x))])
         if not (self.pool.planning or np.isfinite(own.values).all()):
-            how = self._faults[0] if self._faults else "it returned -inf"
+            how = next(reversed(self._saved.faults.values()), "it returned -inf")
             raise InputError(
                 f"the likelihood fails {'on' if are_rows else 'beside'} a stored row of the chain ({how})"
             )
@@ -164,6 +171,18 @@ class Ledger:
             self._job = None
             raise
         self._saved.add_pass(self._job, *passed)
+        self._retry_saved_faults()
+
+    def _retry_saved_faults(self) -> None:
+        """If one call that failed in an earlier job now works, the code has been mended, and all are made again."""
+        failed = list(self._saved.faults)
+        if not failed or not self.pool.left:
+            return
+        self._ask(failed[-1:])
+        if failed[-1] not in self._saved.faults:
+            for own, at in failed[:-1]:
+                own.values[at] = np.nan
+            self._saved.faults.clear()
 
     def _require_the_saved_function(self, size: int) -> tuple[Offset, float]:
         rounds = self._saved.by_key.values()

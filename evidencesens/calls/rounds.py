@@ -37,6 +37,7 @@ class Round:
     points: Floats
     x: Floats
     values: Floats
+    is_probing: bool  # Whether it was drawn far from the posterior, where only the new prior goes.
 
 
 # One point of one round.
@@ -50,6 +51,7 @@ class Rounds:
         self._journal, self._stand_ins = journal, stand_ins
         self.by_key: dict[str, Round] = {}
         self.offsets: dict[str, Offset] = {}
+        self.faults: dict[Place, str] = {}  # The calls that raised an exception or gave no number.
         # With a stored ln L any chain of these parameters may share the calls, since its rows can vouch for them.
         checksum = zlib.crc32(samples.positions(np.arange(min(samples.n_rows, 1000))).tobytes())
         self._chain = [*samples.sampled, *([] if stand_ins.has_values else [checksum])]
@@ -59,9 +61,15 @@ class Rounds:
             raise ReadError(f"{journal.path}: a saved call cannot be read ({error!r})") from None
 
     def add_round(
-        self, names: tuple[str, ...], proposal: Proposal | None, points: Floats, x: Floats
+        self, names: tuple[str, ...], proposal: Proposal | None, points: Floats, x: Floats, is_probing: bool
     ) -> Round:
-        record = {"round": uuid.uuid4().hex, "chain": self._chain, "names": names, "x": x.tolist()}
+        record = {
+            "round": uuid.uuid4().hex,
+            "chain": self._chain,
+            "names": names,
+            "x": x.tolist(),
+            "probing": is_probing,
+        }
         record |= {"points": points.tolist(), "proposal": proposal.to_dict() if proposal else None}
         self._journal.add(record)
         return self._take_round(record)
@@ -71,13 +79,14 @@ class Rounds:
         self._journal.add({"job": job, "chain": self._chain})
         return job
 
-    def add_value(self, job: str, place: Place, value: float) -> None:
+    def add_value(self, job: str, place: Place, value: float, fault: str = "") -> None:
         record = {
             "by": job,
             "of": place[0].key,
             "at": int(place[1]),
             "value": value if value > -math.inf else None,
         }
+        record |= {"fault": fault} if fault else {}
         self._journal.add(record)
         self._take_value(record)
 
@@ -115,11 +124,22 @@ class Rounds:
     def _take_round(self, record: Record) -> Round:
         proposal = Proposal.from_dict(record["proposal"]) if record["proposal"] else None
         x, points = np.array(record["x"], dtype=float), np.array(record["points"], dtype=float)
-        found = Round(record["round"], tuple(record["names"]), proposal, points, x, np.full(len(x), np.nan))
+        found = Round(
+            record["round"],
+            tuple(record["names"]),
+            proposal,
+            points,
+            x,
+            np.full(len(x), np.nan),
+            bool(record["probing"]),
+        )
         return self.by_key.setdefault(found.key, found)
 
     def _take_value(self, record: Record) -> None:
         value = -math.inf if record["value"] is None else record["value"]
+        place = self.by_key[record["of"]], record["at"]
+        self.faults.pop(place, None)
+        self.faults |= {place: record["fault"]} if "fault" in record else {}
         self.by_key[record["of"]].values[record["at"]] = (
             value - self.offsets.get(record["by"], Offset()).value
         )

@@ -360,11 +360,31 @@ class Subspace:
             return None
         # At a corner of k ends of the prior only 2^-k of a ball is inside, and its count may be three sigma low.
         corners = self._ends_within_ball(rows)[of_node]
-        bound = (1 + 3 / math.sqrt(BALL_ROWS)) ** 2 * float(nodes.weights @ (2.0**corners * likelihood))
+        bound = (1 + 3 / math.sqrt(BALL_ROWS)) ** 2 * float(
+            nodes.weights @ (np.maximum(2.0**corners, self._thinness(rows)[of_node]) * likelihood)
+        )
         if nodes.unseen_mass:  # Three draws' worth of the prior may lie at the peak, though no draw does.
             peak = self._rough_likelihood(self.independent_points[:PEAK_PROBES], 10 * BALL_ROWS).max()
             bound += 3 * nodes.unseen_mass * float(nodes.weights.sum() * peak)
         return bound
+
+    def _thinness(self, rows: Ints) -> Floats:
+        """The volume of the ball round each row, over that of the ellipsoid that the rows in it fill.
+
+        A thin ridge fills little of a ball, and is higher than the ball's mean by about this factor.
+        """
+        distances, places = self._neighbours(self.points[rows], BALL_ROWS)
+        around = self.independent_points[places]
+        around = around - around.mean(axis=1, keepdims=True)
+        count = len(self.names)
+        spreads = (
+            (count + 2)
+            * around.mT
+            @ around
+            / (around.shape[1] - 1)
+            / distances[:, -1, None, None].clip(1e-9) ** 2
+        )
+        return 1 / np.sqrt(np.linalg.det(spreads).clip(1e-12))
 
 
 @cached()

@@ -12,7 +12,7 @@ import scipy
 from numpy.random import Generator
 
 from evidencesens.arrays import Floats, log_sum, normalised_weights
-from evidencesens.stats.weighted import kish
+from evidencesens.stats.weighted import kish, resample
 from evidencesens.surrogate.chart import Chart
 from evidencesens.surrogate.proposal import Proposal
 
@@ -26,6 +26,8 @@ MIN_KEPT_FRACTION = 0.2
 MAX_STEPS, MIN_GAIN, GOOD_EFFICIENCY = 25, 1.15, 0.75
 TARGET_ERROR, MAX_DRAWS = 0.006, 30_000
 NEWTON_STEPS = 40
+# Draws from the new prior join the start if this many of them lie near enough to the rows to matter.
+MIN_LUMP_DRAWS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +157,18 @@ def _first_proposal(chart: Chart, count: int, rng: Generator) -> Proposal:
         if np.square(move @ slopes).sum() < 0.01:
             break
         trials = y + np.outer([0, *np.geomspace(1e-3, 1, 12)], move)
-    points = points_at(y + 1.2 * rng.standard_normal((count, inverse.shape[1])) @ inverse.T)
+    starts = y + 1.2 * rng.standard_normal((count, inverse.shape[1])) @ inverse.T
+    # A prior with several lumps has a peak for each. So some of the points are draws from it, with the unchanged
+    # parameters at their best, picked by the root of that Gaussian.
+    others, lumps = [i for i in range(len(y)) if i not in changed], starts.copy()
+    lumps[:, changed] = rng.standard_normal((count, len(changed)))
+    misses = residuals(lumps)[:, len(y) :] - (starts - y)[:, others] @ slopes[others, len(y) :]
+    moves = -misses @ np.linalg.pinv(slopes[others, len(y) :])
+    lumps[:, others] += moves
+    heights = -np.square(misses + moves @ slopes[others, len(y) :]).sum(axis=1) / 4
+    if changed and kish(heights) > MIN_LUMP_DRAWS:
+        starts[: count // 2] = lumps[resample(normalised_weights(heights), count // 2)]
+    points = points_at(starts)
     lower, upper = np.array([own.support for own in chart.marginals]).T
     # Points past an edge are reflected in it.
     points = np.where(

@@ -19,7 +19,7 @@ from evidencesens.stats.weighted import moments
 # An axis is mapped through the prior times a Gaussian this much wider than the points. Where the prior is flat that is
 # a straight line, and near an edge or a pole it takes the edge away.
 REFERENCE_WIDTH = 1.5
-KNOTS = np.linspace(-7, 7, 141)
+KNOTS, SUBDIVISIONS = np.linspace(-7, 7, 141), 5
 # A further component needs this many effective points for each of its parameters.
 MAX_COMPONENTS, POINTS_PER_PARAMETER, EM_STEPS = 4, 12, 5
 # The degrees of freedom that are tried. Even the largest leaves tails that are heavier than a Gaussian's.
@@ -112,8 +112,17 @@ def _knots(prior: Family, mean: float, width: float) -> tuple[Floats, Floats]:
     if prior.proper:
         places = np.append(places, prior.ppf(scipy.special.ndtr(KNOTS)))
     places = np.unique(places[abs(places - mean) <= width * KNOTS[-1] * 1.001].clip(lo, hi))
-    middles = (places[1:] + places[:-1]) / 2
-    log_masses = prior.log_pdf(middles) + np.log(np.diff(places)) - 0.5 * ((middles - mean) / width) ** 2
+    log_masses, middles = _log_prior_masses(prior, places)
+    for _ in range(SUBDIVISIONS * prior.proper):
+        # A cell that spans a gap or an edge has its mass at one end, and is divided by the prior's quantiles.
+        cdf = prior.cdf(places)
+        uneven = np.flatnonzero(np.diff(cdf) > 1.5 * np.exp(log_masses) + 1e-12)
+        if not len(uneven):
+            break
+        inner = prior.ppf(np.linspace(cdf[uneven], cdf[uneven + 1], 12)[1:-1].ravel())
+        places = np.union1d(places, inner[np.isfinite(inner)])
+        log_masses, middles = _log_prior_masses(prior, places)
+    log_masses -= 0.5 * ((middles - mean) / width) ** 2
     masses = np.exp(log_masses - log_masses.max(initial=-np.inf))
     below, above = np.cumsum(masses)[:-1] / masses.sum(), np.cumsum(masses[::-1])[-2::-1] / masses.sum()
     levels = np.where(below < 0.5, scipy.special.ndtri(below), -scipy.special.ndtri(above))
@@ -122,6 +131,11 @@ def _knots(prior: Family, mean: float, width: float) -> tuple[Floats, Floats]:
     if len(places) < 2:
         return np.array([mean, mean + width]), np.array([0.0, 1.0])
     return places, levels + 1e-9 * np.arange(len(levels))  # It must rise even across a gap in the prior.
+
+
+def _log_prior_masses(prior: Family, places: Floats) -> tuple[Floats, Floats]:
+    middles = (places[1:] + places[:-1]) / 2
+    return prior.log_pdf(middles) + np.log(np.diff(places)), middles
 
 
 def _mapped(points: Floats, starts: Sequence[Floats], ends: Sequence[Floats]) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens.arrays import Floats, Ints
+from evidencesens.arrays import Bools, Floats, Ints
 from evidencesens.cache import Cache, cached
 from evidencesens.posterior import Posterior
 from evidencesens.stats.bending import bending_axes
@@ -17,7 +17,15 @@ from evidencesens.stats.modes import splits
 from evidencesens.stats.polynomials import whitening
 from evidencesens.stats.weighted import moments, resample
 from evidencesens.surrogate.polynomial import Polynomials, Surrogate, Warp, solved
-from evidencesens.surrogate.terms import Terms, Variables, backward, cholesky, chosen, forward
+from evidencesens.surrogate.terms import (
+    Terms,
+    Variables,
+    backward,
+    cholesky,
+    chosen,
+    forward,
+    with_logarithms,
+)
 
 MAX_PARAMETERS = 60
 # A fit takes this many rows, and so many more for each term of the quadratic. It needs at least the last for each.
@@ -31,7 +39,8 @@ DERIVED_LEVELS, DERIVED_TOLERANCE = 3, 1e-4
 MAX_POWER = 8
 # A misfit is not noise, so past the rows a fit errs by about this many times what noise of that size would give.
 ROUGH_ERROR_FACTOR = 5
-# A warp is tried if it leaves under this fraction of the quadratic's misfit.
+MIN_SKEWNESS = 0.3
+# A warp or a logarithm is used if it leaves under this fraction of the quadratic's misfit.
 MAX_WARPED_MISFIT = 0.7
 
 
@@ -140,21 +149,42 @@ class StandIns:
 
     @cached_property
     def _plain_variables(self) -> Variables:
-        mean, covariance = self.moments
-        centred = self.x[resample(self.posterior.weights, 4 * BASE_ROWS)] - mean
-        return Variables(mean, whitening(centred), np.maximum(np.sqrt(np.diag(covariance)), 1e-300))
+        """In the logarithms of the parameters that span a wide range, if ln L is much more nearly quadratic in them."""
+        rows = resample(self.posterior.weights, 4 * BASE_ROWS)
+        x, fitted = self.x[rows], self.rows[: BASE_ROWS + MIN_ROWS_PER_TERM * self.quadratic_terms]
+
+        def variables(logged: Bools) -> Variables:
+            mapped = with_logarithms(x, logged)
+            mean = mapped.mean(axis=0)
+            return Variables(mean, whitening(mapped - mean), np.maximum(mapped.std(axis=0), 1e-300), logged)
+
+        def misfit(own: Variables) -> float:
+            design, values = (
+                Terms.quadratic(own)(self.x[fitted]),
+                self.log_likelihood[fitted] - self.typical_log_likelihood,
+            )
+            return float((solved(design, values, [len(design)])[1] @ design - values).std())
+
+        plain = variables(np.zeros(x.shape[1], bool))
+        # Such a parameter is skewed one way and its logarithm is less so. One that piles up at zero is not.
+        wide = (self.x.min(axis=0) > 0) & (
+            abs(_skewness(np.log(x.clip(1e-300)))) < _skewness(x) - MIN_SKEWNESS
+        )
+        if not (wide.any() and self.has_values and self.can_be_fitted):
+            return plain
+        return variables(wide) if misfit(variables(wide)) < MAX_WARPED_MISFIT * misfit(plain) else plain
 
     @cached_property
     def _general_rows(self) -> Ints:
         """Rows for a fit that no question directs, with those that are outermost in any one parameter."""
         plain = self._plain_variables
-        return self.spanning(self.rows, (abs(self.x - plain.mean) / plain.sd).max(axis=1))[0]
+        return self.spanning(self.rows, abs(plain(self.x)[plain.place_of(0) :]).max(axis=0))[0]
 
     @cached_property
     def forms(self) -> tuple[Form, ...]:
         plain, rows = self._plain_variables, self._general_rows
         x, values = self.x[rows], self.log_likelihood[rows]
-        axes = bending_axes((x - plain.mean) @ plain.whitening, len(plain.mean), values, np.ones(len(x)))
+        axes = bending_axes(plain(x)[: len(plain.mean)].T, len(plain.mean), values, np.ones(len(x)))
         variables, unwarped = replace(plain, whitening=plain.whitening @ axes.T), Warp(float(values.max()))
         kinds = [(variables, unwarped), (replace(variables, flattened=True), unwarped)]
         if warp := _best_warp(Terms.quadratic(variables)(x), values):
@@ -224,6 +254,10 @@ class StandIns:
 @cached()
 def stand_ins_of(posterior: Posterior) -> StandIns:
     return StandIns(posterior)
+
+
+def _skewness(x: Floats) -> Floats:
+    return (((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-300)) ** 3).mean(axis=0)
 
 
 def _best_warp(design: Floats, values: Floats) -> Warp | None:

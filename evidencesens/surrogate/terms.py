@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import scipy
 
-from evidencesens.arrays import Floats, Ints
+from evidencesens.arrays import Bools, Floats, Ints
 
 # A product of variables, by their places. The empty one is the constant.
 Term = tuple[int, ...]
@@ -32,6 +32,10 @@ MIN_ROWS_PER_TERM = 4
 FLATTENING_SCALE = 3.0
 
 
+def with_logarithms(x: Floats, logged: Bools) -> Floats:
+    return np.where(logged, np.log(np.maximum(x, 1e-300)), x) if logged.any() else x
+
+
 @dataclass(frozen=True, eq=False)
 class Variables:
     """What the terms are products of, each with unit variance on the rows.
@@ -44,6 +48,7 @@ class Variables:
     mean: Floats
     whitening: Floats
     sd: Floats
+    logged: Bools  # The parameters whose logarithm is taken first.
     flattened: bool = False
 
     def place_of(self, parameter: int) -> int:
@@ -51,6 +56,7 @@ class Variables:
 
     def __call__(self, x: Floats) -> Floats:
         """Variables x points."""
+        x = with_logarithms(x, self.logged)
         whitened = (x - self.mean) @ self.whitening
         others = np.c_[whitened, (x - self.mean) / self.sd]
         if self.flattened:

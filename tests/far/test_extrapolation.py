@@ -154,6 +154,33 @@ def test_student_t_tails():
     assert_within(row.log_bf, row.log_bf_err, truth, most=0.1)
 
 
+@pytest.mark.parametrize("has_log_l", [True, False])
+def test_a_bound_holds_on_a_thin_curved_ridge(has_log_l):
+    a, scatter = np.random.default_rng(8).normal(size=(2, 3000))
+    log_l = stats.norm.logpdf(a) + stats.norm.logpdf(scatter) if has_log_l else None
+    prior = "a ~ uniform(-10, 10); b ~ uniform(-10, 40)"
+    run = es.read({"a": a, "b": a**2 + scatter / 10}, log_likelihood=log_l, prior=prior, kind="independent")
+    for place in (3.5, -4):
+        row = es.compare(run, f"a = {place}; b = {place**2}")[0]
+        truth = stats.norm.logpdf(place) + stats.norm.logpdf(0, 0, 0.1) + np.log(1000)
+        assert row.log_bf_upper > truth if has_log_l else (row.log_bf_upper or np.inf) > truth
+
+
+def test_a_prior_with_two_lumps_keeps_both():
+    specs = ["abs(x0) > 4.5", "x0 ~ 0.5*normal(-4.5, 0.02) + 0.5*normal(4.5, 0.02)"]
+    cut, lumps = es.compare(gaussian(3, n=3000), specs, extrapolate=True)
+    assert_within(cut.log_bf, cut.log_bf_err, np.log(2 * stats.norm.sf(4.5) * 20 / 11))
+    assert_within(lumps.log_bf, lumps.log_bf_err, log_z_normal(4.5, 0.02) + np.log(20))
+
+
+def test_a_log_normal_nuisance_is_no_obstacle():
+    z = np.random.default_rng(9).normal(size=(3000, 2))
+    columns, prior = {"A": 10 ** (z[:, 0] / 2), "b": z[:, 1]}, "A ~ loguniform(1e-5, 1e5); b ~ uniform(-10, 10)"
+    run = es.read(columns, log_likelihood=stats.norm.logpdf(z).sum(axis=1), prior=prior, kind="independent")
+    row = es.compare(run, "b = 4.5", extrapolate=True)[0]
+    assert_within(row.log_bf, row.log_bf_err, stats.norm.logpdf(4.5) + np.log(20), most=0.03)
+
+
 def test_what_cannot_be_predicted_gets_no_value():
     """ln L ripples faster than any fit follows."""
     rng = np.random.default_rng(5)

@@ -101,6 +101,47 @@ def test_a_likelihood_that_no_fit_to_the_rows_could_foresee(run, function, chang
         assert "the Boltzmann code gave up" in row.reason
 
 
+def test_a_plateau_behind_a_widened_edge_is_found():
+    rows, spec = gaussian(2, n=3000, lo=-5, hi=1), "x0 ~ uniform(-5, 100)"
+    row = es.compare(rows, spec, likelihood=lambda x: log_l(np.minimum(x, [2.5, 9])))[0]
+    truth = np.log((stats.norm.cdf(2.5) + 97.5 * stats.norm.pdf(2.5)) / 105) - log_z_box(-5, 1)
+    assert_within(row.log_bf, row.log_bf_err, truth, most=0.15)
+    assert row.summary("x0").mean > 20
+    assert truth - es.compare(rows, spec, extrapolate=True)[0].log_bf > 0.9
+
+
+def test_a_samplers_log_zero_is_a_failed_call(run):
+    row = es.compare(run, NULL, likelihood=lambda x: max(cliff(x), -1e30))[0]
+    assert row.log_bf == es.compare(run, NULL, likelihood=cliff)[0].log_bf
+
+
+def test_an_offset_that_noise_hides_is_still_removed(run):
+    rng = np.random.default_rng(0)
+    row = es.compare(run, NULL, likelihood=lambda x: log_l(x) + 0.45 + rng.normal(0, 0.3))[0]
+    assert_within(row.log_bf, row.log_bf_err, NULL_LOG_BF, most=0.2)
+
+
+def test_saved_failures_are_reported_and_made_again_once_the_code_is_mended(run, tmp_path):
+    saved = tmp_path / "calls.jsonl"
+    es.compare(run, NULL, likelihood=raising, save_calls=saved)
+    assert "gave up" in es.compare(run, NULL, save_calls=saved)[0].reason
+    row = es.compare(run, NULL, likelihood=log_l, save_calls=saved)[0]
+    assert_within(row.log_bf, row.log_bf_err, NULL_LOG_BF, most=0.03)
+    assert "failed" not in row.reason
+
+
+def test_nothing_is_extrapolated_over_a_cliff_that_saved_calls_have_met(run, tmp_path):
+    saved = tmp_path / "calls.jsonl"
+
+    def nearly_all_cliff(x):
+        return log_l(x) if x[1] < -1.3 or x[0] < 4 else -np.inf
+
+    refused = es.compare(run, NULL, likelihood=nearly_all_cliff, save_calls=saved, max_calls=20)[0]
+    assert refused.log_bf is None
+    assert "extrapolate" not in refused.reason
+    assert es.compare(run, NULL, save_calls=saved, extrapolate=True)[0].log_bf is None
+
+
 def test_noise_is_told_from_a_mismatch(run):
     rng = np.random.default_rng(1)
     row = es.compare(run, NULL, likelihood=lambda x: log_l(x) + rng.normal(0, 0.1))[0]
