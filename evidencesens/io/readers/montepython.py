@@ -118,6 +118,8 @@ def read(root: Path, options: ReadOptions) -> Samples:
 
 def _label_of_stored(label: str, scale: float) -> str:
     """Some files label a column in units of 1e-9 as 10^{-9}A_s, though what it holds is 10^{9}A_s."""
+    # MontePython's own labels leave a subscript in italics, as in m_{ncdm }, and papers set it upright.
+    label = re.sub(r"(?:\{\})?_\{([A-Za-z]+) \}", r"_\\mathrm{\1}", label)
     power = re.match(r"\s*10\^\{([-+]?\d{1,3})\}", label)
     if power and scale != 1 and np.isclose(float(f"1e{power[1]}"), scale, rtol=1e-6, atol=0):
         return f"10^{{{-int(power[1])}}}{label[power.end() :]}"
