@@ -239,8 +239,11 @@ class StandIns:
         terms = chosen(
             self._plain_variables, x, shift.applied(values), DERIVED_LEVELS, DERIVED_TOLERANCE * sd
         )
-        checked = self.rows[:BASE_ROWS]
-        fits = Polynomials(terms, shift, solved(terms(x), shift.applied(values), terms.sizes)[1])
+        checked, sizes = (
+            self.rows[:BASE_ROWS],
+            np.unique(np.linspace(terms.sizes[0], terms.sizes[-1], 4).astype(int)).tolist(),
+        )
+        fits = Polynomials(terms, shift, solved(terms(x), shift.applied(values), sizes)[1])
         misfits = (
             np.sqrt(np.square(fits(self.x[checked]) - self.posterior.columns[name][checked]).mean(axis=1))
             / sd

@@ -175,7 +175,10 @@ def test_a_prior_with_two_lumps_keeps_both():
 
 def test_a_log_normal_nuisance_is_no_obstacle():
     z = np.random.default_rng(9).normal(size=(3000, 2))
-    columns, prior = {"A": 10 ** (z[:, 0] / 2), "b": z[:, 1]}, "A ~ loguniform(1e-5, 1e5); b ~ uniform(-10, 10)"
+    columns, prior = (
+        {"A": 10 ** (z[:, 0] / 2), "b": z[:, 1]},
+        "A ~ loguniform(1e-5, 1e5); b ~ uniform(-10, 10)",
+    )
     run = es.read(columns, log_likelihood=stats.norm.logpdf(z).sum(axis=1), prior=prior, kind="independent")
     row = es.compare(run, "b = 4.5", extrapolate=True)[0]
     assert_within(row.log_bf, row.log_bf_err, stats.norm.logpdf(4.5) + np.log(20), most=0.03)

@@ -42,13 +42,11 @@ def test_a_sharp_factor_on_two_parameters_has_its_quadrature_in_the_error(run, w
     assert_within(row.log_bf, row.log_bf_err, 2 * (stats.norm.logpdf(0) - BOX))
 
 
-def test_four_fixed_parameters_need_the_stored_likelihood(run):
-    row = es.compare(run, ["x0 = 0; x1 = 0; x2 = 0; x3 = 0"])[0]
-    if run.samples.log_likelihood is None:
-        assert (row.verdict, row.log_bf) == ("refit", None)
-        assert "at most 3" in row.reason
-    else:
-        assert_within(row.log_bf, row.log_bf_err, 4 * (stats.norm.logpdf(0) - BOX), most=0.1)
+def test_four_fixed_parameters_in_the_bulk_and_not_beyond(run):
+    near, far = es.compare(run, ["x0 = 0; x1 = 0; x2 = 0; x3 = 0", "x0 = 2; x1 = 2; x2 = 2; x3 = 2"])
+    assert_within(near.log_bf, near.log_bf_err, 4 * (stats.norm.logpdf(0) - BOX), most=0.1)
+    assert (far.verdict, far.log_bf) == ("refit", None)
+    assert "at most 3" in far.reason
 
 
 def test_a_point_on_a_corner_of_the_prior():
