@@ -120,7 +120,7 @@ def test_a_neural_flow_is_normalised_and_draws_from_its_own_density(briefly):
     grid = stats.qmc.Sobol(3, seed=0).random_base2(15) * box
     mass = np.exp(flow.evaluate(grid)[0][0]) * box.prod() / len(grid)
     assert mass.sum() == pytest.approx(1, abs=0.005)
-    x, latent, _ = flow.sample(8000, np.random.default_rng(0))
+    x, latent, _ = flow.sample(100_000, np.random.default_rng(0))
     assert np.cos(x[:, 2] - x[:, 0] - x[:, 1]).mean() == pytest.approx(
         mass @ np.cos(grid[:, 2] - grid[:, 0] - grid[:, 1]), abs=0.015
     )
