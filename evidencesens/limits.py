@@ -660,3 +660,95 @@ MIN_IGNORED_LOG_LIKELIHOOD_SCATTER: Annotated[
     "Rows that follow the prior are refused if ln L varies over them by more than this, in a way that their positions "
     "predict.",
 ] = 0.7
+MAX_SURROGATE_PARAMETERS: Annotated[
+    int,
+    "Extrapolation",
+    "The sampled parameters for which ln L is fitted. The quadratic alone then has 1,891 terms.",
+] = 60
+MAX_EXTRAPOLATION_ERROR: Annotated[
+    float,
+    "Extrapolation",
+    "The error of an extrapolated ln B.",
+] = 0.5
+MAX_EXTRAPOLATED_SIGMAS: Annotated[
+    float,
+    "Extrapolation",
+    "How far out it goes, however well the fits agree.",
+] = 7
+MAX_UNBELIEVED_FRACTION: Annotated[
+    float,
+    "Extrapolation",
+    "The fraction of the new posterior that may lie where the fit's own error has passed 1.",
+] = 0.1
+MIN_EXTRAPOLATION_EFFICIENCY: Annotated[
+    float,
+    "Extrapolation",
+    "The effective fraction of the draws. With less, they have not found the fit's posterior.",
+] = 0.01
+MAX_ROWS_PAST_THE_LAST: Annotated[
+    float,
+    "Extrapolation",
+    "The independent rows that the fit may expect past the chain's last one. With more, it has missed a "
+    "cliff.",
+] = 8
+MAX_PAST_PHYSICAL_BOUND: Annotated[
+    float,
+    "Extrapolation",
+    "The fraction of the new posterior that may lie past a bound that could be physical. It holds for calls "
+    "too.",
+] = 0.003
+MAX_DERIVED_ERROR: Annotated[
+    float,
+    "Extrapolation",
+    "The error of the fit to a derived column on new points, in that column's standard deviations.",
+] = 0.15
+MIN_ROWS_FURTHER_OUT: Annotated[
+    float,
+    "Four or more fixed parameters",
+    "The independent rows that must lie further out than the point, in its direction.",
+] = 10
+MIN_EDGE_DISTANCE: Annotated[
+    float,
+    "Four or more fixed parameters",
+    "With no ln L, how far the point must be from each end of the prior, in posterior standard deviations.",
+] = 2.5
+MAX_TOP_UP_ERROR: Annotated[
+    float,
+    "Likelihood calls",
+    "The error of a value from calls. With a larger one, so few values cannot vouch for the error itself.",
+] = 0.25
+MAX_EXACT_SCATTER: Annotated[
+    float,
+    "Likelihood calls",
+    "The scatter between a function and the stored ln L that is put down to rounding, or to another machine.",
+] = 0.02
+MAX_LIKELIHOOD_NOISE: Annotated[
+    float,
+    "Likelihood calls",
+    "The most noise in a function that may excuse a larger scatter.",
+] = 0.5
+MAX_POPULATION_VARIANCE: Annotated[
+    float,
+    "Populations",
+    "The largest variance of ln L that is reported (Talbot & Golomb 2023, MNRAS 526, 3495).",
+] = 1.0
+MIN_INJECTIONS_PER_EVENT: Annotated[
+    float,
+    "Populations",
+    "The injections must be worth this many times the number of events (Farr 2019, RNAAS 3, 66).",
+] = 4
+MIN_EVENT_ROWS: Annotated[
+    float,
+    "Populations",
+    "With fewer effective rows than this, an event's own variance cannot be told.",
+] = 10
+MAX_POPULATION_OUTSIDE: Annotated[
+    float,
+    "Populations",
+    "The most that the population outside the events' own priors may add to ln L. Half of it joins the error.",
+] = 0.2
+MIN_COUNTED_ROWS: Annotated[
+    float,
+    "Integers",
+    "A count of this many independent rows gives ln B to about 0.3.",
+] = 10

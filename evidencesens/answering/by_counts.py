@@ -7,14 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.answering.answers import Answer, Question
 from evidencesens.priors.integers import whole_values
 from evidencesens.priors.prior import Prior
 from evidencesens.reasons import Code, Reason
 from evidencesens.value import Value
 
-# A count of this many independent rows gives ln B to about 0.3.
-MIN_COUNTED_ROWS = 10
 # A count's upper bound is this many Poisson sigmas above it.
 BOUND_SIGMAS = 3
 
@@ -31,7 +30,7 @@ def by_counts(question: Question, name: str) -> Answer:
         return question.refused(Value())
     rows = posterior.batches.effective_rows(posterior.log_weights + log_ratios)
     unseen = sum(gap.most for gap in gaps)
-    if rows >= MIN_COUNTED_ROWS and unseen < 1 / math.sqrt(rows):
+    if rows >= limits.MIN_COUNTED_ROWS and unseen < 1 / math.sqrt(rows):
         log_mean = posterior.batches.log_mean(posterior.log_weights, log_ratios)
         # A jackknife of so few rows can be small by chance, and their Poisson error cannot.
         log_mean = log_mean.widened(math.sqrt(max(1 / rows - log_mean.error**2, 0) + unseen**2))

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.answering.answers import Answer, Question, Verdict
 from evidencesens.answering.past_the_rows import (
     chart_of,
@@ -24,15 +25,6 @@ from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run, disagreement
 from evidencesens.surrogate.extrapolation import Extrapolation, original_log_integral
 from evidencesens.value import Value
-
-# An extrapolated ln B is withheld if its error is larger than this, or if it goes out further than so many sigmas.
-MAX_ERROR, MAX_SIGMAS = 0.5, 7
-# The most of the new posterior that may lie where the surrogate has begun to give up.
-MAX_UNBELIEVED = 0.1
-# A fit that expects more independent rows than this past the last one has missed a cliff.
-MAX_MISSING_ROWS = 8
-# Below this efficiency the draws have not found the surrogate's posterior.
-MIN_EFFICIENCY = 0.01
 
 
 def by_extrapolation(question: Question) -> Answer:
@@ -85,11 +77,16 @@ def _integral(question: Question) -> tuple[Extrapolation | None, Value]:
         return refusal("the new prior is zero wherever the fit has its posterior")
     if wall := crossed_wall(chart, found.draws):
         return None, Value.absent(wall)
-    if found.unbelieved > MAX_UNBELIEVED or found.draws.efficiency < MIN_EFFICIENCY:
+    if (
+        found.unbelieved > limits.MAX_UNBELIEVED_FRACTION
+        or found.draws.efficiency < limits.MIN_EXTRAPOLATION_EFFICIENCY
+    ):
         return refusal("no fit to ln L that was tested on the outer rows reaches that far")
-    if found.sigmas > MAX_SIGMAS:
-        return refusal(f"it lies {found.sigmas:.0f} sigma out, and the limit is {MAX_SIGMAS}")
-    if found.missing_rows > MAX_MISSING_ROWS or found.is_contradicted:
+    if found.sigmas > limits.MAX_EXTRAPOLATED_SIGMAS:
+        return refusal(
+            f"it lies {found.sigmas:.0f} sigma out, and the limit is {limits.MAX_EXTRAPOLATED_SIGMAS}"
+        )
+    if found.missing_rows > limits.MAX_ROWS_PAST_THE_LAST or found.is_contradicted:
         return refusal("the likelihood falls away in that direction, where a fit to the other rows goes on")
 
     # Where the rows have a cut or a hole that the fit fills, the new posterior may have one too.
@@ -97,7 +94,7 @@ def _integral(question: Question) -> tuple[Extrapolation | None, Value]:
     log_integral = with_prior_error(Value(found.log_integral), chart, found.draws)
     log_integral = log_integral.widened(abs(filled)).widened(_past_unstated_cuts(run, found))
     assert log_integral.error is not None
-    if not log_integral.error <= MAX_ERROR:
+    if not log_integral.error <= limits.MAX_EXTRAPOLATION_ERROR:
         return refusal(f"fits to ln L give it only to {log_integral.error:.1g}")
     return found, log_integral
 

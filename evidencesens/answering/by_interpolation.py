@@ -16,13 +16,9 @@ from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.weighted import moments
 from evidencesens.value import Value
 
-# A point is in the bulk if this many independent rows lie further out in its direction.
-MIN_ROWS_FURTHER_OUT = 10
 # The widths of the windows for a fit to positions, in posterior standard deviations. The narrowest is used whose
 # error is under the limit, since its bias is the least.
 WINDOWS, MAX_WINDOW_ERROR = (4.0, 2.0, 1.4, 1.0, 0.7), 0.12
-# Such a fit takes the posterior for smooth, so no edge that holds rows may be within this many of those deviations.
-MIN_EDGE_DISTANCE = 2.5
 
 
 def by_interpolation(question: Question) -> Answer | None:
@@ -40,7 +36,7 @@ def by_interpolation(question: Question) -> Answer | None:
     is_further_out = x @ np.linalg.solve(covariance, mean) <= 0
     if (
         not math.isfinite(log_prior_ratio)
-        or posterior.weights @ is_further_out * posterior.effective_rows < MIN_ROWS_FURTHER_OUT
+        or posterior.weights @ is_further_out * posterior.effective_rows < limits.MIN_ROWS_FURTHER_OUT
     ):
         return None
 
@@ -49,7 +45,7 @@ def by_interpolation(question: Question) -> Answer | None:
         if (found := by_surrogate(question, "marginal", lambda _: text)).log_ratio.known:
             return found
     ends = np.array([old.bounds(name) for name in names]) - np.array([point[name] for name in names])
-    if old.extras or (abs(ends) < MIN_EDGE_DISTANCE * np.sqrt(np.diag(covariance))[:, None]).any():
+    if old.extras or (abs(ends) < limits.MIN_EDGE_DISTANCE * np.sqrt(np.diag(covariance))[:, None]).any():
         return None
     log_density = _log_density_at_origin(posterior, x, covariance)
     if log_density is None or log_density.error > limits.MAX_MARGINAL_ERROR:

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.answering.answers import Question
 from evidencesens.arrays import Floats, normalised_weights
 from evidencesens.messages import listed, percent
@@ -30,10 +31,6 @@ TOO_FAR = (
     Code.ONE_ROW_DOMINATES,
     Code.NO_MARGINAL,
 )
-# The most of the new posterior that may lie past a bound that could be physical.
-MAX_PAST_WALL = 0.003
-# A derived column is given on new points only if its fit is good to this many of its standard deviations there.
-MAX_DERIVED_ERROR = 0.15
 
 
 def chart_of(question: Question) -> Chart:
@@ -49,7 +46,9 @@ def obstacle(question: Question) -> str | None:
         return f"{integers[0]} is an integer"
     if not all(np.isfinite(run.posterior.columns[name]).all() for name in chart.derived):
         return "the prior reads a column that is not finite"
-    if rough := [name for name in chart.derived if chart.stand_ins.derived(name).misfit > MAX_DERIVED_ERROR]:
+    if rough := [
+        name for name in chart.derived if chart.stand_ins.derived(name).misfit > limits.MAX_DERIVED_ERROR
+    ]:
         return f"{rough[0]} is no smooth function of the sampled parameters"
     if chart.stand_ins.has_separate_modes:
         return "the posterior has separate modes"
@@ -59,7 +58,7 @@ def obstacle(question: Question) -> str | None:
 def crossed_wall(chart: Chart, draws: Draws) -> Reason | None:
     columns = chart.parameters(draws.points)
     for wall in chart.walls:
-        if (share := float(draws.weights @ chart.past_wall(columns, wall))) > MAX_PAST_WALL:
+        if (share := float(draws.weights @ chart.past_wall(columns, wall))) > limits.MAX_PAST_PHYSICAL_BOUND:
             name, side, place = wall
             region = f"{name} {'>' if side > 0 else '<'} {place:g}"
             text = f"{percent(share)} of the new posterior would lie at {region}, which may be unphysical"
@@ -154,10 +153,10 @@ def _column_faults(
     if not _is_fitted(stand_ins, known, name):
         return ()
     on_rows = stand_ins.posterior.columns[name]
-    if np.isfinite(on_rows).all() and (fit := stand_ins.derived(name)).misfit < MAX_DERIVED_ERROR:
+    if np.isfinite(on_rows).all() and (fit := stand_ins.derived(name)).misfit < limits.MAX_DERIVED_ERROR:
         best, coarser = fit.fits(x)
         gap = np.average(abs(best - coarser), weights=np.exp(log_weights - log_weights.max()))
-        if gap <= MAX_DERIVED_ERROR * on_rows[stand_ins.rows].std() or not np.ptp(on_rows):
+        if gap <= limits.MAX_DERIVED_ERROR * on_rows[stand_ins.rows].std() or not np.ptp(on_rows):
             return ()
     text = f"no fit to the rows gives {name} at the new points"
     return (Reason(Code.NO_POSTERIOR, text, "work it out from the draws of the sampled parameters"),)

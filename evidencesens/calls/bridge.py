@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, log_sum
 from evidencesens.calls.ledger import Ledger
 from evidencesens.calls.rounds import Place
 from evidencesens.calls.tally import UNSEEN_HOLE
-from evidencesens.calls.top_up import AIM, MAX_ERROR, MIN_ROUND
+from evidencesens.calls.top_up import AIM, MIN_ROUND
 from evidencesens.flows import flow_draws
 from evidencesens.messages import counted, option
 from evidencesens.reasons import Code, Reason
@@ -67,7 +68,7 @@ def bridged(ledger: Ledger, target: float, seed: int, device: str) -> Bridge:
             break
         wanted = known * min(error / target / AIM, 1.5) ** 2
         used, count = known, min(max(math.ceil(wanted), known + MIN_ROUND), MAX_DRAWS)
-    if error <= MAX_ERROR:
+    if error <= limits.MAX_TOP_UP_ERROR:
         return found
     text = f"{counted(found.calls, 'likelihood call')} were too few to check ln Z"
     return Bridge(Value.absent(Reason(Code.TOO_FEW_CALLS, text, "raise " + option("max_calls"))))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats, Ints
 from evidencesens.calls.pool import CallPool
 from evidencesens.errors import InputError
@@ -16,10 +17,8 @@ from evidencesens.surrogate.stand_ins import StandIns
 
 # So many rows are checked, or fewer if saved calls have already passed.
 CHECKED_ROWS, RECHECKED_ROWS = 6, 3
-# Differences whose scatter is under this are rounding, or a Boltzmann code on another machine.
-TOLERATED_SCATTER = 0.02
-# A larger scatter may be at most this many times the noise, and the noise at most so much.
-NOISE_FACTOR, MAX_NOISE = 3.0, 0.5
+# A scatter that is more than rounding may be at most this many times the noise.
+NOISE_FACTOR = 3.0
 # A fit's misfit to the stored ln L counts as their noise up to this. A larger one is more likely the fit's own fault.
 MAX_STORED_NOISE = 0.1
 # The noise is measured by calls this many posterior standard deviations from the rows, where ln L is still the same.
@@ -42,7 +41,7 @@ class Offset(NamedTuple):
 
     @property
     def is_significant(self) -> bool:
-        return abs(self.value) > max(OFFSET_ERRORS * self.error, TOLERATED_SCATTER)
+        return abs(self.value) > max(OFFSET_ERRORS * self.error, limits.MAX_EXACT_SCATTER)
 
 
 def checked(
@@ -56,9 +55,9 @@ def checked(
     rows = rows_to_check(stand_ins, size, rng)
     values, noise = values_at(stand_ins.x[rows], True), 0.0
     scatter = Offset.of(values - stand_ins.log_likelihood[rows]).scatter
-    may_be_noise = scatter > TOLERATED_SCATTER and _tolerated_scatter(
+    may_be_noise = scatter > limits.MAX_EXACT_SCATTER and _tolerated_scatter(
         stand_ins
-    ) < scatter < _tolerated_scatter(stand_ins, MAX_NOISE)
+    ) < scatter < _tolerated_scatter(stand_ins, limits.MAX_LIKELIHOOD_NOISE)
     if may_be_noise and pool.left >= size:
         again = values_at(_nudged(stand_ins, stand_ins.x[rows], rng), False)
         noise = float(np.sqrt(np.square(again - values).mean() / 2))
@@ -78,7 +77,9 @@ def passed(stand_ins: StandIns, rows: Ints, values: Floats, noise: float = 0.0) 
     offset = Offset.of(values - stand_ins.log_likelihood[rows])
     # The noise of the stored values takes a fit to find, which an exact match can spare.
     tolerated = (
-        TOLERATED_SCATTER if offset.scatter <= TOLERATED_SCATTER else _tolerated_scatter(stand_ins, noise)
+        limits.MAX_EXACT_SCATTER
+        if offset.scatter <= limits.MAX_EXACT_SCATTER
+        else _tolerated_scatter(stand_ins, noise)
     )
     if offset.scatter > tolerated:
         raise InputError(_mismatch(stand_ins, rows, values))
@@ -100,9 +101,9 @@ def _nudged(stand_ins: StandIns, x: Floats, rng: np.random.Generator) -> Floats:
 
 def _tolerated_scatter(stand_ins: StandIns, own_noise: float = 0.0) -> float:
     """For a function with this much noise. It is taken to be the sampler's code, and so to be in the rows too."""
-    own_noise = min(own_noise, MAX_NOISE)
+    own_noise = min(own_noise, limits.MAX_LIKELIHOOD_NOISE)
     stored_noise = min(stand_ins.noise, MAX_STORED_NOISE) if stand_ins.can_be_fitted else 0.0
-    return max(TOLERATED_SCATTER, NOISE_FACTOR * math.hypot(own_noise, max(own_noise, stored_noise)))
+    return max(limits.MAX_EXACT_SCATTER, NOISE_FACTOR * math.hypot(own_noise, max(own_noise, stored_noise)))
 
 
 def _mismatch(stand_ins: StandIns, rows: Ints, values: Floats) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Floats
 from evidencesens.cache import cached
 from evidencesens.calls import check
@@ -190,7 +191,7 @@ class Ledger:
             (own.x[at], own.values[at]) for own in rounds for at in np.flatnonzero(np.isfinite(own.values))
         ][:size]
         for i, outcome in self.pool.call(self._function, np.array([x for x, _ in known])) if known else ():
-            if not abs(outcome.value - known[i][1]) <= check.TOLERATED_SCATTER:
+            if not abs(outcome.value - known[i][1]) <= limits.MAX_EXACT_SCATTER:
                 raise InputError(
                     f"{self.pool.journal.path} holds the calls of another likelihood: choose another file"
                 )

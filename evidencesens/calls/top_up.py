@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from evidencesens import limits
 from evidencesens.arrays import log_sum
 from evidencesens.calls.guides import Corrected, guides
 from evidencesens.calls.ledger import Ledger
@@ -27,8 +28,6 @@ from evidencesens.value import Value
 AIM, MIN_ROUND = 0.92, 8
 # The first round is at most this large, and each later one at most doubles the calls, since the guide learns from it.
 MAX_FIRST_ROUND = 64
-# With a larger error the few values cannot vouch for the error itself.
-MAX_ERROR = 0.25
 # A correction needs this many calls that did not fail. If so many have been made and all failed, no more are.
 MIN_SUCCESSES, MAX_FAILURES = 3, 60
 _ROUND_SIZES = np.unique(np.geomspace(MIN_ROUND, 1e6, 250).astype(int))
@@ -74,7 +73,10 @@ def topped_up(
         is_unprobed = probing is not None and not _is_covered(probing, calls, rng)
         probes = max(probes, MIN_ROUND * is_unprobed) if probing else 0
         # Calls that are too few to give any answer are not worth making.
-        is_hopeless = UNSEEN_HOLE * tally.share_of_a_call(ledger.left - MIN_ROUND * is_unprobed) > MAX_ERROR
+        is_hopeless = (
+            UNSEEN_HOLE * tally.share_of_a_call(ledger.left - MIN_ROUND * is_unprobed)
+            > limits.MAX_TOP_UP_ERROR
+        )
         is_hopeless |= len(calls.x) >= MAX_FAILURES and not np.isfinite(calls.values).any()
         if calls.lacking or is_hopeless or not (ledger.left and ordinary + probes):
             # Until the new part of the prior has been probed, nothing is known of its share.
@@ -133,7 +135,7 @@ def _result(ledger: Ledger, chart: Chart, tally: Tally, other_errors: float, nee
     more = f"about {float(f'{needed:.2g}'):,.0f} more"
     if len(calls.x) and not np.isfinite(calls.values).any():
         return _refusal(f"the likelihood is zero at all {len(calls.x)} points that were tried", None, ledger)
-    if not error <= MAX_ERROR or np.isfinite(calls.values).sum() < MIN_SUCCESSES:
+    if not error <= limits.MAX_TOP_UP_ERROR or np.isfinite(calls.values).sum() < MIN_SUCCESSES:
         rough = f", and give it only to {error:.1g}" if error < 1 and len(calls.x) else ""
         text = f"the {counted(len(calls.x), 'call')} for this prior are too few{rough}: it needs {more}"
         return _refusal(text, "raise " + option("max_calls"), ledger)

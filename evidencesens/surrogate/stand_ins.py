@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.arrays import Bools, Floats, Ints
 from evidencesens.cache import Cache, cached
 from evidencesens.posterior import Posterior
@@ -27,7 +28,6 @@ from evidencesens.surrogate.terms import (
     with_logarithms,
 )
 
-MAX_PARAMETERS = 60
 # A fit takes this many rows, and so many more for each term of the quadratic. It needs at least the last for each.
 BASE_ROWS, ROWS_PER_TERM, MIN_ROWS_PER_TERM = 3000, 4, 2
 # Terms are chosen for a new posterior this far down in ln L, and a fit reaches at least this much further.
@@ -128,7 +128,7 @@ class StandIns:
     @property
     def can_be_fitted(self) -> bool:
         fits = len(self.rows) >= MIN_ROWS_PER_TERM * self.quadratic_terms + 100
-        return fits and len(self.posterior.sampled) <= MAX_PARAMETERS
+        return fits and len(self.posterior.sampled) <= limits.MAX_SURROGATE_PARAMETERS
 
     @cached_property
     def has_separate_modes(self) -> bool:

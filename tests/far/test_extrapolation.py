@@ -82,9 +82,9 @@ def test_a_value_far_along_a_bent_and_skewed_ridge(bent):
 
 
 def test_data_in_tension_on_a_derived_column(bent):
-    row = es.compare(bent, add="total ~ normal(8.5, 0.3)", extrapolate=True)[0]
+    row = es.compare(bent, add="total ~ normal(8, 0.3)", extrapolate=True)[0]
     x, y = np.meshgrid(np.linspace(2, 10, 400), np.linspace(-5, 20, 400))
-    terms = np.exp(bent_log_l(x, y)) * stats.norm.pdf(x + np.exp(y / 10), 8.5, 0.3)
+    terms = np.exp(bent_log_l(x, y)) * stats.norm.pdf(x + np.exp(y / 10), 8, 0.3)
     assert row.verdict == "extrapolated"
     assert_within(
         row.log_bf, row.log_bf_err, bent_log_bf(terms.mean() * 200 / np.sqrt(2 * np.pi) / 23.4), most=0.3

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.analyses.grid import Grid, GridSpec
 from evidencesens.analyses.population.family_of_priors import FamilyOfPriors
 from evidencesens.analyses.population.terms import Terms, event_terms, selection_terms
@@ -19,15 +20,6 @@ from evidencesens.priors.spec import Spec
 from evidencesens.progress import Progress
 from evidencesens.reading import read
 from evidencesens.results import Result
-
-# The largest variance of ln L that is reported (Talbot & Golomb 2023, MNRAS 526, 3495).
-MAX_VARIANCE = 1.0
-# The injections must be worth this many times the number of events (Farr 2019, RNAAS 3, 66).
-MIN_INJECTIONS_PER_EVENT = 4
-# With fewer effective rows than this, an event's own variance cannot be told.
-MIN_EVENT_ROWS = 10
-# The most that the population outside the events' own priors may add to ln L. Half of it joins the error.
-MAX_OUTSIDE = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,22 +158,22 @@ def totals(
         whole = variance + (count**2 * float(selection.variance[i]) if selection else 0.0)
         injected = float(selection.effective[i]) if selection else None
         reason = None
-        if not effective[fewest, i] >= MIN_EVENT_ROWS:
+        if not effective[fewest, i] >= limits.MIN_EVENT_ROWS:
             reason = (
                 f"{names[fewest]} has only {effective[fewest, i]:.0f} effective rows under this population, of the "
-                f"{MIN_EVENT_ROWS} needed: give it more rows, or run it again under a prior more like this one"
+                f"{limits.MIN_EVENT_ROWS} needed: give it more rows, or run it again under a prior more like this one"
             )
-        elif beyond > MAX_OUTSIDE:
+        elif beyond > limits.MAX_POPULATION_OUTSIDE:
             reason = (
                 f"this population reaches past the prior of {names[int(outside[:, i].argmax())]}, where its likelihood "
                 "is not known: cut it with truncated(...), or run the events again under a wider prior"
             )
-        elif injected is not None and not injected > MIN_INJECTIONS_PER_EVENT * count:
+        elif injected is not None and not injected > limits.MIN_INJECTIONS_PER_EVENT * count:
             reason = (
                 f"the found injections are worth only {injected:.0f} under this population, of the "
-                f"{MIN_INJECTIONS_PER_EVENT * count} needed: give more"
+                f"{limits.MIN_INJECTIONS_PER_EVENT * count} needed: give more"
             )
-        elif not whole <= MAX_VARIANCE:
+        elif not whole <= limits.MAX_POPULATION_VARIANCE:
             reason = variance_fault(whole, "injections" if whole > 2 * variance else "rows for each event")
         numbers: dict[str, Any] = {
             "effective_rows": float(effective[fewest, i]),
@@ -202,6 +194,4 @@ def totals(
 
 
 def variance_fault(variance: float, wanted: str) -> str:
-    return (
-        f"the Monte Carlo variance of the total is {variance:.2g}, above {MAX_VARIANCE:g}: give more {wanted}"
-    )
+    return f"the Monte Carlo variance of the total is {variance:.2g}, above {limits.MAX_POPULATION_VARIANCE:g}: give more {wanted}"
