@@ -142,6 +142,8 @@ class Case:
         a, log_terms = self._log_grid(question.priors)
         if question.data:
             log_terms = log_terms + question.data.log_pdf(a[:, 0])
+        if not np.isfinite(log_terms).any():
+            return -math.inf, math.nan
         return float(special.logsumexp(log_terms)) - self._log_original, float(
             special.softmax(log_terms) @ a[:, 1]
         )

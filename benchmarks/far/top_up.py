@@ -106,7 +106,7 @@ def nuisances(first_seed: int, chains: int) -> None:
 
 
 @main.command()
-@click.option("--first-seed", default=3000, help="Seeds below 100 were used in tuning.")
+@click.option("--first-seed", default=3100, help="Seeds below this were used in tuning.")
 @click.option("--chains", default=60, help="Each is asked five questions.")
 @click.option("--out", type=Path, help="Append each record to this file.")
 def study(first_seed: int, chains: int, out: Path | None) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from evidencesens import limits
 from evidencesens.analyses.grid import Grid
-from evidencesens.analyses.population.hyper_likelihood import MAX_VARIANCE, totals, variance_fault
+from evidencesens.analyses.population.hyper_likelihood import totals, variance_fault
 from evidencesens.analyses.population.terms import Terms
 from evidencesens.batching.questions import TERMS, BatchRow, ChainQuestions, RowStatus
 from evidencesens.stats.estimate import Estimate
@@ -52,7 +53,7 @@ def _summed(chains: Mapping[str, BatchRow]) -> BatchRow:
         total = sum((_value(row, key) for row in chains.values()), Value(Estimate(0.0)))
         if lacking := [chain for chain, row in chains.items() if row.get(key) is None]:
             faults.append(f"{len(lacking)} of the {len(chains)} chains have no {key}, such as {lacking[0]}")
-        elif (variance := (total.error or 0.0) ** 2) > MAX_VARIANCE:
+        elif (variance := (total.error or 0.0) ** 2) > limits.MAX_POPULATION_VARIANCE:
             faults.append(variance_fault(variance, "rows for each chain"))
             total = Value()
         columns |= {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ AIM, MIN_ROUND = 0.92, 8
 MAX_FIRST_ROUND = 64
 # A correction needs this many calls that did not fail. If so many have been made and all failed, no more are.
 MIN_SUCCESSES, MAX_FAILURES = 3, 60
+# A guide whose own draws are less efficient than this has a spurious peak, and is passed over.
+MIN_EFFICIENCY = 0.05
 _ROUND_SIZES = np.unique(np.geomspace(MIN_ROUND, 1e6, 250).astype(int))
 # The rows are taken for a sample of the posterior if its means and spreads are theirs to within this many errors.
 AGREEMENT_ERRORS = 4
@@ -53,9 +56,10 @@ def topped_up(
 ) -> TopUp:
     """Calls are made until the error is within `target`, the budget is spent, or `veto` objects to the posterior."""
     rng, candidates = ledger.rng(seed), guides(chart, touched, seed)
-    draws = integrated(chart, candidates[0], rng)
-    if draws is None:
+    first = _first_guide(chart, candidates, rng)
+    if first is None:
         return _refusal("the new prior is zero wherever the chain suggests that the posterior lies", None)
+    draws = first[1]
     if objection := veto(draws):
         return TopUp(Value.absent(objection))
     if not chart.names:
@@ -64,7 +68,7 @@ def topped_up(
     while True:
         ledger.fill(Calls.of(ledger, chart).lacking)
         calls = Calls.of(ledger, chart)
-        tally = _tally(chart, calls, candidates, draws, rng)
+        tally = _corrected_tally(chart, calls, candidates, draws, rng) or _plain_tally(calls, *first)
         draws = tally.draws
         if objection := veto(draws):
             return TopUp(Value.absent(objection))
@@ -91,17 +95,41 @@ def topped_up(
             _draw_round(ledger, chart, draws.proposal, round(ordinary * draws.count / len(draws.points)), rng)
 
 
-def _tally(
+def _first_guide(
+    chart: Chart, candidates: list[LogLikelihood], rng: Generator
+) -> tuple[LogLikelihood, Draws] | None:
+    """The first that can be drawn from efficiently, or else the one that comes nearest."""
+    tried = []
+    for guide in candidates:
+        if draws := integrated(chart, guide, rng):
+            tried.append((guide, draws))
+            if draws.efficiency > MIN_EFFICIENCY:
+                break
+    return max(tried, key=lambda pair: pair[1].efficiency, default=None)
+
+
+def _corrected_tally(
     chart: Chart, calls: Calls, candidates: list[LogLikelihood], draws: Draws, rng: Generator
-) -> Tally:
+) -> Tally | None:
     """With the guide that the ordinary calls bear out best, corrected by them. The probes lie too far out for that."""
     near = ~calls.is_probe
     if np.isfinite(calls.values[near]).sum() < MIN_SUCCESSES:
-        return Tally(calls, draws, candidates[0](calls.x))
+        return None
     corrected = Corrected.best(candidates, draws, calls.x[near], calls.values[near], calls.log_prior[near])
+    new_draws = integrated(chart, corrected, rng, draws.proposal)
+    if new_draws is None or new_draws.efficiency < min(MIN_EFFICIENCY, draws.efficiency / 2):
+        return None
     guessed = corrected(calls.x)
     guessed[near] = corrected.left_out
-    return Tally(calls, integrated(chart, corrected, rng, draws.proposal) or draws, guessed)
+    return Tally(calls, new_draws, guessed)
+
+
+def _plain_tally(calls: Calls, guide: LogLikelihood, draws: Draws) -> Tally:
+    """With the guide as it was, apart from a constant."""
+    guessed = guide(calls.x)
+    residuals = (calls.values - guessed)[np.isfinite(calls.values) & ~calls.is_probe]
+    level = float(np.median(residuals)) if len(residuals) else 0.0
+    return Tally(calls, replace(draws, log_likelihood=draws.log_likelihood + level), guessed + level)
 
 
 def _calls_needed(tally: Tally, target: float) -> tuple[int, int]:
@@ -160,7 +188,10 @@ def _at_one_point(ledger: Ledger, chart: Chart, draws: Draws) -> TopUp:
         return _refusal("no call is left for this point", "raise " + option("max_calls"), ledger)
     if not np.isfinite(calls.values[0]):
         return _refusal("the likelihood is zero at this point", "leave this model out", ledger)
-    error = math.hypot(ledger.offset.scatter, ledger.offset_error)
+    # A code's numerical noise is the same on each call at one point, so the check does not show it. The rows do.
+    stand_ins = chart.stand_ins
+    noise = stand_ins.noise if stand_ins.has_values and stand_ins.can_be_fitted else 0.0
+    error = math.hypot(max(ledger.offset.scatter, min(noise, limits.MAX_TOP_UP_ERROR)), ledger.offset_error)
     estimate = Estimate(log_sum(calls.values[:1] + calls.log_prior[:1]), systematic=error)
     notes = (Reason(Code.METHOD, "from 1 likelihood call"), *ledger.notes)
     return TopUp(Value(estimate, notes), draws, Sample(draws.points, np.zeros(1)))

@@ -110,6 +110,18 @@ def test_a_plateau_behind_a_widened_edge_is_found():
     assert truth - es.compare(rows, spec, extrapolate=True)[0].log_bf > 0.9
 
 
+def test_one_call_at_a_fixed_point_has_the_noise_of_the_rows():
+    def noisy(x):
+        return log_l(x) + 0.1 * np.sin(1e4 * x.sum())
+
+    x = np.random.default_rng(5).normal(size=(3000, 2))
+    options = {"names": ["a", "b"], "prior": "a ~ uniform(-9, 9); b ~ uniform(-9, 9)", "kind": "independent"}
+    rows = es.read(x, log_likelihood=np.array([noisy(row) for row in x]), **options)
+    row = es.compare(rows, "a = 4; b = 1", likelihood=noisy)[0]
+    assert_within(row.log_z, row.log_z_err, log_l(np.array([4, 1])), most=0.11, errors=2)
+    assert row.likelihood_calls == 7
+
+
 def test_a_samplers_log_zero_is_a_failed_call(run):
     row = es.compare(run, NULL, likelihood=lambda x: max(cliff(x), -1e30))[0]
     assert row.log_bf == es.compare(run, NULL, likelihood=cliff)[0].log_bf

@@ -194,4 +194,5 @@ def totals(
 
 
 def variance_fault(variance: float, wanted: str) -> str:
-    return f"the Monte Carlo variance of the total is {variance:.2g}, above {limits.MAX_POPULATION_VARIANCE:g}: give more {wanted}"
+    most = limits.MAX_POPULATION_VARIANCE
+    return f"the Monte Carlo variance of the total is {variance:.2g}, above {most:g}: give more {wanted}"
