@@ -44,7 +44,7 @@ def study(first_seed: int, chains: int, out: Path | None) -> None:
 
 @main.command()
 @click.option("--first-seed", default=2000)
-@click.option("--chains", default=20)
+@click.option("--chains", default=10)
 def traps(first_seed: int, chains: int) -> None:
     """A cliff, holes, a step or a second mode just past the last row, which no chain can show."""
     cases = (
@@ -85,7 +85,7 @@ def dark_energy(first_seed: int, chains: int) -> None:
 
 @main.command()
 @click.option("--first-seed", default=100)
-@click.option("--chains", default=5)
+@click.option("--chains", default=3)
 def nuisances(first_seed: int, chains: int) -> None:
     """The Gaussian priors of 20 nuisances doubled, in a bent run of 27 parameters."""
     for seed in range(first_seed, first_seed + chains):

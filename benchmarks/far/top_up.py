@@ -62,8 +62,8 @@ def main() -> None: ...
 
 
 @main.command("dark-energy")
-@click.option("--first-seed", default=100)
-@click.option("--chains", default=10)
+@click.option("--first-seed", default=200)
+@click.option("--chains", default=8)
 def dark_energy(first_seed: int, chains: int) -> None:
     """Lambda at 3.2 and 5 sigma and under noise, and far priors on all five parameters."""
     seeds = range(first_seed, first_seed + chains)
@@ -88,7 +88,7 @@ def dark_energy(first_seed: int, chains: int) -> None:
 
 @main.command()
 @click.option("--first-seed", default=100)
-@click.option("--chains", default=4)
+@click.option("--chains", default=3)
 def nuisances(first_seed: int, chains: int) -> None:
     """A 4 sigma null among 27 parameters, without and with five edges, and one of those edges taken away."""
     found: dict[str, list[Floats]] = {"null": [], "null with edges": [], "past an edge": []}

@@ -35,9 +35,15 @@ class Offset(NamedTuple):
     scatter: float = 0.0
 
     @classmethod
-    def of(cls, differences: Floats) -> Offset:
-        mean, scatter = float(differences.mean()), float(differences.std(ddof=1))
-        return cls(mean, scatter / math.sqrt(len(differences)), scatter)
+    def of(cls, stand_ins: StandIns, rows: Ints, values: Floats) -> Offset:
+        """From the function's `values` on these rows."""
+        differences = values - stand_ins.log_likelihood[rows]
+        scatter = float(differences.std(ddof=1))
+        if scatter > limits.MAX_EXACT_SCATTER and stand_ins.can_be_fitted:
+            # A fit to the stored values leaves out their noise. It is high by the variance, as the rows favour high L.
+            from_fit = values - stand_ins.fullest(stand_ins.x[rows])[0] + stand_ins.noise**2
+            differences = min(differences, from_fit, key=np.std)
+        return cls(float(differences.mean()), float(differences.std(ddof=1)) / math.sqrt(len(rows)), scatter)
 
     @property
     def is_significant(self) -> bool:
@@ -54,7 +60,7 @@ def checked(
     """As `passed`, on `size` rows or more. `values_at` calls the function, and is told whether its points are rows."""
     rows = rows_to_check(stand_ins, size, rng)
     values, noise = values_at(stand_ins.x[rows], True), 0.0
-    scatter = Offset.of(values - stand_ins.log_likelihood[rows]).scatter
+    scatter = Offset.of(stand_ins, rows, values).scatter
     may_be_noise = scatter > limits.MAX_EXACT_SCATTER and _tolerated_scatter(
         stand_ins
     ) < scatter < _tolerated_scatter(stand_ins, limits.MAX_LIKELIHOOD_NOISE)
@@ -64,17 +70,17 @@ def checked(
     offset, tolerated = passed(stand_ins, rows, values, noise)
     # Under noise the offset needs more rows, or its error would rule the answer's.
     scatter = max(offset.scatter, noise)
-    count = min(math.ceil((2 * scatter / pool.target_error) ** 2) - size, pool.left // 3)
+    count = min(math.ceil((2.5 * scatter / pool.target_error) ** 2) - size, pool.left // 3)
     if count > 0:
         more = rows_to_check(stand_ins, count, rng)
         values = np.append(values, values_at(stand_ins.x[more], True))
-        offset = Offset.of(values - stand_ins.log_likelihood[np.append(rows, more)])
+        offset = Offset.of(stand_ins, np.append(rows, more), values)
     return offset, max(tolerated, 1.01 * offset.scatter)
 
 
 def passed(stand_ins: StandIns, rows: Ints, values: Floats, noise: float = 0.0) -> tuple[Offset, float]:
     """The offset of a function with these `values` on `rows`, and the scatter that it was allowed, or an error."""
-    offset = Offset.of(values - stand_ins.log_likelihood[rows])
+    offset = Offset.of(stand_ins, rows, values)
     # The noise of the stored values takes a fit to find, which an exact match can spare.
     tolerated = (
         limits.MAX_EXACT_SCATTER
@@ -109,7 +115,7 @@ def _tolerated_scatter(stand_ins: StandIns, own_noise: float = 0.0) -> float:
 def _mismatch(stand_ins: StandIns, rows: Ints, values: Floats) -> str:
     """What to say of a function whose `values` on these rows are not the stored ones plus a constant."""
     posterior, stored = stand_ins.posterior, stand_ins.log_likelihood[rows]
-    scatter = Offset.of(values - stored).scatter
+    scatter = float((values - stored).std(ddof=1))
     text = f"the likelihood is not the chain's: on {len(rows)} stored rows it differs from ln L by ± {scatter:.2g}"
     assert posterior.log_posterior is not None
     readings = {

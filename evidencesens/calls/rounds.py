@@ -114,12 +114,14 @@ class Rounds:
 
     def _offset_of(self, values: list[Record]) -> Offset | None:
         """From those of a job's checked rows that this chain has too. None if they are too few."""
-        differences = []
+        checked: list[tuple[int, float]] = []
         for record in values:
             if self.by_key[record["of"]].names == STORED_ROWS and record["value"] is not None:
                 rows = self.rows_at((self.by_key[record["of"]], record["at"]))
-                differences += (record["value"] - self._stand_ins.log_likelihood[rows[:1]]).tolist()
-        return Offset.of(np.array(differences)) if len(differences) >= RECHECKED_ROWS else None
+                checked += [(row, record["value"]) for row in rows[:1]]
+        if len(checked) < RECHECKED_ROWS:
+            return None
+        return Offset.of(self._stand_ins, *map(np.array, zip(*checked, strict=True)))
 
     def _take_round(self, record: Record) -> Round:
         proposal = Proposal.from_dict(record["proposal"]) if record["proposal"] else None

@@ -204,12 +204,20 @@ class StandIns:
         return Surrogate.of(Polynomials(terms, form.warp, coefficients), coefficients[0], factor, scale)
 
     @cached_property
-    def noise(self) -> float:
-        """The rms misfit of the fullest fit, which is the noise in the stored ln L if that is large."""
+    def fullest(self) -> Polynomials:
+        """The fit to ln L with every term."""
         form, rows = self.forms[-1], self._general_rows
-        design, values = form.terms(self.x[rows]), self.log_likelihood[rows]
-        fitted = form.warp.undone(solved(design, form.warp.applied(values), [len(design)])[1][0] @ design)
-        return float(np.linalg.norm(fitted - values)) / math.sqrt(len(rows) - len(design))
+        warped = form.warp.applied(self.log_likelihood[rows])
+        return Polynomials(
+            form.terms, form.warp, solved(form.terms(self.x[rows]), warped, form.sizes[-1:])[1]
+        )
+
+    @cached_property
+    def noise(self) -> float:
+        """That fit's rms misfit, which is the noise in the stored ln L if that is large."""
+        rows = self._general_rows
+        misfits = self.fullest(self.x[rows])[0] - self.log_likelihood[rows]
+        return float(np.linalg.norm(misfits)) / math.sqrt(len(rows) - len(self.fullest.terms.products))
 
     @cached_property
     def _quadratic(self) -> tuple[float, Floats, Floats]:
