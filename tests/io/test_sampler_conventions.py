@@ -269,7 +269,7 @@ def test_a_constraint_on_a_derived_quantity_is_normalised(tmp_path, case):
 )
 def test_constrained_quantities_are_those_of_bilbys_conversions(sampled):
     conversion = pytest.importorskip("bilby.gw.conversion")
-    from evidencesens.io.readers.bilby_constraints import converted
+    from evidencesens.priors.binaries import converted
 
     ranges = {"mass_ratio": (0.4, 1), "symmetric_mass_ratio": (0.2, 0.25), "mass_1": (2, 3)}
     rng = np.random.default_rng(0)
