@@ -18,7 +18,7 @@ lint: .venv/installed-test
 	$(BIN)/lint-imports
 
 docs: .venv/installed-test
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/installed-test
 	$(BIN)/python -m benchmarks.against_harmonic
