@@ -71,17 +71,26 @@ def flow_points(posterior: Posterior, sampled_under: Prior) -> estimator.Weighte
 
 @cached()
 def log_conditional(
-    posterior: Posterior, given: tuple[str, ...], sampled_under: Prior, seed: int, device: str
+    posterior: Posterior,
+    given: tuple[str, ...],
+    sampled_under: Prior,
+    original: estimator.Fit,
+    seed: int,
+    device: str,
 ) -> Floats | None:
     """ln q(the other sampled parameters | `given`) on each row, from a flow. None if no flow fits.
 
-    It is a density in the sampled parameters, and not in the flow's coordinates.
+    It is a density in the sampled parameters, and not in the flow's coordinates. The run's `original` fit gives it
+    where it can, and otherwise shows which kind of flow to train.
     """
     points = flow_points(posterior, sampled_under)
     if len(points.x) < len(posterior.rows):
         return None
     leading = [posterior.sampled.index(name) for name in given]
-    log_q = estimator.conditional(points, leading, seed=seed, device=device)
+    if leading == [original.leading] and posterior.prior == sampled_under:
+        log_q = estimator.with_conditional(original, points).log_conditional
+    else:
+        log_q = estimator.conditional(points, leading, seed=seed, device=device, like=original)
     if log_q is None:
         return None
     for name, expr in zip(posterior.sampled, coordinates(posterior.prior, posterior.sampled), strict=True):

@@ -305,7 +305,7 @@ class Run:
 
     def fit_arrays(self) -> dict[str, np.ndarray]:
         """The fit, for a store."""
-        return self.bare_fit.to_arrays() | {
+        return estimator.with_conditional(self.bare_fit, self.flow_points).to_arrays() | {
             "made_from": self._fingerprint,
             "version": np.array(estimator.METHOD_VERSION),
         }
@@ -327,7 +327,7 @@ class Run:
         """ln q(the other sampled parameters | `given`) on the rows of this run's `posterior` under any prior."""
         pool = self.pool
         if not (pool and posterior.prior == self.sampled_under and pool.differing <= set(given)):
-            return flows.log_conditional(posterior, given, self.sampled_under, self.seed, self.device)
+            return flows.log_conditional(posterior, given, self.sampled_under, self.bare_fit, self.seed, self.device)
         # Given all that the priors differ in, each run's own flow serves. The steps in a blend would defeat one.
         pieces = []
         for run, own_names in zip(pool.runs, pool.own_names, strict=True):

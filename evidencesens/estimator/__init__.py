@@ -23,6 +23,7 @@ fitting does.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,11 +39,12 @@ __all__ = [
     "conditional",
     "draws",
     "fit",
+    "with_conditional",
 ]
 
 # Raise this whenever a change can move ln Z or its error, so that stored fits are made again. A fit that records no
 # version is of version 1.
-METHOD_VERSION = 4
+METHOD_VERSION = 5
 
 
 def fit(
@@ -70,17 +72,30 @@ def conditional(
     *,
     seed: int = 0,
     device: str = "cpu",
+    like: Fit | None = None,
 ) -> Floats | None:
     """Held-out ln q(other columns | `leading` columns) for each row, or None if no target fits.
 
-    It is normalised over the other columns' box, whatever the values of the leading ones.
+    It is normalised over the other columns' box, whatever the values of the leading ones. `like` is a fit to the same
+    columns, whose kind of target is tried first.
     """
     if len(leading) == points.x.shape[1]:
         return np.zeros(len(points.x))
     from evidencesens.estimator import running, search
 
     with running.running_on(device) as hardware:
-        return search.conditional(points, leading, seed, hardware)
+        return search.conditional(points, leading, seed, hardware, like)
+
+
+def with_conditional(fitted: Fit, points: WeightedPoints) -> Fit:
+    """A fit to these very rows, with its `log_conditional` if it has a `leading` column. Nothing is trained."""
+    if fitted.leading is None or fitted.log_conditional is not None:
+        return fitted
+    from evidencesens.estimator import running, search
+
+    with running.running_on("cpu"):
+        targets = [search.stored_target(fitted, fold) for fold in (0, 1)]
+        return replace(fitted, log_conditional=search.log_conditional(targets, points, [fitted.leading]))
 
 
 def draws(points: WeightedPoints, count: int, *, seed: int = 0, device: str = "cpu") -> Draws | None:

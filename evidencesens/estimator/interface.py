@@ -82,15 +82,23 @@ class Fit:
 
     `cuts` are the sharp edges that the prior does not state, each scaled so that its largest coefficient is
     +-1. `slope` is that of a density fitted to the positions alone against ln(L pi), and is near 1 if ln(L pi)
-    is the rows' density. `scatter` is the held-out standard deviation of ln(target) - ln(L pi). `parameters`
-    holds the fitted flows.
+    is the rows' density. `scatter` is the held-out standard deviation of ln(target) - ln(L pi). `leak` is
+    the fraction of the target that lies where the rows do not.
+
+    `parameters` holds the fitted flows, and `kind` names their layout. If they take one column first, and are sound
+    enough to give the density of the others at each value of it, that column is `leading`. ln of that density on each
+    row is `log_conditional`, once it has been worked out.
     """
 
     log_z: Value
     cuts: tuple[EmptyHalfSpace, ...] = ()
     slope: float = math.nan
     scatter: float = math.nan
+    leak: float = 0.0
     parameters: Mapping[str, np.ndarray] = field(default_factory=dict)
+    kind: str = ""
+    leading: int | None = None
+    log_conditional: Floats | None = None
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The fit as arrays of numbers and text, for a store."""
@@ -103,12 +111,17 @@ class Fit:
             "cuts": np.array([[cut.bound, cut.fraction, *cut.coefficients] for cut in self.cuts]),
             "slope": np.array(self.slope),
             "scatter": np.array(self.scatter),
+            "leak": np.array(self.leak),
+            "kind": np.array([self.kind], dtype=str),
+            "leading": np.array([] if self.leading is None else [self.leading], dtype=np.int64),
         }
         if estimate is None:
             arrays["reason_code"] = np.array([reason.code.value for reason in refusals], dtype=str)
             arrays["reason_remedy"] = np.array([reason.remedy or "" for reason in refusals], dtype=str)
         else:
             arrays["log_z"] = np.array([estimate.value, estimate.systematic, *estimate.shifts])
+        if self.log_conditional is not None:
+            arrays["log_conditional"] = self.log_conditional
         for name, values in self.parameters.items():
             arrays[f"flow.{name}"] = values
         return arrays
@@ -128,7 +141,11 @@ class Fit:
             cuts=tuple(EmptyHalfSpace(row[2:], float(row[0]), float(row[1])) for row in arrays["cuts"]),
             slope=float(arrays["slope"]),
             scatter=float(arrays["scatter"]),
+            leak=float(arrays.get("leak", 0.0)),
             parameters={name.removeprefix("flow."): arrays[name] for name in flows},
+            kind="".join(map(str, arrays.get("kind", ()))),
+            leading=next(map(int, arrays.get("leading", ())), None),
+            log_conditional=arrays.get("log_conditional"),
         )
 
 

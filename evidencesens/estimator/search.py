@@ -44,7 +44,9 @@ MAX_POOR_TARGETS, ASSESSED_SCATTER_MARGIN = 3, 0.15
 USELESS_SCATTER = 0.8
 # A target may be chosen only within twice the least scatter plus this.
 CHOSEN_SCATTER_MARGIN = 0.05
-# The weight of that scatter beside the quoted error, in the choice among sound targets.
+# A target does about as well as an earlier fit if it is as close as that, and within twice its leak plus this.
+SAME_LEAK_MARGIN = 0.01
+# The weight of the scatter beside the quoted error, in the choice among sound targets.
 SCATTER_WEIGHT = 1.5
 # Another target's ln Z is clearly lower from this many errors of the difference.
 LOWER_TARGET_SIGMAS = 2.5
@@ -83,24 +85,29 @@ def fit(
         slope=best.slope,
         scatter=best.scatter,
         parameters=_stored_parameters(best.target, [] if folding.touched else edges),
+        leak=best.leak,
+        kind=best.target.kind,
+        leading=None if folding.touched else _leading_column(best, search.scored),
     )
 
 
 def conditional(
-    points: WeightedPoints, leading: Sequence[int], seed: int, hardware: Hardware
+    points: WeightedPoints, leading: Sequence[int], seed: int, hardware: Hardware, like: Fit | None
 ) -> Floats | None:
     search = _TargetSearch(points, seed)
     if screening.refusal(search.scored) is not None:
         return None
-    best = search.best(hardware, None, leading=leading)
-    if (
-        best is None
-        or fault(best) is not None
-        or not _has_normalised_conditional(best, search.scored, leading)
-    ):
+    # Its columns may be in other coordinates, so the edges that it found are not passed on.
+    best = search.best(hardware, like and replace(like, parameters={}), leading=leading)
+    if best is None or not _gives_conditional(best, search.scored, leading):
         return None
+    return log_conditional(best.target.mixtures, points, leading)
+
+
+def log_conditional(targets: Sequence[Target], points: WeightedPoints, leading: Sequence[int]) -> Floats:
+    """On each row, from the target that scores its fold."""
     log_q = np.empty(len(points.x))
-    for fold, mixture in enumerate(best.target.mixtures):
+    for fold, mixture in enumerate(targets):
         assert isinstance(mixture, FlowMixture)
         own = points.batches.fold == fold
         log_q[own] = mixture.log_conditional(points.x[own], leading)
@@ -158,14 +165,22 @@ class _TargetSearch:
         resampled: Ints | None = None,
         leading: Sequence[int] = (),
     ) -> Assessment | None:
-        """Try targets until a good one passes its guards, and choose among all that were assessed."""
+        """Try targets until a good one passes its guards, and choose among all that were assessed.
+
+        The fit `start` has already searched this likelihood, so its kind of target is taken if it does about as well.
+        """
         builder = TargetBuilder(
             self._points, partial(self._samples_of_folds, resampled), hardware, leading, self._seed
         )
         known_cuts = _stored_cuts(start)
+        same = builder.of_kind(start.kind) if start and start.kind else None
+        if start and same and same.scatter < 2 * start.scatter + CHOSEN_SCATTER_MARGIN:
+            assessment = assess(self.scored, self._exact_log_posterior, same, known_cuts, self._rng)
+            if assessment and fault(assessment) is None and assessment.leak < 2 * start.leak + SAME_LEAK_MARGIN:
+                return assessment
         assessed: list[Assessment] = []
         poor: list[TargetPair] = []
-        for target in builder.in_turn(rotated_first=_was_rotated(start)):
+        for target in builder.in_turn():
             if target.scatter >= GOOD_SCATTER:
                 poor.append(target)
                 continue
@@ -276,10 +291,19 @@ def fault(assessment: Assessment) -> Reason | None:
     return None
 
 
-def _has_normalised_conditional(
-    assessment: Assessment, points: WeightedPoints, leading: Sequence[int]
-) -> bool:
+def _leading_column(assessment: Assessment, points: WeightedPoints) -> int | None:
+    """The column that all the flows take first, if they give the density of the others at each value of it."""
+    targets = assessment.target.mixtures
+    firsts = {int(j) for target in targets for own in target.whitenings for j in own.standardise[0].nonzero()[0]}
+    if len(firsts) > 1 or isinstance(targets[0], NeuralFlow):
+        return None
+    return min(firsts) if _gives_conditional(assessment, points, [*firsts]) else None
+
+
+def _gives_conditional(assessment: Assessment, points: WeightedPoints, leading: Sequence[int]) -> bool:
     """Whether the flow keeps to the rows in all but the leading columns. A cut in those alone does no harm."""
+    if fault(assessment) is not None:
+        return False
     others = np.delete(np.arange(points.x.shape[1]), leading)
     misplaced = assessment.leak
     if any(_main_coefficients(cut, points)[others].any() for cut in assessment.cuts):
@@ -332,13 +356,6 @@ def stored_target(fit: Fit, fold: int) -> Target:
     own = [name for name in fit.parameters if name.startswith(prefix)]
     kind = NeuralFlow if f"{prefix}circles" in own else FlowMixture
     return kind.from_arrays({name.removeprefix(prefix): fit.parameters[name] for name in own})
-
-
-def _was_rotated(start: Fit | None) -> bool:
-    """Whether an earlier fit needed rotated axes. If so the next one will too, and saves time by trying them first."""
-    if start is None or not start.parameters:
-        return False
-    return stored_target(start, 0).whitenings[0].is_rotated
 
 
 def _stored_cuts(start: Fit | None) -> list[EmptyHalfSpace]:

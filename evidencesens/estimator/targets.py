@@ -78,6 +78,8 @@ class TargetBuilder:
         seed: int = 0,
     ) -> None:
         self._samples, self._hardware, self._seed = samples, hardware, seed
+        self._made: dict[str, TargetPair | None] = {}
+        self._best_single: TargetPair | None = None
         d = self._dimension = len(points.lower)
         self._free, self._circles = d - len(leading), points.periodic
         # A few thousand values fix a flow, but there must be enough for the first regression on a quadratic.
@@ -90,14 +92,32 @@ class TargetBuilder:
             for rows, training in zip(layout_sets, self._training_sets, strict=True)
         ]
 
-    def in_turn(self, rotated_first: bool = False) -> Iterator[TargetPair]:
+    def of_kind(self, kind: str) -> TargetPair | None:
+        """One kind of target, if the rows allow it. None is trained twice."""
+        makers: dict[str, Callable[[], TargetPair | None]] = {
+            "gaussian": self.gaussian,
+            "single": self.single,
+            "sparse": self.sparse,
+            "sparse, stretched": partial(self.stretched, True),
+            "rotated": self.rotated,
+            "stretched": self.stretched,
+            "ridges": self.along_ridges,
+            "mixture": partial(self.mixture, 0),
+            "mixture of two": partial(self.mixture, 1),
+            "neural": self.neural,
+            "reversed": self.reversed,
+        }
+        if kind not in self._made:
+            target = makers[kind]()
+            self._made[kind] = target and replace(target, kind=kind)
+        return self._made[kind]
+
+    def in_turn(self) -> Iterator[TargetPair]:
         """Each target that those before it leave a use for, from the cheapest up."""
         d, made = self._dimension, dict[str, TargetPair]()
 
-        def attempt(
-            kind: str, make: Callable[[], TargetPair | None], from_scatter: float = 0.0
-        ) -> list[TargetPair]:
-            target = make() if kind not in made and scatter() >= from_scatter else None
+        def attempt(kind: str, from_scatter: float = 0.0) -> list[TargetPair]:
+            target = self.of_kind(kind) if kind not in made and scatter() >= from_scatter else None
             made.update({kind: target} if target else {})
             return [target] if target else []
 
@@ -109,35 +129,33 @@ class TargetBuilder:
         is_very_sparse = share < VERY_SPARSE_SHARE and not any(fold.may_rotate for fold in self._folds)
         if d > MAX_DENSE_DIMENSION or is_very_sparse:
             if d <= MAX_DENSE_DIMENSION:
-                yield from attempt("gaussian", self.gaussian)
-            yield from attempt("sparse", self.sparse)
+                yield from attempt("gaussian")
+            yield from attempt("sparse")
             if d > MAX_DENSE_DIMENSION:
                 return
-            yield from attempt("sparse, stretched", partial(self.stretched, True), NEURAL_SCATTER)
+            yield from attempt("sparse, stretched", NEURAL_SCATTER)
             if scatter() < min(FAIR_SCATTER, MUCH_LESS_SCATTER * scatter("gaussian")):
                 return
-        if rotated_first:
-            yield from attempt("rotated", self.rotated)
-        yield from attempt("single", self.single)
+        yield from attempt("single")
         # Nothing but the neural flow can follow an angle round its circle.
         along_parameters = (
             d > MAX_CHEAP_DIMENSION and bool(self._circles) and self._calls_for_neural(scatter())
         )
         if share < MAX_SPARSE_SHARE and not along_parameters:
-            yield from attempt("sparse", self.sparse, NEURAL_SCATTER)
-            yield from attempt("sparse, stretched", partial(self.stretched, True), NEURAL_SCATTER)
+            yield from attempt("sparse", NEURAL_SCATTER)
+            yield from attempt("sparse, stretched", NEURAL_SCATTER)
         if not along_parameters:
-            yield from attempt("rotated", self.rotated)
-            yield from attempt("stretched", self.stretched, STRETCH_SCATTER)
-            yield from attempt("ridges", self.along_ridges, RIDGE_SCATTER)
-        best_single = min(made.values(), key=lambda target: target.scatter)
+            yield from attempt("rotated")
+            yield from attempt("stretched", STRETCH_SCATTER)
+            yield from attempt("ridges", RIDGE_SCATTER)
+        self._best_single = min(made.values(), key=lambda target: target.scatter)
         if not along_parameters:
-            for index, layouts in enumerate(self.groupings()):
-                yield from attempt(f"mixture {index}", partial(self._train, layouts))
+            yield from attempt("mixture")
+            yield from attempt("mixture of two")
         if self._calls_for_neural(scatter()):
-            yield from attempt("neural", lambda: self.neural(best_single))
+            yield from attempt("neural")
         elif self._free > 1 and not along_parameters:
-            yield from attempt("reversed", self.reversed, REVERSE_ORDER_SCATTER * (d > MAX_CHEAP_DIMENSION))
+            yield from attempt("reversed", REVERSE_ORDER_SCATTER * (d > MAX_CHEAP_DIMENSION))
 
     def _calls_for_neural(self, scatter: float) -> bool:
         """A conditional density is not taken from one, since that must be closer than it gets."""
@@ -148,8 +166,10 @@ class TargetBuilder:
         is_poor = scatter > max(NEURAL_SCATTER, NEURAL_ERROR * math.sqrt(2 * rows) * (not self._circles))
         return is_poor and enough and 1 < d == self._free <= MAX_NEURAL_DIMENSION
 
-    def neural(self, best: TargetPair) -> TargetPair:
-        """A neural flow, on the rotation or the stretch of the `best` single flow."""
+    def neural(self) -> TargetPair | None:
+        """A neural flow, on the rotation or the stretch of the best single flow, once `in_turn` has found that."""
+        if (best := self._best_single) is None:
+            return None
         blanks = [
             fold.neural(earlier.whitenings[0], earlier.stretch)
             for fold, earlier in zip(self._folds, best.mixtures[::-1], strict=True)
@@ -191,11 +211,16 @@ class TargetBuilder:
         layouts = [fold.along_ridges() for fold in self._folds]
         return self._train(layouts) if any(layouts) else None
 
-    def groupings(self) -> list[list[Layout | None]]:
-        """Each fold's best grouping, and then each fold's split in two if some best one is much finer."""
-        by_fold = [fold.groupings() for fold in self._folds]
-        count = max(len(layouts) for layouts in by_fold)
-        return [[layouts[index] if layouts else None for layouts in by_fold] for index in (0, -1)[:count]]
+    def mixture(self, choice: int) -> TargetPair | None:
+        """The first choice is each fold's best grouping. The second is its split in two, if the best is much finer."""
+        by_fold = self._groupings
+        if choice >= max(map(len, by_fold)):
+            return None
+        return self._train([layouts[-choice] if layouts else None for layouts in by_fold])
+
+    @cached_property
+    def _groupings(self) -> list[list[Layout]]:
+        return self._hardware.for_each_fold(lambda fold: self._folds[fold].groupings())
 
     def _train(self, layouts: Sequence[Layout | None]) -> TargetPair:
         """A fold that has no layout of this kind takes the simplest."""

@@ -77,11 +77,12 @@ class Layout:
 class TargetPair:
     """`mixtures[f]` scores fold f, and was laid out and trained on the other fold.
 
-    `scatter` is the held-out standard deviation of ln phi - ln(L pi).
+    `scatter` is the held-out standard deviation of ln phi - ln(L pi). `kind` is a name from `TargetBuilder.of_kind`.
     """
 
     mixtures: tuple[Target, Target]
     scatter: float
+    kind: str = ""
 
     @cached_property
     def aligned(self) -> list[AlignedTarget]:
@@ -105,9 +106,8 @@ def train(training_sets: Sequence[TrainingSet], layouts: Sequence[Layout], hardw
             mixture = _grow_and_fit(mixture, training, validation)
         return replace(mixture, stretch=layout.stretch), validation.residuals(mixture).loss
 
-    return _paired(
-        hardware.for_each_fold(trained_on, worth_threads=training_sets[0].x.size > MIN_THREADED_VALUES)
-    )
+    values = training_sets[0].x.size * len(layouts[0].whitenings)
+    return _paired(hardware.for_each_fold(trained_on, worth_threads=values > MIN_THREADED_VALUES))
 
 
 def train_neural(
