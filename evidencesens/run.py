@@ -327,7 +327,9 @@ class Run:
         """ln q(the other sampled parameters | `given`) on the rows of this run's `posterior` under any prior."""
         pool = self.pool
         if not (pool and posterior.prior == self.sampled_under and pool.differing <= set(given)):
-            return flows.log_conditional(posterior, given, self.sampled_under, self.bare_fit, self.seed, self.device)
+            return flows.log_conditional(
+                posterior, given, self.sampled_under, self.bare_fit, self.seed, self.device
+            )
         # Given all that the priors differ in, each run's own flow serves. The steps in a blend would defeat one.
         pieces = []
         for run, own_names in zip(pool.runs, pool.own_names, strict=True):

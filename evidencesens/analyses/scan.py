@@ -59,6 +59,10 @@ class Evaluation(NamedTuple, Generic[CellType]):
         return not all(value.has(Code.NO_SUCH_PRIOR) for value in self.values.values())
 
 
+# The evaluations of several points. One that would take long is left as a function, to be called in its turn.
+Block = dict[Point, Evaluation[CellType] | Callable[[], Evaluation[CellType]]]
+
+
 @dataclass(frozen=True)
 class Extreme:
     """The lowest or highest value of a number, and the hyper-parameters that give it."""
@@ -113,7 +117,7 @@ class Scan(Generic[CellType]):
         grid: Grid,
         evaluate: Callable[[Point], Evaluation[CellType]],
         *,
-        evaluate_block: Callable[[Sequence[Point]], Mapping[Point, Evaluation[CellType]]] | None = None,
+        evaluate_block: Callable[[Sequence[Point]], Block[CellType]] | None = None,
         block_size: int = 1,
         probe: Callable[[Point], Mapping[str, Value]] | None = None,
         refine: bool = True,
@@ -129,9 +133,7 @@ class Scan(Generic[CellType]):
         self.evaluations = tuple(evaluation for _, evaluation in steps)
         self._known = {point: found.values for point, found in zip(points, self.evaluations, strict=True)}
 
-    def _blocks(
-        self, points: Sequence[Point]
-    ) -> Iterator[tuple[Sequence[Point], Mapping[Point, Evaluation[CellType]]]]:
+    def _blocks(self, points: Sequence[Point]) -> Iterator[tuple[Sequence[Point], Block[CellType]]]:
         """Each block of `points`, with those of its evaluations that can be made together."""
         for start in range(0, len(points), self._block_size):
             block = points[start : start + self._block_size]
@@ -140,7 +142,8 @@ class Scan(Generic[CellType]):
     def _evaluated(self, points: Sequence[Point]) -> Iterator[Evaluation[CellType]]:
         for block, together in self._blocks(points):
             for point in block:
-                yield together[point] if point in together else self._evaluate(point)
+                found = together[point] if point in together else self._evaluate(point)
+                yield found() if callable(found) else found
 
     def estimate(self, key: str, position: Position) -> Estimate | None:
         """One number anywhere in the box, or None where it is withheld. No point is evaluated twice."""
@@ -212,7 +215,9 @@ class Scan(Generic[CellType]):
             for axis, step, direction in product(range(len(start)), steps, (-1, 1)):
                 points.append(self.grid.at(self._shifted(start, axis, direction * step)))
         for _, together in self._blocks([point for point in points if point not in self._known]):
-            self._known.update((point, found.values) for point, found in together.items())
+            self._known.update(
+                (point, found.values) for point, found in together.items() if not callable(found)
+            )
 
     def _shifted(self, position: Position, axis: int, shift: float) -> tuple[float, ...]:
         """`position` moved along one axis, as far as the box allows."""

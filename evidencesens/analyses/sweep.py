@@ -12,7 +12,7 @@ import numpy as np
 from evidencesens.analyses.alternative_row import alternative_row
 from evidencesens.analyses.grid import Grid, GridSpec, Point, SpecTemplate, point_text
 from evidencesens.analyses.jeffreys import grades
-from evidencesens.analyses.scan import Evaluation, Index, Scan, ScanResult
+from evidencesens.analyses.scan import Block, Evaluation, Index, Scan, ScanResult
 from evidencesens.answering import Answer, Effort, Model, answer
 from evidencesens.answering.nulls import Null, NullSource, null_for
 from evidencesens.answering.router import change_faults
@@ -289,10 +289,8 @@ class _CellMaker:
             cell = self._cell(point, model)
         return self._evaluation(cell)
 
-    def evaluate_block(
-        self, swaps: Sequence[_Swap], points: Sequence[Point]
-    ) -> dict[Point, Evaluation[Cell]]:
-        """The points that weights answer. The others need the whole route, one at a time."""
+    def evaluate_block(self, swaps: Sequence[_Swap], points: Sequence[Point]) -> Block[Cell]:
+        """The weights of all the points together. One that they do not answer goes on to the other routes later."""
         run, names = self.original.run, [swap.name for swap in swaps]
         at_each_point = zip(*(swap.families(self.grid.names, points) for swap in swaps), strict=True)
         families = {point: new for point, new in zip(points, at_each_point, strict=True) if all(new)}
@@ -303,17 +301,22 @@ class _CellMaker:
         if change_faults(run, change):
             return {}
 
-        evaluations: dict[Point, Evaluation[Cell]] = {}
+        evaluations: Block[Cell] = {}
         for (point, new), found in zip(families.items(), reweight_block(run.posterior, change), strict=True):
             if found.log_mean.error is None or not _stands(run, found.log_mean.error):
-                continue
-            if self.needs_only_weights:
+                evaluations[point] = partial(self._evaluation_of_block, point, names, new, found)
+            elif self.needs_only_weights:
                 kept = _without_rows(found)
                 make_cell = partial(self._cell_of_block, point, names, new, kept)
                 evaluations[point] = Evaluation({"log_bf": kept.log_mean}, make_cell, kept.diagnostics)
             else:
-                evaluations[point] = self._evaluation(self._cell_of_block(point, names, new, found))
+                evaluations[point] = self._evaluation_of_block(point, names, new, found)
         return evaluations
+
+    def _evaluation_of_block(
+        self, point: Point, names: Sequence[str], families: Sequence[Family], reweighting: Reweighting
+    ) -> Evaluation[Cell]:
+        return self._evaluation(self._cell_of_block(point, names, families, reweighting))
 
     def _cell_of_block(
         self, point: Point, names: Sequence[str], families: Sequence[Family], reweighting: Reweighting

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from evidencesens.answering.answers import Answer, Question
-from evidencesens.weights.importance import lower_bound
 
 
 def by_weights(question: Question) -> Answer | None:
@@ -14,7 +12,7 @@ def by_weights(question: Question) -> Answer | None:
     if reweighting is None:
         return None
     if not reweighting.log_mean.known:
-        return question.refused(replace(reweighting.log_mean, lower=lower_bound(posterior, reweighting)))
+        return question.refused(reweighting.log_mean)
     posterior = posterior.unrounded(question.change.touched)
     make_posterior = partial(posterior.with_ratios, question.model.product, reweighting.log_ratios)
     return question.answered("reweight", reweighting.log_mean, make_posterior)

@@ -21,7 +21,7 @@ from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run
 from evidencesens.value import Value
 from evidencesens.weights.change import Change
-from evidencesens.weights.importance import Reweighting
+from evidencesens.weights.importance import Reweighting, lower_bound
 
 # The routes that keep among the rows, cheapest first. Each returns an answer, a refusal with any bounds, or None if
 # it does not apply.
@@ -101,7 +101,9 @@ def _first_answer(question: Question) -> Answer:
             if found.log_ratio.known:
                 return found
             refusals.append(found.log_ratio)
-    lower = max((refusal.lower for refusal in refusals if refusal.lower is not None), default=None)
+    lowers = [refusal.lower for refusal in refusals]
+    lowers += [lower_bound(question.run.posterior, question.reweighting)] if question.reweighting else []
+    lower = max((bound for bound in lowers if bound is not None), default=None)
     upper = min((refusal.upper for refusal in refusals if refusal.upper is not None), default=None)
     if lower is not None and upper is not None:
         upper = max(upper, lower)  # Only the upper bound rests on an assumption, so it gives way.

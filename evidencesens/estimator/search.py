@@ -176,7 +176,11 @@ class _TargetSearch:
         same = builder.of_kind(start.kind) if start and start.kind else None
         if start and same and same.scatter < 2 * start.scatter + CHOSEN_SCATTER_MARGIN:
             assessment = assess(self.scored, self._exact_log_posterior, same, known_cuts, self._rng)
-            if assessment and fault(assessment) is None and assessment.leak < 2 * start.leak + SAME_LEAK_MARGIN:
+            if (
+                assessment
+                and fault(assessment) is None
+                and assessment.leak < 2 * start.leak + SAME_LEAK_MARGIN
+            ):
                 return assessment
         assessed: list[Assessment] = []
         poor: list[TargetPair] = []
@@ -294,7 +298,9 @@ def fault(assessment: Assessment) -> Reason | None:
 def _leading_column(assessment: Assessment, points: WeightedPoints) -> int | None:
     """The column that all the flows take first, if they give the density of the others at each value of it."""
     targets = assessment.target.mixtures
-    firsts = {int(j) for target in targets for own in target.whitenings for j in own.standardise[0].nonzero()[0]}
+    firsts = {
+        int(j) for target in targets for own in target.whitenings for j in own.standardise[0].nonzero()[0]
+    }
     if len(firsts) > 1 or isinstance(targets[0], NeuralFlow):
         return None
     return min(firsts) if _gives_conditional(assessment, points, [*firsts]) else None

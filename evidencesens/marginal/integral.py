@@ -25,12 +25,14 @@ import numpy as np
 from evidencesens import limits
 from evidencesens.arrays import Floats, log
 from evidencesens.cache import cached
-from evidencesens.marginal.local_fit import Integrand, LocalFit, fit_to_positions, fit_to_values
 from evidencesens.marginal.moved_rows import donors_for, sharp_turn, with_moved_rows
 from evidencesens.marginal.nodes import QUADRATURE_ERROR, Nodes, quadrature_nodes
 from evidencesens.marginal.placed_nodes import needs_placing, placed_nodes
+from evidencesens.marginal.position_fit import fit_to_positions
 from evidencesens.marginal.sharpness import Sharpness, sharpness
 from evidencesens.marginal.subspace import Neighbourhood, Subspace
+from evidencesens.marginal.value_fit import fit_to_values
+from evidencesens.marginal.windows import Integrand, LocalFit
 from evidencesens.messages import percent
 from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import Expr
@@ -225,7 +227,7 @@ def _by_positions(split: SplitPrior, max_radius: float) -> LocalFit | None:
 def _by_values(split: SplitPrior, estimates: ConditionalEstimates, max_radius: float) -> LocalFit | None:
     """B from a fit to the rows' ln L. It is less noisy than a sum over rows, so it takes all the nodes among them."""
     space, log_z = split.space, estimates.log_z
-    log_estimates = estimates.log_marginal - space.log_old_prior(space.x) - log_z.value
+    log_estimates = estimates.log_marginal - space.row_log_old_prior - log_z.value
     fit = fit_to_values(space, split.integrand(split.nodes)._replace(max_radius=max_radius), log_estimates)
     if fit is None:
         return None

@@ -18,7 +18,6 @@ import numpy as np
 from evidencesens import limits
 from evidencesens.arrays import Bools, Columns, Floats, Ints, log
 from evidencesens.cache import Cache, cached
-from evidencesens.marginal.local_fit import Integrand, KernelWindow
 from evidencesens.marginal.nodes import Nodes
 from evidencesens.marginal.other_columns import (
     SIGNIFICANT_SIGMAS,
@@ -29,6 +28,7 @@ from evidencesens.marginal.other_columns import (
 )
 from evidencesens.marginal.sharpness import Sharpness
 from evidencesens.marginal.subspace import Subspace
+from evidencesens.marginal.windows import Ellipsoid, KernelWindow
 from evidencesens.messages import option
 from evidencesens.posterior import LazyColumns, Posterior
 from evidencesens.priors.prior import Prior
@@ -59,7 +59,7 @@ def donors_for(
         mass = min(mass, float(np.mean(distances < sharp.radius)))
         if mass * space.posterior.effective_rows < MIN_DONOR_ROWS:
             return Smoothness(None, (sharp.shown_by,))
-    return widest_smooth(_donor_windows(space, points, mass), _needed(space, new_prior), moved_mass)
+    return widest_smooth(_donor_windows(space, points, mass), points, _needed(space, new_prior), moved_mass)
 
 
 def _needed(space: Subspace, prior: Prior) -> tuple[str, ...]:
@@ -71,14 +71,14 @@ def _needed(space: Subspace, prior: Prior) -> tuple[str, ...]:
 
 def _donor_windows(space: Subspace, points: Floats, mass: float) -> Iterator[KernelWindow]:
     """Windows round the `points`, from one that holds the fraction `mass` of the posterior downwards."""
-    posterior, ones = space.posterior, np.ones(len(points))
-    centre, covariance = moments(points, ones)
+    posterior = space.posterior
+    centre, covariance = moments(points, np.ones(len(points)))
     # A fixed value has no spread, so a hundredth of the posterior's standard deviation is added.
-    metric = np.linalg.inv(np.linalg.cholesky(covariance + 1e-4 * np.eye(len(centre)))).T
-    distances = np.sort(np.linalg.norm((space.independent_points - centre) @ metric, axis=1))
+    root = np.linalg.cholesky(covariance + 1e-4 * np.eye(len(centre)))
+    distances = np.sort(np.linalg.norm((space.independent_points - centre) @ np.linalg.inv(root).T, axis=1))
     while True:
         radius = max(distances[int(mass * len(distances))], MIN_DONOR_REACH)
-        yield KernelWindow(space, Integrand(points, ones, ones), centre, metric / radius, max_degree=2)
+        yield KernelWindow(space, Ellipsoid.of(centre, root * radius), max_degree=2)
         mass *= DONOR_RATIO
         if radius == MIN_DONOR_REACH or mass * posterior.effective_rows < MIN_DONOR_ROWS:
             return

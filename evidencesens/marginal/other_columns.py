@@ -17,7 +17,7 @@ import numpy as np
 
 from evidencesens import limits
 from evidencesens.arrays import Floats
-from evidencesens.marginal.local_fit import KernelWindow
+from evidencesens.marginal.windows import KernelWindow
 from evidencesens.stats.weighted import resample
 
 # The new prior is stood for by this many of its points, and each of those by this many nearest rows.
@@ -34,10 +34,10 @@ class Misfit(NamedTuple):
 
 
 class Regressions:
-    """Least squares on the rows of one window."""
+    """Least squares on the rows of one window, for use at the equally weighted whitened points `targets`."""
 
-    def __init__(self, window: KernelWindow) -> None:
-        self.window, self.basis = window, window.row_basis
+    def __init__(self, window: KernelWindow, targets: Floats) -> None:
+        self.window, self.basis, self._targets = window, window.row_basis, targets
         self.weights = window.weights / window.weights.sum()
 
     def column(self, name: str) -> Floats:
@@ -84,9 +84,10 @@ class Regressions:
     @cached_property
     def _log_distance(self) -> tuple[Floats, float]:
         """What the polynomial leaves of that term, scaled to unit variance, and the same at the new prior itself."""
-        window, space, integrand = self.window, self.window.space, self.window.integrand
-        probes = integrand.points[resample(integrand.weights * integrand.rough_likelihood, PROBES)]
-        probes = np.unique(probes, axis=0) if len(integrand.points) == 1 else probes
+        from scipy.spatial.distance import cdist
+
+        window, space = self.window, self.window.space
+        probes = self._targets[resample(np.ones(len(self._targets)), PROBES)]
         nearest = space.points[space.nearest_rows(probes, NEAREST_ROWS)].reshape(
             len(probes), NEAREST_ROWS, -1
         )
@@ -94,10 +95,7 @@ class Regressions:
         softening = np.square(nearest - probes[:, None]).sum(axis=2).mean(axis=1) + 1e-18
 
         def log_distance(points: Floats) -> Floats:
-            total = np.zeros(len(points))
-            for probe, least in zip(probes, softening, strict=True):
-                total += np.log(np.square(points - probe).sum(axis=1) + least)
-            return total
+            return np.log(cdist(points, probes, "sqeuclidean") + softening).sum(axis=1)
 
         on_rows = log_distance(space.points[window.rows])
         coefficients = self.basis @ (self.weights * on_rows)
@@ -119,13 +117,15 @@ def alarm_sigmas(columns: int) -> float:
     return -NormalDist().inv_cdf(limits.OTHER_PARAMETERS_FALSE_ALARM / (4 * max(columns, 1)))
 
 
-def widest_smooth(windows: Iterable[KernelWindow], names: tuple[str, ...], share: float = 1.0) -> Smoothness:
+def widest_smooth(
+    windows: Iterable[KernelWindow], targets: Floats, names: tuple[str, ...], share: float = 1.0
+) -> Smoothness:
     """Test the columns `names` in each of the `windows`, which go from wide to narrow."""
     min_sigmas = dict.fromkeys(names, alarm_sigmas(len(names)))
     turning: dict[str, float] = {}
     for window in windows:
         with suppress(np.linalg.LinAlgError):
-            regressions = Regressions(window)
+            regressions = Regressions(window, targets)
             found = [name for name in names if regressions.turns(name, (min_sigmas | turning)[name], share)]
             if not found:
                 return Smoothness(regressions, tuple(turning))

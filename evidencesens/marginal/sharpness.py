@@ -15,8 +15,8 @@ import numpy as np
 from evidencesens import limits
 from evidencesens.arrays import Floats, Ints
 from evidencesens.cache import cached
-from evidencesens.marginal.local_fit import Integrand
 from evidencesens.marginal.subspace import Subspace
+from evidencesens.marginal.windows import Integrand
 from evidencesens.stats.weighted import resample
 
 # A slice holds this many rows. Its width is the usual span of a few of them, which a second branch does not inflate.
@@ -25,6 +25,8 @@ SLICE_ROWS, SPANNED_ROWS = 16, 4
 NEAREST_ROWS, PROBES = 32, 16
 # A slice's usual width is the median over about this many.
 USUAL_SLICES = 256
+# Priors whose centres round alike, to this many posterior standard deviations, share their slices.
+CENTRE_STEP = 1 / 32
 
 
 class Sharpness(NamedTuple):
@@ -50,7 +52,7 @@ def sharpness(space: Subspace, integrand: Integrand) -> Sharpness:
 
     found = [(name, _slices(space, name)) for name in space.other_parameters]
     if len(found) > 1:
-        found.append(_joint_slices(space, rows, probes.mean(axis=0)))
+        found.append(_joint_slices(space, tuple(np.round(probes.mean(axis=0) / CENTRE_STEP) * CENTRE_STEP)))
     ratios = [slices.narrowing(near, counts) for _, slices in found]
     if min(ratios) > limits.MIN_SLICE_WIDTH:
         return Sharpness()
@@ -91,8 +93,10 @@ def _slices(space: Subspace, name: str) -> _Slices:
     return _Slices(space.x[rows], space.posterior.columns[name][rows])
 
 
-def _joint_slices(space: Subspace, rows: Ints, centre: Floats) -> tuple[str, _Slices]:
+@cached(latest=16)
+def _joint_slices(space: Subspace, centre: tuple[float, ...]) -> tuple[str, _Slices]:
     """Along the sum of the other parameters that best tells how near a row is, named after its largest term."""
+    rows = _distinct_rows(space)
     others = np.column_stack([space.posterior.columns[name][rows] for name in space.other_parameters])
     others = (others - others.mean(axis=0)) / np.maximum(others.std(axis=0), 1e-300)
     ranks = np.argsort(np.argsort(np.linalg.norm(space.points[rows] - centre, axis=1)))

@@ -71,6 +71,10 @@ class Subspace:
     def log_old_prior(self, x: Floats) -> Floats:
         return self.old_prior.log_density(self.columns(x))
 
+    @cached_property
+    def row_log_old_prior(self) -> Floats:
+        return self.log_old_prior(self.x)
+
     def in_old_prior(self, x: Floats) -> Bools:
         return np.isfinite(self.log_old_prior(x))
 
@@ -238,8 +242,15 @@ class Subspace:
         This finds a cut of any shape that the prior does not state, but only some way behind the cut.
         """
         # The density is measured on three times as many rows, so the ball in question has a third of the volume.
-        distances, _ = self._neighbours(self.points[nearest_row], 3 * limits.MIN_ROWS_MISSING_AT_WALL)
-        return distance > distances[:, -1] * 3 ** (-1 / len(self.names))
+        radii = self._known_radii
+        if len(new := np.unique(nearest_row[np.isnan(radii[nearest_row])])):
+            radii[new] = self._neighbours(self.points[new], 3 * limits.MIN_ROWS_MISSING_AT_WALL)[0][:, -1]
+        return distance > radii[nearest_row] * 3 ** (-1 / len(self.names))
+
+    @cached_property
+    def _known_radii(self) -> Floats:
+        """The radius of that ball round each row, or NaN until some prior has needed it."""
+        return np.full(len(self.points), np.nan)
 
     def _beyond_hull_wall(self, points: Floats) -> Bools:
         """Whether a point lies past a flat wall. This finds even the points that are just behind it."""

@@ -86,7 +86,7 @@ def _generalised_pareto(excess: Floats, weights: Floats, quartile: Floats) -> tu
     theta = 1 / excess[:, -1:] + spacing / (3 * quartile[:, None])
     k_of_theta = np.empty(theta.shape)
     for i in range(len(excess)):
-        k_of_theta[i] = np.log1p(-theta[i, :, None] * excess[i]) @ weights[i]
+        k_of_theta[i] = np.log(1 - theta[i, :, None] * excess[i]) @ weights[i]  # log1p takes twice as long.
     log_likelihood = length * (np.log(-theta / k_of_theta) - k_of_theta - 1)
     likelihood = np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True))
     mean_theta = (np.vecdot(theta, likelihood) / likelihood.sum(axis=1))[:, None]
