@@ -1,4 +1,4 @@
-"""Every command and its Python call, timed on a small and a large input. Run it on an idle machine.
+"""Every command and its Python call, timed on inputs of 4,000 to 1,000,000 rows. Run it on an idle machine.
 
 A command is a whole process, from start to exit. A Python call is timed in a fresh process too, after the imports.
 """
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -19,9 +20,13 @@ import numpy as np
 import evidencesens as es
 from benchmarks.problems.stars import Star
 from benchmarks.runs import run_of
-from benchmarks.samplers import draw
+from benchmarks.samplers import Draws, draw
 
-BKP = Path(__file__).resolve().parents[1] / "chains" / "bkp_uniform_r" / "bkp"
+ROOT = Path(__file__).resolve().parents[1]
+BKP, DARK_ENERGY = ROOT / "chains/bkp_uniform_r/bkp", ROOT / "chains/dark_energy/w0wa"
+# An installed package starts from its compiled files, so they must be allowed.
+AS_INSTALLED = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(ROOT)}
+SIZES = {"table": 4000, "example": 46_000, "large": 100_000, "million": 1_000_000}
 TIMED = """
 import sys, time, torch, scipy.special, scipy.spatial, scipy.optimize, matplotlib.figure, h5py, pyarrow.compute
 import evidencesens as es
@@ -37,7 +42,7 @@ def process(arguments: list[str], folder: Path) -> tuple[float, float, str]:
     """Run Python with `arguments`, and give its seconds, its peak gigabytes and its standard output."""
     with tempfile.TemporaryFile("w+") as out:
         start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=out)
+        child = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=out, env=AS_INSTALLED)
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
         if status:
@@ -50,13 +55,13 @@ def call_seconds(call: str, folder: Path, before: str = "") -> float:
     return float(process(["-c", TIMED.format(before=before, call=call)], folder)[2].split()[-1])
 
 
-def large_store(path: Path, rows: int, seed: int) -> None:
-    """Write a store of 30 parameters. The first is skewed and cut at zero, as r is, and two are curved."""
-    rng = np.random.default_rng(seed)
-    bend = np.append([0.1, -0.15], np.zeros(27))
-    lower = np.append(0, np.full(29, -15.0))
-    star = Star("skewed", rng.uniform(-0.4, 0.4, 29), bend, rng.uniform(0.5, 1, 29), lower, np.full(30, 15.0))
-    es.import_(run_of(draw(star.problem, "exact", seed, size=rows)), path)
+def skewed_draws(rows: int, parameters: int, seed: int) -> Draws:
+    """The first parameter is skewed and cut at zero, as r is, and two are curved."""
+    rng, others = np.random.default_rng(seed), parameters - 1
+    bend = np.append([0.1, -0.15], np.zeros(others - 2))
+    box = np.append(0, np.full(others, -15.0)), np.full(parameters, 15.0)
+    star = Star("skewed", rng.uniform(-0.4, 0.4, others), bend, rng.uniform(0.5, 1, others), *box)
+    return draw(star.problem, "exact", seed, size=rows)
 
 
 def hierarchical_store(path: Path, rows: int) -> None:
@@ -70,8 +75,34 @@ def hierarchical_store(path: Path, rows: int) -> None:
     es.import_(draws, path, kind="independent", prior="g ~ uniform(0.1, 2)")
 
 
-def timed_commands(chain: str, name: str, hi: float, hyper: str) -> dict[str, tuple[list[str], str]]:
-    """For each command, its arguments and the same in Python. `name` is a parameter on [0, hi]."""
+class Input(NamedTuple):
+    """A chain, a parameter of it that lies on [0, `hi`], and any prior that its file lacks."""
+
+    chain: str
+    name: str
+    hi: float
+    prior: str | None = None
+
+
+def written(size: str, folder: Path, seed: int) -> Input:
+    """One of `SIZES`. The input for `hyper` goes beside it."""
+    rows = SIZES[size]
+    hierarchical_store(folder / "hyper.h5", rows)
+    if size == "example":
+        return Input(str(BKP), "r", 0.5)
+    draws = skewed_draws(rows, 6 if size == "table" else 30, seed)
+    if size != "table":
+        es.import_(run_of(draws), folder / "run.h5")
+        return Input("run.h5", "x0", 15)
+    header = ",".join([*draws.problem.names, "log_likelihood"])
+    table = np.c_[draws.x, draws.log_likelihood]
+    np.savetxt(folder / "run.csv", table, delimiter=",", header=header, comments="")
+    return Input("run.csv", "x0", 15, draws.problem.prior)
+
+
+def timed_commands(given: Input) -> dict[str, tuple[list[str], str]]:
+    """For each command, its arguments and the same in Python."""
+    chain, name, hi, prior = given
     alternatives = [
         f"{name} ~ loguniform(1e-5, {hi})",
         f"{name} ~ uniform(0, {hi / 10})",
@@ -81,84 +112,95 @@ def timed_commands(chain: str, name: str, hi: float, hyper: str) -> dict[str, tu
     swept, grid = f"{name} ~ uniform(0, hi)", f"hi={hi / 10}:{hi}:46"
     rival = f"{name} ~ truncnormal(0, {hi / 5}, 0, {hi})"
     effect = "delta ~ normal(0, g)"
+    run, read = [chain, *(["--prior", prior] if prior else [])], f"es.read({chain!r}, prior={prior!r})"
     return {
-        "info": ([chain], f"es.info({chain!r})"),
-        "import": ([chain, "-o", "a.h5", "--fit"], f"es.import_({chain!r}, 'b.h5', fit=True)"),
-        "evidence": ([chain], f"es.evidence({chain!r})"),
+        "info": (run, f"es.info({read})"),
+        "import": ([*run, "-o", "a.h5", "--fit"], f"es.import_({read}, 'b.h5', fit=True)"),
+        "evidence": (run, f"es.evidence({read})"),
         "compare": (
-            [chain, *flags, "--null", null],
-            f"es.compare({chain!r}, {alternatives}, null={null!r}).to_dict()",
+            [*run, *flags, "--null", null],
+            f"es.compare({read}, {alternatives}, null={null!r}).to_dict()",
         ),
-        "sweep": ([chain, swept, "--grid", grid], f"es.sweep({chain!r}, {swept!r}, {grid!r})"),
+        "sweep": ([*run, swept, "--grid", grid], f"es.sweep({read}, {swept!r}, {grid!r})"),
         "hyper": (
-            [hyper, effect, "--grid", "g=0.1:2:40", "--anchor", "g=1", "--anchor-log-bf", "0"],
-            f"es.hyper({hyper!r}, {effect!r}, 'g=0.1:2:40', anchor={{'g': 1}}, anchor_log_bf=0)",
+            ["hyper.h5", effect, "--grid", "g=0.1:2:40", "--anchor", "g=1", "--anchor-log-bf", "0"],
+            f"es.hyper('hyper.h5', {effect!r}, 'g=0.1:2:40', anchor={{'g': 1}}, anchor_log_bf=0)",
         ),
-        "power": ([chain], f"es.power({chain!r})"),
-        "fisher": ([chain, rival], f"es.fisher({chain!r}, {rival!r})"),
-        "models": ([f"a: {chain}", "b: a.h5"], f"es.models({{'a': {chain!r}, 'b': 'a.h5'}})"),
+        "power": (run, f"es.power({read})"),
+        "fisher": ([*run, rival], f"es.fisher({read}, {rival!r})"),
+        "models": ([f"a: {chain}", "b: a.h5", *run[1:]], f"es.models({{'a': {read}, 'b': 'a.h5'}})"),
         "export": (
-            [chain, "--alt", alternatives[1], "--to", "getdist", "-o", "a"],
-            f"es.export({chain!r}, {alternatives[1]!r}, to='getdist', output='b')",
+            [*run, "--alt", alternatives[1], "--to", "getdist", "-o", "a"],
+            f"es.export({read}, {alternatives[1]!r}, to='getdist', output='b')",
         ),
-        "report": ([chain, "-o", "a.html"], f"es.report({chain!r}, output='b.html')"),
+        "report": ([*run, "-o", "a.html"], f"es.report({read}, output='b.html')"),
         "batch": (["batch.yaml", "-o", "a.csv"], "es.batch('batch.yaml', 'b.csv')"),
     }
 
 
-def scaling(folder: Path, store: Path, seed: int) -> None:
-    read = f"run = es.read({str(store)!r}); run.posterior"
-    click.echo(
-        f"\nln Z of 100,000 x 30, after reading: {call_seconds('es.evidence(run)', folder, read):.2f} s"
-    )
-    large_store(folder / "million.h5", 1_000_000, seed)
-    seconds = call_seconds("es.evidence(run)", folder, "run = es.read('million.h5'); run.posterior")
-    click.echo(f"ln Z of 1,000,000 x 30, after reading: {seconds:.2f} s")
-    for verdict, spec in (
-        ("reuse", "x3 ~ normal(0, {} + 5)"),
-        ("retrain", "x3 ~ normal(0, {})"),
-        ("marginal", "x0 = {}"),
-    ):
-        first = f"{read}; es.compare(run, [{spec.format(1)!r}]).to_dict()"
-        asked = f"assert es.compare(run, [{spec.format(0.9)!r}])[0].verdict == {verdict!r}"
-        click.echo(f"a further alternative, {verdict}: {call_seconds(asked, folder, first):.3f} s")
+@click.group(help=__doc__)
+def main() -> None: ...
 
 
-@click.command()
-@click.option("--only", multiple=True, help="A command, or 'scaling'. Repeatable.")
+@main.command()
+@click.option("--size", "sizes", type=click.Choice(list(SIZES)), multiple=True, default=list(SIZES))
+@click.option("--only", multiple=True, help="A command. Repeatable.")
 @click.option("--seed", default=7000, show_default=True)
-def main(only: tuple[str, ...], seed: int) -> None:
+def each(sizes: tuple[str, ...], only: tuple[str, ...], seed: int) -> None:
+    """The seconds as a command, then from Python, and the command's memory."""
+    cells: dict[str, list[str]] = {}
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            given = written(size, folder, seed)
+            batch = {
+                "chains": [{"path": given.chain} | ({"prior": given.prior} if given.prior else {}), "a.h5"],
+                "alternatives": {"half": f"{given.name} ~ uniform(0, {given.hi / 2})"},
+            }
+            (folder / "batch.yaml").write_text(json.dumps(batch))
+            for command, (arguments, call) in timed_commands(given).items():
+                if not only or command in (*only, "import"):
+                    seconds, gigabytes, _ = process(["-m", "evidencesens", command, *arguments], folder)
+                    cell = f"{seconds:.1f} / {call_seconds(call, folder):.1f} s, {gigabytes:.1f} GB"
+                    cells.setdefault(command, []).append(cell)
+    click.echo(f"| | {' | '.join(sizes)} |\n" + "|---" * (len(sizes) + 1) + "|")
+    for command, own in cells.items():
+        click.echo(f"| `{command}` | {' | '.join(own)} |")
+
+
+@main.command()
+def others() -> None:
+    """Start-up, a stored fit, the routes past the rows, and long specs. Each is the least of three tries."""
+    ours, log = ["-m", "evidencesens"], "r ~ loguniform(1e-5, 0.5)"
+    far = [*ours, "compare", str(DARK_ENERGY), "--null", "w = -1; wa = 0"]
+    jobs = {
+        "--help": [*ours, "--help"],
+        "a bare import of torch": ["-c", "import torch"],
+        "evidence on the example": [*ours, "evidence", str(BKP)],
+        "compare on a stored fit, by weights": [*ours, "compare", "fit.h5", "--alt", "r ~ uniform(0, 1)"],
+        "the same, with a log prior and r = 0": [*ours, "compare", "fit.h5", "--alt", log, "--null", "r = 0"],
+        "dark energy, --extrapolate": [*far, "--extrapolate"],
+        "dark energy, --likelihood": [
+            *far,
+            "--likelihood",
+            "cosmology_example.dark_energy.likelihood:log_likelihood",
+        ],
+    }
+    cuts = "; ".join(f"r + {i / 1e5}*BBdust < 0.6" for i in range(2000))
+    defines = ["d0 = r", *(f"d{i} = d{i - 1} + d{i - 1}" for i in range(1, 18))]
+    read = "run = es.read('fit.h5')"
+    calls = {
+        "2,000 cuts, from Python": "es.compare(run, open('cuts.txt').read())",
+        "18 defines that each use the last twice": f"es.compare(run, 'r ~ uniform(0, 1)', define={defines}).to_dict()",
+    }
     with tempfile.TemporaryDirectory() as temporary:
-        small, large = Path(temporary, "small"), Path(temporary, "large")
-        inputs = {
-            small: (str(BKP), "r", 0.5, "hyper.h5"),
-            large: (str(large / "run.h5"), "x0", 15, "hyper.h5"),
-        }
-        for folder, rows in ((small, 3000), (large, 100_000)):
-            folder.mkdir()
-            hierarchical_store(folder / "hyper.h5", rows)
-        large_store(large / "run.h5", 100_000, seed)
-        help_seconds = min(process(["-m", "evidencesens", "--help"], small)[0] for _ in range(3))
-        click.echo(f"--help: {help_seconds:.2f} s\n")
-        click.echo(
-            "| | small: command | Python | large: command | Python | large: memory |\n" + "|---" * 6 + "|"
-        )
-        for command in timed_commands(*inputs[small]):
-            if only and command not in (*only, "import"):
-                continue
-            cells = []
-            for folder, (chain, name, hi, hyper) in inputs.items():
-                question = {
-                    "chains": [chain, "a.h5"],
-                    "alternatives": {"half": f"{name} ~ uniform(0, {hi / 2})"},
-                }
-                (folder / "batch.yaml").write_text(json.dumps(question))
-                arguments, call = timed_commands(chain, name, hi, hyper)[command]
-                seconds, gigabytes, _ = process(["-m", "evidencesens", command, *arguments], folder)
-                cells += [f"{seconds:.2f} s", f"{call_seconds(call, folder):.2f} s"]
-            click.echo(f"| `{command}` | {' | '.join(cells)} | {gigabytes:.2f} GB |")
-        if not only or "scaling" in only:
-            scaling(large, large / "run.h5", seed)
+        folder = Path(temporary)
+        es.import_(BKP, folder / "fit.h5", fit=True)
+        (folder / "cuts.txt").write_text(cuts)
+        for name, arguments in jobs.items():
+            click.echo(f"| {name} | {min(process(arguments, folder)[0] for _ in range(3)):.2f} s |")
+        for name, call in calls.items():
+            click.echo(f"| {name} | {min(call_seconds(call, folder, read) for _ in range(3)):.2f} s |")
 
 
 if __name__ == "__main__":

@@ -25,8 +25,6 @@ from benchmarks.samplers import Draws, draw
 
 # A number is wrong if it is off by more than both of these.
 WRONG_ERRORS, WRONG_MISS = 5, 0.1
-# The integrals that give the truths are good to about this.
-TRUTH_ERROR = 1e-3
 COLUMNS = (
     "Family | Runs | Answered | Within two errors | Wrong | Median quoted | RMS error | Seconds: median | most"
     " | Runs of harmonic | On those, RMS error: ours | harmonic | Seconds: ours | harmonic"
@@ -48,7 +46,7 @@ def ours(draws: Draws, seed: int) -> Record:
     return {"log_z": result.log_z, "log_z_err": result.log_z_err, "reason": result.reason, "seconds": seconds}
 
 
-def measure(peer: Peer | None, names: Sequence[str], seeds: range) -> Iterator[Record]:
+def measure(peer: Peer | None, names: Sequence[str], seeds: range, sampler: str) -> Iterator[Record]:
     # Each side's first call pays for imports and one-off start-up, and is not counted.
     small = draw(make("rosenbrock"), size=1000)
     ours(small, 0)
@@ -57,13 +55,12 @@ def measure(peer: Peer | None, names: Sequence[str], seeds: range) -> Iterator[R
     for seed in seeds:
         for name in names:
             problem = make(name, seed)
-            draws = draw(problem, seed=seed)
-            record = {"problem": name, "family": problem.family, "seed": seed, "truth": problem.log_z}
-            yield (
-                record
-                | {"ours": ours(draws, seed)}
-                | ({"spline": peer(draws, "spline", seed)} if peer else {})
-            )
+            draws = draw(problem, sampler, seed)
+            record = {"problem": name, "family": problem.family, "seed": seed, "ours": ours(draws, seed)}
+            record |= {"truth": problem.log_z, "truth_error": problem.log_z_error}
+            if draws.sampler_log_z is not None:
+                record["sampler"] = {"log_z": draws.sampler_log_z, "log_z_err": draws.sampler_log_z_err}
+            yield record | ({"spline": peer(draws, "spline", seed)} if peer else {})
 
 
 def table(records: Sequence[Record]) -> Iterator[str]:
@@ -84,9 +81,10 @@ def _line(name: str, records: Sequence[Record]) -> str:
         return f"{np.median(values):.2g}" if len(values) else "-"
 
     missed, seconds = misses("ours", records), [record["ours"]["seconds"] for record in records]
-    quoted = np.array([r["ours"]["log_z_err"] for r in records if r["ours"]["log_z"] is not None])
-    errors = np.hypot(quoted, TRUTH_ERROR)
-    paired = [record for record in records if "spline" in record and record["ours"]["log_z"] is not None]
+    answered = [record for record in records if record["ours"]["log_z"] is not None]
+    quoted = np.array([record["ours"]["log_z_err"] for record in answered])
+    errors = np.hypot(quoted, [record["truth_error"] for record in answered])
+    paired = [record for record in answered if "spline" in record]
     cells = [
         *(name, len(records), len(missed), np.sum(missed < 2 * errors)),
         np.sum(missed > np.maximum(WRONG_ERRORS * errors, WRONG_MISS)),
@@ -101,6 +99,7 @@ def _line(name: str, records: Sequence[Record]) -> str:
 @click.option("--seeds", type=click.IntRange(1), default=1, show_default=True, help="Runs of each problem.")
 @click.option("--first-seed", type=click.IntRange(0), default=1000, show_default=True)
 @click.option("--problem", "names", type=click.Choice(FIELDS), multiple=True, help="Default: all.")
+@click.option("--sampler", type=click.Choice(["exact", "dynesty"]), default="exact", show_default=True)
 @click.option("--harmonic", "with_harmonic", is_flag=True, help="Run harmonic too.")
 @click.option(
     "--output", type=click.Path(dir_okay=False, path_type=Path), default="benchmarks/out/fields.jsonl"
@@ -112,6 +111,7 @@ def main(
     seeds: int,
     first_seed: int,
     names: Sequence[str],
+    sampler: str,
     with_harmonic: bool,
     output: Path,
     score: Sequence[Path],
@@ -119,7 +119,7 @@ def main(
     if not score:
         output.parent.mkdir(parents=True, exist_ok=True)
         with harmonic() if with_harmonic else nullcontext() as peer, output.open("w") as file:
-            for record in measure(peer, names or FIELDS, range(first_seed, first_seed + seeds)):
+            for record in measure(peer, names or FIELDS, range(first_seed, first_seed + seeds), sampler):
                 print(json.dumps(record), file=file, flush=True)
                 click.echo("seed {seed}: {problem}".format(**record), err=True)
         click.echo(

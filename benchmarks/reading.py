@@ -1,7 +1,7 @@
 """How fast a Cobaya run is read, beside anesthetic, GetDist and bare pyarrow, and how large a run can be imported.
 
-    python benchmarks/reading.py peers [--megabytes 100]
-    python benchmarks/reading.py large [--rows 1000000 --columns 100]
+    python -m benchmarks.reading peers [--megabytes 100]
+    python -m benchmarks.reading large [--rows 1000000 --columns 100]
 
 Each measurement is a fresh process, with the files in the page cache. Run it on a machine that is otherwise idle.
 pyarrow's CSV reader cannot part columns that are padded with spaces, so it is given the same numbers between commas,

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from benchmarks.problems import astronomy, bkp, hard, ordinary, regression
+from benchmarks.problems import astronomy, bkp, hard, injection, ordinary, regression
 from benchmarks.problems.base import Problem
 
 __all__ = ["FIELDS", "HARD", "NAMES", "ORDINARY", "Problem", "make"]
@@ -62,6 +62,7 @@ _HARD: _Table = {
 }
 _FIELDS: _Table = {
     **{f"gw_{n}": ("gravitational waves", astronomy.gravitational_wave, "exact", n) for n in (5_000, 15_000)},
+    "injection": ("bilby injection", injection.injection, "exact", 6_000),
     **{
         f"planets_{count}_{kind}": (
             f"planets, {kind}",

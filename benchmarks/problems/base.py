@@ -37,6 +37,7 @@ class Problem:
     prior: str | None
     log_z: float
     exact: Exact
+    log_z_error: float = 1e-3  # Of `log_z`, where that is a numerical integral.
     jump: float = 0.0
     proposal: Floats | None = None
     name: str = ""

@@ -116,13 +116,14 @@ def _abandon(stream: TextIO) -> None:
 @contextmanager
 def working(description: str) -> Iterator[Progress]:
     """A bar on a terminal. It shows the time left for any steps that the function yielded is given, or else pulses."""
-    import rich.progress
     from rich.console import Console
 
     console = Console(stderr=True)
     if not console.is_terminal:
         yield iter
         return
+    import rich.progress
+
     with rich.progress.Progress(console=console, transient=True) as bar:
         waiting = bar.add_task(description, total=None)
 
