@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 import scipy
+from threadpoolctl import ThreadpoolController
 
 from evidencesens.arrays import Bools, Floats, Ints
 
@@ -123,11 +124,24 @@ def cholesky(gram: Floats) -> Floats:
 
 
 def forward(factor: Floats, right: Floats) -> Floats:
-    return scipy.linalg.solve_triangular(factor, right, lower=True, check_finite=False)
+    return _solved(factor, right, "N")
 
 
 def backward(factor: Floats, right: Floats) -> Floats:
-    return scipy.linalg.solve_triangular(factor, right, lower=True, trans="T", check_finite=False)
+    return _solved(factor, right, "T")
+
+
+def _solved(factor: Floats, right: Floats, trans: str) -> Floats:
+    # scipy has a BLAS of its own, whose idle threads spin and would halve the speed of numpy's next product.
+    with _blas().limit(limits=1, user_api="blas"):
+        return scipy.linalg.solve_triangular(factor, right, lower=True, trans=trans, check_finite=False)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  The controller sees only the libraries that are loaded.
+
+    return ThreadpoolController()
 
 
 def chosen(variables: Variables, x: Floats, values: Floats, levels: int, tolerance: float) -> Terms:
