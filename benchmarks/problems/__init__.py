@@ -63,6 +63,12 @@ _HARD: _Table = {
 _FIELDS: _Table = {
     **{f"gw_{n}": ("gravitational waves", astronomy.gravitational_wave, "exact", n) for n in (5_000, 15_000)},
     "injection": ("bilby injection", injection.injection, "exact", 6_000),
+    "injection_over_phase": (
+        "injection, phase marginalised",
+        partial(injection.injection, over_phase=True),
+        "exact",
+        6_000,
+    ),
     **{
         f"planets_{count}_{kind}": (
             f"planets, {kind}",

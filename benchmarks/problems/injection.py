@@ -126,27 +126,30 @@ def _long_run() -> dict[str, Floats]:
         return dict(kept)
 
 
-def injection(_: Generator) -> Problem:
-    """The event is the same for every seed, and only the rows that are drawn differ."""
-    log_likelihood, run = _log_likelihood(), _long_run()
+def injection(_: Generator, over_phase: bool = False) -> Problem:
+    """The event is the same for every seed, and only the rows differ. bilby's users often marginalise `over_phase`."""
+    log_likelihood, run, count = _log_likelihood(over_phase), _long_run(), len(NAMES) - over_phase
     weights = np.exp(run["log_weights"])
 
     def exact(rng: Generator, n: int) -> Floats:
         shuffled = rng.permutation(len(weights))
         rows = shuffled[resample(weights[shuffled], n, int(rng.integers(2**32)))]
-        return _with_phases(run["x"][rows], log_likelihood, rng)
+        return run["x"][rows, :count] if over_phase else _with_phases(run["x"][rows], log_likelihood, rng)
+
+    def with_a_phase(x: Floats) -> Floats:
+        return np.pad(x, [(0, 0), (0, len(NAMES) - count)])
 
     statements = [
         f"{name} ~ " + ISOTROPIC.get(name, f"uniform({lo}, {hi})") for name, (_, lo, hi) in PARAMETERS.items()
     ]
     return Problem(
-        names=NAMES,
-        lower=LOWER,
-        upper=UPPER,
-        log_likelihood=log_likelihood,
-        log_prior=_log_prior,
-        from_unit=_from_unit,
-        prior="; ".join(statements),
+        names=NAMES[:count],
+        lower=LOWER[:count],
+        upper=UPPER[:count],
+        log_likelihood=lambda x: log_likelihood(with_a_phase(x)),
+        log_prior=lambda x: _log_prior(x) + over_phase * np.log(2 * np.pi),
+        from_unit=lambda unit: _from_unit(with_a_phase(unit))[:, :count],
+        prior="; ".join(statements[:count]),
         log_z=float(run["log_z"]),
         exact=exact,
         log_z_error=float(np.sqrt(weights @ weights) / weights.sum()),

@@ -16,6 +16,8 @@ from evidencesens.stats.weighted import resample
 from evidencesens.value import Value
 
 MAX_TRAINING_DRAWS = 50_000
+# A new flow will be about as precise as the first. With this many times the weights' error, it could add nothing.
+USELESS_FLOW_ERROR = 3
 
 
 def with_flow(question: Question, weighed: Answer) -> Answer:
@@ -41,6 +43,8 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
         return weighed
     if (reweighting.diagnostics.ess_fraction or 0.0) >= limits.REUSE_ESS_FRACTION:
         return replace(weighed, verdict="reuse")
+    if log_original.error > USELESS_FLOW_ERROR * mean.error:
+        return weighed
 
     retrained = _retrained(question).log_z.estimate
     if retrained is None:

@@ -10,7 +10,7 @@ to the posterior, the smaller the error. Read the modules in this order:
 - `targets`, with `stretching`, `bends`, `groups` and `sparse`: which targets are tried;
 - `training` and `least_squares`: how one is fitted, on the rows that `subsets` picks and the threads of `running`;
 - `autoregressive`, `flow_terms` and `whitening`: the flow itself;
-- `neural` and `neural_training`: the flow for shapes that defeat that one;
+- `neural`, `ordering` and `neural_training`: the flow for shapes that defeat that one;
 - `harmonic_mean`: ln Z and its error from one target;
 - `guards`, `half_spaces`, `fine_structure` and `ripples`: the tests for mass that the target puts where the
   posterior has none, made on both folds at once through `alignment`.

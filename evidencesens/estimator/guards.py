@@ -57,7 +57,7 @@ class LatentBall:
     @classmethod
     def leaving_out(cls, fraction: float, dimension: int) -> LatentBall:
         """The smallest ball on a grid of radii that leaves out no more than `fraction` of a standard normal."""
-        grid = torch.linspace(0, math.sqrt(dimension) + 6, 512, dtype=torch.float64) ** 2
+        grid = torch.linspace(0, math.sqrt(dimension) + 6, 512, dtype=torch.float64, device="cpu") ** 2
         masses = torch.special.gammainc(grid.new_tensor(dimension / 2), grid / 2)
         index = int((masses < 1 - fraction).sum())
         return cls(float(grid[index]), float(masses[index]))

@@ -48,7 +48,7 @@ MIN_RIDGE_SCATTER, MIN_DERIVED_SCATTER = 0.3, 0.001
 # Above this scatter a target may have blurred a whole feature.
 POOR_SCATTER = 0.55
 # A neural flow that does so spills about this fraction where no guard sees it, for each further unit of variance.
-NEURAL_LEAK_PER_VARIANCE = 0.12
+NEURAL_LEAK_PER_VARIANCE = 0.3
 # Mass beyond the last row may be wrong by this fraction for each unit of scatter, up to this fraction.
 EXTRAPOLATION_ERROR_PER_SCATTER, MAX_EXTRAPOLATION_ERROR = 30, 0.3
 

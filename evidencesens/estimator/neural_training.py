@@ -74,8 +74,8 @@ def _first_layers(masks: list[Tensor], rng: np.random.Generator) -> list[Tensor]
     ]
     layers[-1] *= 0.02
     constants = layers[-1][:, 0].view(OUTPUTS, COMPONENTS, -1)
-    constants[1] = torch.linspace(-0.4, 0.4, COMPONENTS)[:, None]
-    constants[3] = 0.3 * (-1) ** torch.arange(COMPONENTS)[:, None]
+    constants[1] = torch.linspace(-0.4, 0.4, COMPONENTS, device=constants.device)[:, None]
+    constants[3] = 0.3 * (-1) ** torch.arange(COMPONENTS, device=constants.device)[:, None]
     return [layer.requires_grad_() for layer in layers]
 
 

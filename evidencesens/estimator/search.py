@@ -169,9 +169,9 @@ class _TargetSearch:
 
         The fit `start` has already searched this likelihood, so its kind of target is taken if it does about as well.
         """
-        builder = TargetBuilder(
-            self._points, partial(self._samples_of_folds, resampled), hardware, leading, self._seed
-        )
+        earlier = [stored_target(start, fold) for fold in (0, 1)] if start and start.parameters else []
+        samples = partial(self._samples_of_folds, resampled)
+        builder = TargetBuilder(self._points, samples, hardware, leading, self._seed, earlier)
         known_cuts = _stored_cuts(start)
         same = builder.of_kind(start.kind) if start and start.kind else None
         if start and same and same.scatter < 2 * start.scatter + CHOSEN_SCATTER_MARGIN:

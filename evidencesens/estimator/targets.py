@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from evidencesens.arrays import Floats, Ints
-from evidencesens.estimator import bends, groups, sparse
+from evidencesens.estimator import bends, groups, ordering, sparse
+from evidencesens.estimator.alignment import Target
 from evidencesens.estimator.interface import WeightedPoints
 from evidencesens.estimator.neural import NeuralFlow
 from evidencesens.estimator.running import Hardware
@@ -39,6 +40,8 @@ MAX_SPARSE_SHARE, VERY_SPARSE_SHARE = 0.6, 0.12
 FAIR_SCATTER, MUCH_LESS_SCATTER = 0.7, 0.7
 # A neural flow is tried if the best of the others has this scatter, and would leave this error in ln Z.
 NEURAL_SCATTER, NEURAL_ERROR = 0.35, 0.0065
+# Much rests on the order of its columns, so a second is tried if every target has had more scatter than this.
+REORDER_SCATTER = 0.6
 # It needs this many rows in a fold for each parameter, and at most this many parameters.
 NEURAL_ROWS_PER_PARAMETER, MAX_NEURAL_DIMENSION = 60, 64
 # It trains on at most the first of these numbers of rows, and a sparse flow of very many parameters on the second.
@@ -66,7 +69,7 @@ MAX_ROTATED_COORDINATES = 36
 class TargetBuilder:
     """Makes targets for the two folds of some `points`. Every flow takes the columns `leading` first.
 
-    `samples(size)` gives about so many rows of each fold.
+    `samples(size)` gives about so many rows of each fold. `earlier` are the targets of a fit to the same columns.
     """
 
     def __init__(
@@ -76,10 +79,11 @@ class TargetBuilder:
         hardware: Hardware,
         leading: Sequence[int] = (),
         seed: int = 0,
+        earlier: Sequence[Target] = (),
     ) -> None:
         self._samples, self._hardware, self._seed = samples, hardware, seed
         self._made: dict[str, TargetPair | None] = {}
-        self._best_single: TargetPair | None = None
+        self._best_single = earlier
         d = self._dimension = len(points.lower)
         self._free, self._circles = d - len(leading), points.periodic
         # A few thousand values fix a flow, but there must be enough for the first regression on a quadratic.
@@ -105,6 +109,7 @@ class TargetBuilder:
             "mixture": partial(self.mixture, 0),
             "mixture of two": partial(self.mixture, 1),
             "neural": self.neural,
+            "neural, reordered": partial(self.neural, True),
             "reversed": self.reversed,
         }
         if kind not in self._made:
@@ -148,12 +153,13 @@ class TargetBuilder:
             yield from attempt("rotated")
             yield from attempt("stretched", STRETCH_SCATTER)
             yield from attempt("ridges", RIDGE_SCATTER)
-        self._best_single = min(made.values(), key=lambda target: target.scatter)
+        self._best_single = min(made.values(), key=lambda target: target.scatter).mixtures
         if not along_parameters:
             yield from attempt("mixture")
             yield from attempt("mixture of two")
         if self._calls_for_neural(scatter()):
             yield from attempt("neural")
+            yield from attempt("neural, reordered", REORDER_SCATTER)
         elif self._free > 1 and not along_parameters:
             yield from attempt("reversed", REVERSE_ORDER_SCATTER * (d > MAX_CHEAP_DIMENSION))
 
@@ -166,13 +172,13 @@ class TargetBuilder:
         is_poor = scatter > max(NEURAL_SCATTER, NEURAL_ERROR * math.sqrt(2 * rows) * (not self._circles))
         return is_poor and enough and 1 < d == self._free <= MAX_NEURAL_DIMENSION
 
-    def neural(self) -> TargetPair | None:
-        """A neural flow, on the rotation or the stretch of the best single flow, once `in_turn` has found that."""
-        if (best := self._best_single) is None:
+    def neural(self, is_reordered: bool = False) -> TargetPair | None:
+        """A neural flow, on the rotation or the stretch of the best single flow, or else of the earlier fit."""
+        if not self._best_single:
             return None
         blanks = [
-            fold.neural(earlier.whitenings[0], earlier.stretch)
-            for fold, earlier in zip(self._folds, best.mixtures[::-1], strict=True)
+            fold.neural(earlier.whitenings[0], earlier.stretch, is_reordered)
+            for fold, earlier in zip(self._folds, self._best_single[::-1], strict=True)
         ]
         return train_neural(self._samples(MAX_NEURAL_ROWS), blanks, self._hardware, self._seed)
 
@@ -341,13 +347,16 @@ class _FoldLayouts:
         start = sparse.from_positions(whitening, self.rows, dense, device)
         return replace(self._one_flow(whitening), start=start)
 
-    def neural(self, whitening: Whitening, stretch: Stretch | None) -> NeuralFlow:
-        """A neural flow with no layers yet, which keeps this stretch, and this whitening if it is rotated."""
+    def neural(self, whitening: Whitening, stretch: Stretch | None, is_reordered: bool) -> NeuralFlow:
+        """A neural flow with no layers yet, which keeps this stretch. It keeps a rotation unless it `is_reordered`."""
         if stretch is not None:
-            return replace(self.stretched(stretch).neural(whitening, None), stretch=stretch)
-        if whitening.is_rotated and not self._circles:
+            return replace(self.stretched(stretch).neural(whitening, None, is_reordered), stretch=stretch)
+        if is_reordered:
+            order = ordering.dependent_last(self.rows.x, self.rows.weights, self.rows.effective_rows)
+        elif whitening.is_rotated and not self._circles:
             return NeuralFlow(whitening, np.zeros(0, np.int64))
-        order = self._ranked_orders[0]
+        else:
+            order = self._ranked_orders[0]
         circles = np.flatnonzero(np.isin(order, self._circles))
         whitening = Whitening.in_box(self.rows.x, self.rows.weights, order, *self._box_within_cliffs())
         return NeuralFlow(whitening.with_circles(circles, self._lower, self._upper), circles)
