@@ -21,7 +21,8 @@ docs: .venv/installed-test
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/installed-test
-	$(BIN)/python -m benchmarks.against_harmonic
+	$(INSTALL) --editable ".[test,bench]"
+	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,6 @@
 """Our calls beside a rerun's and beside other tools' that start from the chain: `python -m benchmarks.far.peers`.
 
-It needs `pip install pyvbmc aspire-inference zuko`. Every peer works in the coordinates that whiten the chain's
+It needs `pip install ".[bench]"`. Every peer works in the coordinates that whiten the chain's
 Gaussian, conditional on any fixed values. That is a generous start, and so is nautilus's box of ten of those sigmas.
 """
 

@@ -76,7 +76,7 @@ def main() -> None: ...
 @main.command()
 @click.argument("folder", type=Path)
 def camb(folder: Path) -> None:
-    """A w0-wa run, Lambda from it by `--likelihood cobaya`, and a rerun of Lambda. It needs `pip install camb`."""
+    """A w0-wa run, Lambda from it by `--likelihood cobaya`, and a rerun of Lambda. It needs the extra `bench`."""
     import cobaya
 
     for name, fixed in (("w0wa", {}), ("lambda", {"w": -1.0, "wa": 0.0})):
