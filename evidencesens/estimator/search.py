@@ -44,8 +44,6 @@ MAX_POOR_TARGETS, ASSESSED_SCATTER_MARGIN = 3, 0.15
 USELESS_SCATTER = 0.8
 # A target may be chosen only within twice the least scatter plus this.
 CHOSEN_SCATTER_MARGIN = 0.05
-# A target does about as well as an earlier fit if it is as close as that, and within twice its leak plus this.
-SAME_LEAK_MARGIN = 0.01
 # The weight of the scatter beside the quoted error, in the choice among sound targets.
 SCATTER_WEIGHT = 1.5
 # Another target's ln Z is clearly lower from this many errors of the difference.
@@ -94,6 +92,9 @@ def fit(
 def conditional(
     points: WeightedPoints, leading: Sequence[int], seed: int, hardware: Hardware, like: Fit | None
 ) -> Floats | None:
+    # A flow that must take certain columns first will do no better than one that was free to choose.
+    if like and (like.scatter >= limits.MAX_CONDITIONAL_SCATTER or like.leak >= limits.MAX_CONDITIONAL_LEAK):
+        return None
     search = _TargetSearch(points, seed)
     if screening.refusal(search.scored) is not None:
         return None
@@ -173,14 +174,13 @@ class _TargetSearch:
         samples = partial(self._samples_of_folds, resampled)
         builder = TargetBuilder(self._points, samples, hardware, leading, self._seed, earlier)
         known_cuts = _stored_cuts(start)
+        effective_rows = self.scored.batches.effective_rows(self.scored.log_weights)
         same = builder.of_kind(start.kind) if start and start.kind else None
-        if start and same and same.scatter < 2 * start.scatter + CHOSEN_SCATTER_MARGIN:
+        if start and same and same.scatter < max(GOOD_SCATTER, 2 * start.scatter):
             assessment = assess(self.scored, self._exact_log_posterior, same, known_cuts, self._rng)
-            if (
-                assessment
-                and fault(assessment) is None
-                and assessment.leak < 2 * start.leak + SAME_LEAK_MARGIN
-            ):
+            # A leak does no harm if it is like the first fit's, or is lost in the noise of the rows.
+            max_leak = 2 * (start.leak + start.scatter / math.sqrt(effective_rows))
+            if assessment and assessment.leak <= max_leak and self._serves(assessment, leading):
                 return assessment
         assessed: list[Assessment] = []
         poor: list[TargetPair] = []
@@ -208,8 +208,10 @@ class _TargetSearch:
                 assessment = assess(self.scored, self._exact_log_posterior, target, known_cuts, self._rng)
                 if assessment is not None:
                     assessed.append(assessment)
-        effective_rows = self.scored.batches.effective_rows(self.scored.log_weights)
         return choose(assessed, effective_rows) if assessed else None
+
+    def _serves(self, assessment: Assessment, leading: Sequence[int]) -> bool:
+        return _gives_conditional(assessment, self.scored, leading) if leading else fault(assessment) is None
 
     def _samples_of_folds(self, resampled: Ints | None, size: int) -> list[TrainingSet]:
         points, fold = self._points, self._points.batches.fold

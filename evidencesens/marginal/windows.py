@@ -37,6 +37,8 @@ STEPS_PER_RADIUS = 8
 KEPT_WINDOWS = 512
 # A polynomial needs this many effective rows for each of its coefficients.
 MIN_ROWS_PER_TERM = 8
+# The distinct values in a window are counted among about this many of its rows.
+COMPARED_ROWS = 500
 # Where the kernel is below this, the rows constrain the polynomial too loosely for it to be evaluated.
 MIN_KERNEL = 0.02
 
@@ -152,7 +154,9 @@ class KernelWindow:
 
         sum_of_squares = float(self.weights @ self.weights)
         effective_rows = self.weights.sum() ** 2 / sum_of_squares / self.tau if sum_of_squares > 0 else 0
-        self.degree = max_degree  # The highest that the rows can support.
+        # The highest degree that the rows can support. However many they are, they may share a few values.
+        some = space.x[self.rows[:: 1 + len(self.rows) // COMPARED_ROWS]]
+        self.degree = max(min(max_degree, *(len(np.unique(values)) - 1 for values in some.T)), 0)
         while self.degree > 0 and MIN_ROWS_PER_TERM * self.term_count(self.degree) > effective_rows:
             self.degree -= 1
 

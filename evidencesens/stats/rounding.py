@@ -56,9 +56,21 @@ def coarse_steps(column: Floats, ordered: Floats) -> Floats | None:
     values, next_values = ordered[lasts], ordered[lasts + CROWDED_ROWS]
     # Rows at either end may have been moved off the grid, onto an edge of the prior.
     inner = column[(column > ordered[0]) & (column < ordered[-1])]
-    if not (next_values - values < 1.5 * rounding_step(inner, values)).any():
+    grid = _grid_step(np.unique(inner))
+    if not (next_values - values < 1.5 * np.maximum(rounding_step(inner, values), grid)).any():
         return None
-    return rounding_step(inner, column)
+    return np.maximum(rounding_step(inner, column), grid)
+
+
+def _grid_step(distinct: Floats) -> float:
+    """The least gap between these sorted values if all are multiples of it, as of 0.25, and otherwise zero."""
+    if len(distinct) < MIN_TESTED_VALUES:
+        return 0.0
+    step = float(f"{np.diff(distinct).min():.6g}")
+    multiples = distinct / step
+    # Any number is a multiple of a step that is lost in its own rounding.
+    is_whole = (np.abs(multiples - np.round(multiples)) < 1e-4) & (np.abs(multiples) < 10.0**MAX_DIGITS)
+    return step if is_whole.all() else 0.0
 
 
 def places_within_cells(centres: Floats, densities: Floats, widths: Floats, cells: Ints, seed: int) -> Floats:

@@ -37,3 +37,15 @@ def test_the_shifts_in_the_moments_are_the_jackknifes():
         values = np.zeros(len(posterior.weights))
         values[window.rows] = window.row_kernel * window.row_basis[term]
         assert shifts == pytest.approx(posterior.batches.mean(posterior.weights, values).shifts, abs=1e-12)
+
+
+@pytest.mark.parametrize(("step", "origin"), [(0.2, 0), (0.25, 0), (0.25, 0.11), (0.5, 0.2)])
+@pytest.mark.parametrize("value", [1.0, 1.1])
+def test_a_column_on_a_coarse_grid_is_answered_or_refused(step, origin, value):
+    x = np.random.default_rng(0).normal(size=(4000, 2))
+    log_likelihood = stats.norm.logpdf(x).sum(axis=1)
+    x[:, 0] = np.round((x[:, 0] - origin) / step) * step + origin
+    prior = "a ~ uniform(-10, 10); b ~ uniform(-10, 10)"
+    (row,) = es.compare(x, f"a = {value}", names=["a", "b"], log_likelihood=log_likelihood, prior=prior)
+    if origin == 0 or row.log_bf is not None:
+        assert_within(row.log_bf, row.log_bf_err, stats.norm.logpdf(value) - log_z_box(-10, 10))
