@@ -13,6 +13,11 @@ import click
 
 ROOT = Path(__file__).resolve().parents[1]
 OUTPUT = ROOT / "benchmarks" / "out" / "bench.md"
+# One of each family. harmonic would take hours over the largest problems.
+BESIDE_HARMONIC = (
+    *("gw_5000", "injection_over_phase", "planets_3_ordered", "planets_3_switching"),
+    *("spectrum_2000", "3x2pt_1500", "dense_30", "population_100"),
+)
 # The timings come first, since they are the quickest.
 STUDIES = (
     "commands others",
@@ -45,8 +50,9 @@ STUDIES = (
     "far.real_codes camb benchmarks/out/camb",
     "far.real_codes cosmosis benchmarks/out/cosmosis",
     "against_harmonic",
-    "fields --first-seed 3000 --harmonic",
-    "fields --first-seed 3000 --seeds 3 --sampler dynesty --problem 3x2pt_5000 --problem planets_2_ordered",
+    "fields --first-seed 3000",
+    "fields --first-seed 3000 --harmonic --problem " + " --problem ".join(BESIDE_HARMONIC),
+    "fields --first-seed 3000 --seeds 2 --sampler dynesty --problem 3x2pt_5000 --problem planets_2_ordered",
 )
 
 

@@ -146,7 +146,8 @@ def test_a_released_refusal_gets_its_column_names():
 
 def test_a_released_fit_keeps_its_notes_and_its_flow():
     arrays, result = released_fit("modes", ("a", "b", "c"))
-    np.testing.assert_equal(result.to_arrays(), arrays)
+    again = result.to_arrays()
+    np.testing.assert_equal({name: again[name] for name in arrays}, arrays)
     assert honest(result, within=1e-3)
     assert result.log_z.has(Code.METHOD) and "2 were fitted" in result.log_z.reason
     points = two_modes(0.2)

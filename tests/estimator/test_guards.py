@@ -142,7 +142,7 @@ def test_neighbours_see_holes_that_leave_the_moments_alone(without):
 def test_separate_modes_get_a_flow_each(without):
     result = fit(two_modes(0.2))
     assert honest(result, within=1e-3) and "2 were fitted" in result.log_z.reason
-    without(targets.TargetBuilder, "groupings", [])
+    without(targets.TargetBuilder, "mixture", None)
     result = fit(two_modes(0.2))
     assert not honest(result, within=0.01) and not confidently_wrong(result)
 

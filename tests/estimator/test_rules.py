@@ -145,7 +145,7 @@ def test_a_cut_that_leaves_draws_but_no_row_gives_a_refusal(monkeypatch):
     points = rows_of(x[x[:, 0] > 1])
     cut = half_spaces.EmptyHalfSpace(np.ones(1), 0.9)
     monkeypatch.setattr(half_spaces, "find", lambda *_: ([cut], 0.0))
-    monkeypatch.setattr(targets.TargetBuilder, "groupings", lambda _: [])
+    monkeypatch.setattr(targets.TargetBuilder, "mixture", lambda *_: None)
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         assert fit(points).log_z.has(Code.POOR_FLOW)
     monkeypatch.setattr(limits, "MIN_FOLD_COVERAGE", -1.0)

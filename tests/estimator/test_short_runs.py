@@ -95,7 +95,7 @@ def test_no_part_of_a_layout_depends_on_the_fold_that_it_scores(monkeypatch):
             sets.append(TrainingSet.of(points, np.ones(600), 600, np.random.default_rng(0)))
         builder = targets.TargetBuilder(points, lambda _: sets, Hardware(CPU))
         kinds = builder.single(), builder.rotated(), builder.stretched(), builder.along_ridges()
-        return [[each.whitenings[0].matrix for each in pair] for pair in (*kinds, builder.groupings()[0])]
+        return [[each.whitenings[0].matrix for each in pair] for pair in (*kinds, builder.mixture(0))]
 
     for one, other in zip(layouts(1), layouts(2), strict=True):
         np.testing.assert_array_equal(one[1], other[1])
