@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -152,7 +153,9 @@ def each(sizes: tuple[str, ...], only: tuple[str, ...], seed: int) -> None:
     for size in sizes:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            given = written(size, folder, seed)
+            # A child's peak memory starts from its parent's, so this process must stay small.
+            with ProcessPoolExecutor(1) as apart:
+                given = apart.submit(written, size, folder, seed).result()
             batch = {
                 "chains": [{"path": given.chain} | ({"prior": given.prior} if given.prior else {}), "a.h5"],
                 "alternatives": {"half": f"{given.name} ~ uniform(0, {given.hi / 2})"},

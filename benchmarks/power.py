@@ -22,12 +22,12 @@ CHAINS, PRIOR_SD, DATUM = 4, 2.0, 1.0
 
 
 def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    """The least processor time, after a first call that pays for imports."""
+    """The least time on the clock, after a first call that pays for imports."""
     result, times = work(), []
     for _ in range(repeats):
-        start = time.process_time()
+        start = time.perf_counter()
         work()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times), result
 
 

@@ -187,8 +187,10 @@ class TargetBuilder:
         return self._train([replace(fold.single(), grows=False) for fold in self._folds])
 
     def sparse(self) -> TargetPair:
+        # Two very wide layouts at once would take too much memory.
+        device, is_narrow = self._hardware.device, self._dimension <= MAX_DENSE_DIMENSION
         return self._train(
-            self._hardware.for_each_fold(lambda fold: self._folds[fold].sparse(self._hardware.device))
+            self._hardware.for_each_fold(lambda fold: self._folds[fold].sparse(device), is_narrow)
         )
 
     def reversed(self) -> TargetPair:
