@@ -154,6 +154,20 @@ def _disagreement(whose: str, gap: float | None) -> list[Reason]:
 
 
 def _unstated_cut(run: Run, cut: EmptyHalfSpace) -> Reason:
+    where = f"near {_inequality(run, cut)} (it removes about {percent(cut.fraction)} of the fitted density)"
+    # The flow sees only the sampled parameters, so it meets a stated cut on a derived column as a new one.
+    if on_derived := [extra.text for extra in run.prior.unintegrable if extra.inequality]:
+        stated = "; ".join(on_derived)
+        text = f"the rows stop {where}. That may be a stated cut ({stated}), and counts as zero likelihood"
+        return Reason(Code.UNSTATED_CUT, text)
+    text = f"the rows stop at a cut that the prior does not state, {where}. It counts as zero likelihood"
+    remedy = "state it exactly with " + option("prior") + " to renormalise the prior instead"
+    return Reason(Code.UNSTATED_CUT, text, remedy)
+
+
+def _inequality(run: Run, cut: EmptyHalfSpace) -> str:
+    """What the rows satisfy, with its first term positive."""
+    sign = next(np.sign(coefficient) for coefficient in cut.coefficients if coefficient)
     left_side = ""
     for coefficient, expr in zip(
         cut.coefficients, coordinates(run.sampled_under, run.samples.sampled), strict=True
@@ -161,11 +175,7 @@ def _unstated_cut(run: Run, cut: EmptyHalfSpace) -> Reason:
         if coefficient:
             size = f"{abs(coefficient):.2g}"
             term = expr.text if expr.op in ("name", "log") else f"({expr.text})"
-            left_side += f" {'+' if coefficient > 0 else '-'} {term if size == '1' else f'{size}*{term}'}"
-    text = (
-        f"the rows stop at a cut that the prior does not state, near {left_side.removeprefix(' + ').strip()} < "
-        f"{cut.bound:.2g} (it removes about {percent(cut.fraction)} of the fitted density). "
-        "It counts as zero likelihood"
-    )
-    remedy = "state it exactly with " + option("prior") + " to renormalise the prior instead"
-    return Reason(Code.UNSTATED_CUT, text, remedy)
+            left_side += (
+                f" {'+' if sign * coefficient > 0 else '-'} {term if size == '1' else f'{size}*{term}'}"
+            )
+    return f"{left_side.removeprefix(' + ')} {'<' if sign > 0 else '>'} {sign * cut.bound:z.2g}"

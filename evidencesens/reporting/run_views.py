@@ -162,7 +162,7 @@ def evidence_view(result: Evidence, verbose: bool = False) -> View:
     lines.add("Why", result.reason)
     add_second_opinions(lines, result)
     if verbose or len(result.prior) <= MAX_SHOWN_STATEMENTS:
-        lines.add("Prior", prior_text(result.prior))
+        lines.add("Prior", prior_text(result.prior if verbose else [*map(_cut_short, result.prior)]))
     if verbose or result.convention == "zero prior":
         lines.add("Excluded regions", result.convention)
     lines.add_each("Note", result.notes)

@@ -239,6 +239,14 @@ def test_a_stated_cut_renormalises_and_an_unstated_one_is_pointed_out():
     assert not stated.warnings
 
 
+def test_an_unstated_floor_is_written_as_a_floor():
+    x = np.random.default_rng(0).normal(size=(16_000, 2))
+    x = x[x[:, 0] > -0.5]
+    prior = "tau ~ uniform(-10, 10); b ~ uniform(-10, 10)"
+    run = es.read(x, names="tau b", log_likelihood=stats.norm.logpdf(x).sum(1), prior=prior)
+    assert any("near tau > -0.5 " in warning for warning in es.evidence(run).warnings)
+
+
 def test_a_shared_change_applies_to_the_null_too():
     rng = np.random.default_rng(0)
     covariance = (
