@@ -535,6 +535,8 @@ class Alternative(UnderPrior):
         The statements in which this prior differs from the original.
     touched
         The quantities whose prior those change.
+    own_parameters
+        The parameters of a theorist's model, which the chain lacks.
     fixed
         The parameters that it holds at one value.
     added_data
@@ -558,6 +560,7 @@ class Alternative(UnderPrior):
     verdict: Verdict
     changes: tuple[str, ...] = ()
     touched: tuple[str, ...] = ()
+    own_parameters: tuple[str, ...] = ()
     fixed: frozenset[str] = field(default=frozenset(), repr=False)
     added_data: tuple[str, ...] = ()
     log_bf: float | None = None

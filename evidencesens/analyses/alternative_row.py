@@ -42,6 +42,7 @@ def alternative_row(
         prior=model.prior.statements,
         changes=model.changes(run),
         touched=model.touched(run),
+        own_parameters=model.prior.own_parameters,
         fixed=frozenset(model.prior.fixed),
         added_data=model.data_texts(run),
         convention=model.convention,

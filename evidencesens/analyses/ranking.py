@@ -39,6 +39,7 @@ class RankedModel(Alternative):
     A model that has only an upper bound has a `probability_upper`, and no `probability`.
     """
 
+    reference: str
     prior_probability: float
     probability: float | None = None
     probability_err: float | None = None
@@ -70,7 +71,7 @@ class ModelRanking(Result):
         return any(row.log_bf is None for row in self.models)
 
     def _flat_rows(self) -> list[dict[str, Any]]:
-        records = [row._flat_rows()[0] | {"reference": self.reference} for row in self.models]
+        records = [row._flat_rows()[0] for row in self.models]
         keys = dict.fromkeys(key for record in records for key in record)
         return [keys | record for record in records]
 
@@ -111,6 +112,9 @@ def ranked(
     reference = reference or (order[0] if log_bfs[order[0]].known else ORIGINAL)
     probabilities = posterior_probabilities({n: v.estimate for n, v in log_bfs.items() if v.estimate}, shares)
     ceilings = _ceilings(log_bfs, shares)
+    # The models that have only a bound could take up to this share from the others.
+    at_stake = sum(ceilings.values()) / (1 + sum(ceilings.values()))
+    probabilities = {name: one.widened(one.value * at_stake) for name, one in probabilities.items()}
     quantities = summarised_quantities(run, models.values())
 
     def row(name: str) -> RankedModel:
@@ -189,7 +193,7 @@ def _place(log_bf: Value) -> tuple[int, float]:
 
 
 def _row(name: str, found: Answer, reference: str, against: Answer, **own_fields: Any) -> RankedModel:
-    row = alternative_row(RankedModel, name, found, against, **own_fields)
+    row = alternative_row(RankedModel, name, found, against, reference=reference, **own_fields)
     if found is against:
         return row
     # What the reference's own number assumes is said on its own row.
@@ -265,7 +269,7 @@ def _note(
         f"the probabilities are among the {len(probabilities)} of the {len(names)} models that have a value"
     )
     if total := sum(ceilings.values()):
-        note += f"; those with a bound could together take at most {total / (1 + total):.2g}"
+        note += f"; those with a bound could together take at most {total / (1 + total):.2g}, which is in the errors"
     if unbounded := [name for name in names if name not in probabilities and name not in ceilings]:
         note += f"; nothing limits the share of {', '.join(unbounded)}"
     return note

@@ -383,7 +383,8 @@ def _trial(
     row = replace(row, quantities=original.quantities)
     moves = {}
     for name, summary in row.summaries.items():
-        if move := _move(row, name, original.summaries[name], summary):
+        # To fix a parameter is to leave the model, which says nothing of how robust its own limit is.
+        if name not in row.fixed and (move := _move(row, name, original.summaries[name], summary)):
             moves[name] = move
     inherited = {item.name: getattr(row, item.name) for item in fields(Alternative) if item.init}
     return Trial(

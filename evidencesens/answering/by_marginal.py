@@ -25,10 +25,22 @@ MILD_ESS_FRACTION = 0.3
 
 
 def by_marginal(question: Question) -> Answer | None:
+    """A change of two parameters is first fitted whole, since then all such priors share one fit."""
+    posterior, change = question.run.posterior.unrounded(question.change.touched), question.change
+    if len(change.touched) > 2 or not applies(posterior, change):
+        return _fitted(question, *_after_mild_parts(posterior, change))
+    whole = _fitted(question, posterior, Value(Estimate(0.0)))
+    if whole and whole.log_ratio.known:
+        return whole
+    reweighted, mild_parts = _after_mild_parts(posterior, change)
+    in_parts = None if reweighted is posterior else _fitted(question, reweighted, mild_parts)
+    return in_parts if in_parts and in_parts.log_ratio.known else whole
+
+
+def _fitted(question: Question, posterior: Posterior, mild_parts: Value) -> Answer | None:
+    """The answer from a fit to whatever part of the change `posterior` has not been weighted for."""
     # The weights have had their turn and were refused, unless the prior fixes a value and so has none.
     refused_weights = question.reweighting
-    posterior = question.run.posterior.unrounded(question.change.touched)
-    posterior, mild_parts = _after_mild_parts(posterior, question.change)
     rest = Change(posterior.prior, question.change.new)
     if integer := next((name for name in rest.touched if posterior.scope.is_integer(name)), None):
         return by_counts(question, integer)
@@ -129,7 +141,7 @@ def _after_mild_parts(posterior: Posterior, change: Change) -> tuple[Posterior, 
 def _mild_parts(posterior: Posterior, change: Change) -> list[Change]:
     """The independent parts of a change that are left to the weights, so that only the others need a fit."""
     parts = change.parts()
-    if len(parts) == 1 or (len(change.touched) <= 2 and applies(posterior, change)):
+    if len(parts) == 1:
         return []
     ess_fractions = {}
     for part in parts:

@@ -22,6 +22,7 @@ from evidencesens.answering.router import answer
 from evidencesens.cache import Cache, cached
 from evidencesens.errors import SpecError
 from evidencesens.io import names_a_run
+from evidencesens.io.readers.bilby_alternatives import is_bilby_prior, is_prior_dict
 from evidencesens.priors import spec as specs
 from evidencesens.priors.factors import Factor
 from evidencesens.priors.prior import Prior
@@ -94,13 +95,40 @@ class SpecNull(Null):
         return "; ".join(self.model(Model(self.run.prior)).changes(self.run)) or "the original prior"
 
     def model(self, extension: Model) -> Model:
-        prior = specs.apply(extension.prior, self.spec, self.run.scope)
+        prior = specs.apply(self._shared(extension.prior), self.spec, self.run.scope)
         # A cut or factor that the extension puts on parameters that the null fixes is no part of the null.
         extras = [e for e in prior.extras if e in self.run.prior.extras or not set(e.names) <= prior.fixed]
         return Model(Prior(prior.densities, tuple(extras)), extension.data)
 
+    def _predicted(self, prior: Prior) -> list[str]:
+        """The parameters of each curve or cloud of which the null sets only some, so that it cannot take the rest."""
+        curves = [one for one in prior.densities if one.has_point and len(one.names) > 1]
+        set_by_null = set(self._stated.parameters) if curves else set()
+        return [
+            name
+            for curve in curves
+            if curve not in self.run.prior.densities
+            and 0 < len(set_by_null & set(curve.names)) < len(curve.names)
+            for name in curve.names
+        ]
+
+    @cached_property
+    def _stated(self) -> Prior:
+        return specs.read(self.spec, self.run.scope, self.run.prior)
+
+    def _shared(self, prior: Prior) -> Prior:
+        """`prior`, with the original back in place of what only the extension's own model predicts."""
+        names = self._predicted(prior)
+        return specs.apply(prior, self.run.prior.on(names), self.run.scope) if names else prior
+
     def _log_bf(self, extension: Answer, null: Answer) -> Value:
         log_bf = extension.over(null)
+        if kept := [
+            name for name in self._predicted(extension.model.prior) if name not in self._stated.parameters
+        ]:
+            log_bf = log_bf.noting(
+                Reason(Code.ASSUMPTION, f"its null keeps the original prior of {', '.join(kept)}")
+            )
         # What either side's own number assumes is said on that side's row.
         said = [
             reason for side in (extension, null) if side.log_ratio.known for reason in side.log_ratio.reasons
@@ -183,6 +211,8 @@ def null_for(
     if isinstance(null, Prior | Factor) or type(null) is dict or (isinstance(null, Mapping) and not null):
         return as_spec()
     parts = null if isinstance(null, list | tuple) else [null]
+    if any(is_prior_dict(part) or is_bilby_prior(part) for part in parts):
+        return as_spec()
     if not all(isinstance(part, str) for part in parts):
         return as_chain()
     # The first of several texts decides for all, since they are statements of one spec or chains of one pool.

@@ -2,28 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
-import numpy as np
-
 from evidencesens import limits
-from evidencesens.arrays import Floats
 from evidencesens.audit.findings import Finding
 from evidencesens.messages import option
 from evidencesens.reasons import Code
 from evidencesens.samples import Samples
-
-# These are matched against the name in lower case, less its digits and punctuation. The first kind of name is asked
-# about even where the rows have weights already, which it may multiply.
-_PLAIN_NAME = r".*(weight|wgt|wght|importance).*|imp|iw|isw|wts?"
-_POSSIBLE_NAME = (
-    r"ws?|ww|wi|(post|imp|is|norm|sample)(w|wts?)|mult.*|n?counts?|n?(repeats?|reps?|copies)|freq"
-)
-# Weights that were normalised have a mean of 1 to within this, or a sum of 1 to within a hundred times as much.
-NORMALISED_PRECISION = 1e-5
-
-# Whole numbers with up to this many values are taken for a model indicator.
-MAX_INDICATOR_VALUES = 4
+from evidencesens.stats.weight_signs import sign_of_weights
 
 
 def check(samples: Samples) -> list[Finding]:
@@ -33,9 +17,7 @@ def check(samples: Samples) -> list[Finding]:
     has_weights = samples.log_weights.min() < samples.log_weights.max()
     for name in samples.sampled:
         values = samples.columns[name]
-        if name in stated or not 0 <= values.min() < values.max() < np.inf:
-            continue
-        if sign := _sign_of_weights(re.sub(r"[\W\d_]", "", name.lower()), values, has_weights):
+        if name not in stated and (sign := sign_of_weights(name, values, has_weights)):
             text = (
                 f"the column {name} has no stated role, is never negative and {sign}, so it may hold weights"
             )
@@ -43,24 +25,3 @@ def check(samples: Samples) -> list[Finding]:
             remedy += option("sampled") + " or " + option("derived")
             return [Finding(Code.POSSIBLE_WEIGHTS, text, remedy, "everything")]
     return []
-
-
-def _sign_of_weights(word: str, values: Floats, has_weights: bool) -> str | None:
-    if re.fullmatch(_PLAIN_NAME, word) or (not has_weights and re.fullmatch(_POSSIBLE_NAME, word)):
-        return "has such a name"
-    if has_weights:
-        return None
-    if abs(values.sum() - 1) < 100 * NORMALISED_PRECISION:
-        return "sums to 1"
-    # A parameter near 1 has that mean by chance within its own standard error.
-    if abs(values.mean() - 1) < min(NORMALISED_PRECISION, 1e-3 * values.std() / np.sqrt(len(values))):
-        return "has a mean of exactly 1"
-    if (values == np.round(values)).all():
-        # Repeats are mostly few, whereas a label or a row number takes each of its values about as often.
-        mostly_few = values.mean() < (values.min() + values.max()) / 2.5
-        return "holds counts" if mostly_few and len(np.unique(values)) > MAX_INDICATOR_VALUES else None
-    # Weights that come from logarithms are often scaled by the largest. A parameter does not just touch 1.
-    if values.max() == 1 and np.sort(values)[-2] < 1 - NORMALISED_PRECISION:
-        return "has a largest value of exactly 1"
-    low, high = np.quantile(values[values > 0], [0.01, 0.99])
-    return "spans decades" if high > limits.MIN_WEIGHT_COLUMN_SPAN * low else None

@@ -324,10 +324,12 @@ def _alternatives(value: Any, paths: _Paths) -> dict[str, str]:
         else:
             text = _text(item, "alternatives")
             by_name = read_models(paths.path(text)) if is_model_file(text) else named(text)
-        for name, spec in by_name.items():
-            if name in found:
-                raise InputError(f"two alternatives are named {name!r}")
-            found[str(name)] = "; ".join(_texts(spec, f"the alternative {name!r}", "~"))
+        for label, given in by_name.items():
+            is_file = isinstance(given, str) and is_model_file(given)
+            for name, spec in (read_models(paths.path(given)) if is_file else {label: given}).items():
+                if name in found:
+                    raise InputError(f"two alternatives are named {name!r}")
+                found[str(name)] = "; ".join(_texts(spec, f"the alternative {name!r}", "~"))
         _check_count(len(found), "alternatives")
     return found
 

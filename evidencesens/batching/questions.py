@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from evidencesens.analyses.grid import Grid
 from evidencesens.analyses.population.family_of_priors import FamilyOfPriors
 from evidencesens.analyses.population.terms import event_terms, selection_terms
 from evidencesens.analyses.sweep import STATISTICS, sweep
+from evidencesens.answering import Model
 from evidencesens.answering.nulls import ChainNull, null_for
 from evidencesens.errors import InputError
 from evidencesens.estimator import METHOD_VERSION
@@ -242,6 +244,15 @@ class _RowWriter:
             "warnings": record.get("warnings") or None,
         }
 
+    @cached_property
+    def _own_parameters(self) -> set[str]:
+        """Those of any alternative's model. A row that lacks one is not at fault."""
+        names: set[str] = set()
+        for spec in self.questions.alternatives.values():
+            with suppress(InputError):  # Its own row says what is wrong with it.
+                names.update(Model.stated(self.run, spec).prior.own_parameters)
+        return names
+
     def _statistics(self, result: Evidence | Alternative) -> tuple[BatchRow, list[str]]:
         """The columns of the batch's quantities, and what is wrong with any that have no summary."""
         columns: BatchRow = {}
@@ -250,7 +261,8 @@ class _RowWriter:
         for quantity in self.questions.quantities:
             summary = None
             try:
-                summary = posterior.summary(quantity) if posterior else None
+                is_another_models = posterior and quantity in self._own_parameters - set(posterior.columns)
+                summary = posterior.summary(quantity) if posterior and not is_another_models else None
             except InputError as error:
                 faults.append(error.message)
             for statistic in STATISTICS:

@@ -46,8 +46,8 @@ def _read(path: Path) -> list[Record]:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is no file of saved likelihood calls: choose another name")
     with one_line_errors(path):
-        lines = path.read_bytes().splitlines()
-    if lines and lines[0].strip() != json.dumps(HEADER).encode():
+        lines = path.read_text("utf-8-sig", "replace").splitlines()
+    if lines and lines[0].strip() != json.dumps(HEADER):
         raise ReadError(
             f"{path} is no file of saved likelihood calls, and is left as it is: choose another name"
         )

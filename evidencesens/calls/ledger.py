@@ -15,16 +15,14 @@ from evidencesens.calls import check
 from evidencesens.calls.check import Offset
 from evidencesens.calls.likelihoods import OfRow, of_row, printing_aside
 from evidencesens.calls.pool import CallPool
-from evidencesens.calls.rounds import STORED_ROWS, Place, Round, Rounds
+from evidencesens.calls.rounds import BESIDE_STORED_ROWS, STORED_ROWS, Place, Round, Rounds
+from evidencesens.calls.witnesses import Witness, witnesses
 from evidencesens.errors import InputError
 from evidencesens.messages import counted
 from evidencesens.reasons import Code, Reason
 from evidencesens.samples import Samples
 from evidencesens.surrogate.proposal import Proposal
 from evidencesens.surrogate.stand_ins import StandIns
-
-# Where the chain holds no ln L, this many saved calls are repeated to show that the function is the same.
-REPEATED_CALLS = 2
 
 
 class Ledger:
@@ -137,7 +135,7 @@ class Ledger:
                 self._saved.add_value(self._job, wanted[i], *outcome)
 
     def _values_at(self, x: Floats, are_rows: bool) -> Floats:
-        own = self.new_round(STORED_ROWS if are_rows else ("beside stored rows",), None, x, x)
+        own = self.new_round(STORED_ROWS if are_rows else BESIDE_STORED_ROWS, None, x, x)
         self._ask([(own, i) for i in range(len(x))])
         if not (self.pool.planning or np.isfinite(own.values).all()):
             how = next(reversed(self._saved.faults.values()), "it returned -inf")
@@ -148,15 +146,23 @@ class Ledger:
 
     @property
     def _check_size(self) -> int:
-        if self.stand_ins.has_values:
-            return check.RECHECKED_ROWS if self._saved.offsets else check.CHECKED_ROWS
-        return REPEATED_CALLS if self._saved.offsets and not self.pool.planning else 0
+        return self._rows_to_check + len(self._witnesses)
+
+    @property
+    def _rows_to_check(self) -> int:
+        if not self.stand_ins.has_values:
+            return 0
+        return check.RECHECKED_ROWS if self._saved.offsets else check.CHECKED_ROWS
+
+    @property
+    def _witnesses(self) -> list[Witness]:
+        return [] if self.pool.planning else witnesses(self._saved)
 
     def _start_job(self) -> None:
         """Check the likelihood, unless that has been done or the budget does not allow it."""
-        size, rng, stand_ins = self._check_size, self.rng(1), self.stand_ins
-        if self._job or self.pool.left < max(size, 1):
+        if self._job or self.pool.left < max(self._check_size, 1):
             return
+        size, rng, stand_ins = self._rows_to_check, self.rng(1), self.stand_ins
         if self.pool.planning:
             self._job = "a table"
             if size:
@@ -164,10 +170,10 @@ class Ledger:
             return
         self._job = self._saved.add_job()
         try:
+            passed = Offset(), 0.0
             if stand_ins.has_values:
                 passed = check.checked(stand_ins, size, self._values_at, self.pool, rng)
-            else:
-                passed = self._require_the_saved_function(size)
+            self._require_the_saved_function(*passed)
         except BaseException:
             self._job = None
             raise
@@ -185,17 +191,16 @@ class Ledger:
                 own.values[at] = np.nan
             self._saved.faults.clear()
 
-    def _require_the_saved_function(self, size: int) -> tuple[Offset, float]:
-        rounds = self._saved.by_key.values()
-        known = [
-            (own.x[at], own.values[at]) for own in rounds for at in np.flatnonzero(np.isfinite(own.values))
-        ][:size]
-        for i, outcome in self.pool.call(self._function, np.array([x for x, _ in known])) if known else ():
-            if not abs(outcome.value - known[i][1]) <= limits.MAX_EXACT_SCATTER:
-                raise InputError(
-                    f"{self.pool.journal.path} holds the calls of another likelihood: choose another file"
-                )
-        return Offset(), 0.0
+    def _require_the_saved_function(self, offset: Offset, tolerated_scatter: float) -> None:
+        """Two functions can agree on every stored row, and differ just where the saved calls were needed."""
+        chosen = self._witnesses[: self.pool.max_calls - self.pool.made]
+        tolerance = 2 * max(tolerated_scatter, limits.MAX_EXACT_SCATTER)
+        outcomes = self.pool.call(self._function, np.array([one.x for one in chosen])) if chosen else ()
+        agrees = [np.isclose(got.value - offset.value, chosen[i].value, 0, tolerance) for i, got in outcomes]
+        if not all(agrees):
+            raise InputError(
+                f"{self.pool.journal.path} holds the calls of another likelihood: choose another file"
+            )
 
 
 def ledger_of(pool: CallPool, samples: Samples, stand_ins: StandIns) -> Ledger:

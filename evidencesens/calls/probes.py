@@ -1,4 +1,4 @@
-"""Where a new prior goes that the old one did not. A guide says that L dies out there, and only calls can tell."""
+"""Where a guide says that L dies out, and only calls can tell: past the old prior, or on a floor below the rows."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ MIN_LOG_PRIOR_RATIO = 3
 REACHED = 2.5
 # Such places are probed if they hold this fraction of one parameter's new prior.
 MIN_PRIOR_MASS = 0.05
+# A region that should hold this many independent rows may by chance hold none.
+UNSEEN_ROWS = 3
 
 
-def probing_proposal(chart: Chart, draws: Draws, rng: Generator) -> Proposal | None:
+def probing_proposal(chart: Chart, draws: Draws, target: float, rng: Generator) -> Proposal | None:
     """Its draws take one parameter to such a place, and move the others with it as the posterior's `draws` suggest.
 
     Half follow the new prior, which finds a plateau or a rise. Half favour the nearer places, which finds a shoulder.
@@ -40,6 +42,30 @@ def probing_proposal(chart: Chart, draws: Draws, rng: Generator) -> Proposal | N
             allowed = np.isfinite(chart.placed(moved)[1])
             points.append(moved[allowed])
             weights.append((1 / len(moved) + nearness / nearness.sum())[allowed])
+    if _floor_could_matter(chart, draws, target):
+        spread = draws.points[resample(draws.weights, CANDIDATES)]
+        for i, new in enumerate(chart.marginals):
+            spread[:, i] = new.ppf(rng.random(CANDIDATES)) if new.proper else spread[:, i]
+        points.append(spread[np.isfinite(chart.placed(spread)[1])])
+        weights.append(np.full(len(points[-1]), max(sum(map(np.sum, weights)), 1.0) / CANDIDATES))
     if sum(map(len, points)) < MIN_PRIOR_MASS * CANDIDATES / 2:
         return None
     return Proposal.fitted(np.vstack(points), np.concatenate(weights), chart.marginals)
+
+
+def _floor_could_matter(chart: Chart, draws: Draws, target: float) -> bool:
+    """Whether a constant under L, as a model of outliers gives, could move this integral and yet hold no row.
+
+    Over either prior, such a floor adds the same to Z. One that put no row in the chain is under a few rows' worth.
+    """
+    stand_ins = chart.stand_ins
+    posterior, (_, covariance) = stand_ins.posterior, stand_ins.moments
+    if posterior.log_posterior is None:
+        return False
+    # No density has more entropy than a Gaussian of its covariance, so this errs high.
+    log_z = (
+        posterior.weights @ posterior.log_posterior + np.linalg.slogdet(2 * np.pi * np.e * covariance)[1] / 2
+    )
+    return bool(
+        log_z + np.log(UNSEEN_ROWS / posterior.effective_rows) > draws.log_integral + np.log(2 * target)
+    )

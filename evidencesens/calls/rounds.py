@@ -23,8 +23,8 @@ from evidencesens.samples import Samples
 from evidencesens.surrogate.proposal import Proposal
 from evidencesens.surrogate.stand_ins import StandIns
 
-# The `names` of a round of stored rows.
-STORED_ROWS = ("stored rows",)
+# The `names` of a round of stored rows, and of one that measures the noise beside them.
+STORED_ROWS, BESIDE_STORED_ROWS = ("stored rows",), ("beside stored rows",)
 
 
 @dataclass(frozen=True, eq=False)

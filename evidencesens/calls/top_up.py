@@ -64,7 +64,7 @@ def topped_up(
         return TopUp(Value.absent(objection))
     if not chart.names:
         return _at_one_point(ledger, chart, draws)
-    probing = probing_proposal(chart, draws, rng)
+    probing = probing_proposal(chart, draws, target, rng)
     while True:
         ledger.fill(Calls.of(ledger, chart).lacking)
         calls = Calls.of(ledger, chart)

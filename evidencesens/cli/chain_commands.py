@@ -11,7 +11,8 @@ import click
 
 import evidencesens as es
 from evidencesens.cli import shared_options as options
-from evidencesens.cli.printing import WORDING, show, verbosity, working
+from evidencesens.cli.paper_outputs import check_outputs, latex_option, write_outputs
+from evidencesens.cli.printing import WORDING, Repeatable, show, show_ways_on, verbosity, working
 from evidencesens.errors import InputError
 
 
@@ -59,7 +60,7 @@ def evidence(source: str, verbose: bool, as_json: bool, strict: bool, **given: A
     return int(strict and result.withheld)
 
 
-@click.command()
+@click.command(cls=Repeatable)
 @click.argument("source", metavar="CHAIN...", nargs=-1, required=True)
 @click.option(
     "--alt", multiple=True, metavar="[LABEL:] SPEC", help="The new prior. Default: the chain's own."
@@ -83,6 +84,7 @@ def export(source: tuple[str, ...], alt: tuple[str, ...], as_json: bool, strict:
     with working("Exporting") as progress:
         result = es.export(source, alt[0] if alt else None, progress=progress, **given)
     show(result, export_view, as_json, result.warnings)
+    show_ways_on([result], wrote=False)
     return int(strict and result.withheld)
 
 
@@ -93,7 +95,7 @@ def _odds(context: click.Context, parameter: click.Parameter, given: tuple[str, 
         raise click.BadParameter("write NAME=NUMBER, such as lcdm=10") from None
 
 
-@click.command()
+@click.command(cls=Repeatable)
 @click.argument("sources", metavar="[LABEL:] CHAIN...", nargs=-1, required=True)
 @options.alternatives
 @click.option("--each", metavar="COLUMN", help="With one CHAIN: rank the values of this integer parameter.")
@@ -110,6 +112,7 @@ def _odds(context: click.Context, parameter: click.Parameter, given: tuple[str, 
 )
 @options.offset_is_real
 @click.option("--plot", metavar="FILE", help="Draw the ranking to a .pdf, .png or .svg file.")
+@latex_option
 @options.together(options.overwrite, options.as_json, options.strict, options.fitting, options.reading)
 def models(
     sources: tuple[str, ...],
@@ -118,6 +121,7 @@ def models(
     odds: dict[str, float],
     each: str | None,
     plot: str | None,
+    latex: str | None,
     overwrite: bool,
     as_json: bool,
     strict: bool,
@@ -134,16 +138,15 @@ def models(
     evidencesens models "lcdm: CHAIN" "w0wa: CHAIN" --alt "narrow: w ~ uniform(-2, 0)"
     evidencesens models CMB BAO --joint CMB_BAO
     """
-    from evidencesens.reporting import style
+    from evidencesens.analyses.ranking import ModelRanking
     from evidencesens.reporting.model_plots import plot_models
     from evidencesens.reporting.model_views import models_view, tension_view
 
-    if joint and (reference or odds or each or plot):
+    if joint and (reference or odds or each or plot or latex):
         raise click.UsageError(
-            "--reference, --odds, --each and --plot are for models of the same data, so not for --joint"
+            "--reference, --odds, --each, --plot and --latex are for models of the same data, so not for --joint"
         )
-    if plot:
-        style.check_figure_target(plot, overwrite)
+    check_outputs(latex, plot, overwrite)
     if joint:
         with working("Comparing") as progress:
             tension = es.tension(sources, joint, progress=progress, **given)
@@ -151,9 +154,10 @@ def models(
         return int(strict and tension.withheld)
     with working("Comparing") as progress:
         result = es.models(sources, each=each, reference=reference, odds=odds, progress=progress, **given)
-    if plot:
-        style.save(plot_models(result).figure, plot, overwrite)
-    show(result, models_view, as_json, result.warnings)
+    written = write_outputs(result, latex, plot, lambda: plot_models(result).figure.figure, overwrite)
+    show(result, lambda result: [*models_view(result), *written], as_json, result.warnings)
+    if isinstance(result, ModelRanking):
+        show_ways_on(result, wrote=bool(latex or plot))
     return int(strict and result.withheld)
 
 

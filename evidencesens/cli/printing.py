@@ -18,6 +18,7 @@ from evidencesens.messages import for_command_line
 from evidencesens.progress import Progress
 
 if TYPE_CHECKING:
+    from evidencesens.analyses.export import Export
     from evidencesens.results import Result, UnderPrior
     from evidencesens.tables.parts import View
 
@@ -54,10 +55,10 @@ class Repeatable(click.Command):
         return super().parse_args(ctx, args)
 
 
-def show_ways_on(rows: Iterable[UnderPrior | None], wrote: bool) -> None:
+def show_ways_on(rows: Iterable[UnderPrior | Export | None], wrote: bool) -> None:
     """The present command again, with each option that would answer what these rows refuse. A line is never wrapped."""
     context = click.get_current_context()
-    reasons = [reason for row in rows if row for reason in (*row.reasons, *row.null_reasons)]
+    reasons = [reason for row in rows if row for reason in (*row.reasons, *getattr(row, "null_reasons", ()))]
     options = sorted({option for reason in reasons for option in reason.options})
     if context.params["as_json"] or not options:
         return

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import evidencesens as es
 from evidencesens.cli import shared_options as options
+from evidencesens.cli.paper_outputs import check_outputs, latex_option, write_outputs
 from evidencesens.cli.printing import WORDING, Repeatable, show, show_ways_on, verbosity, working
 from evidencesens.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from evidencesens.results import Result
-    from evidencesens.tables.parts import View
 
 
 def _labels(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -43,38 +40,6 @@ _param_labels = click.option(
     callback=_labels,
     help=r"A parameter's label in tables and figures: 'mnu=\Sigma m_\nu'. Repeatable.",
 )
-_latex = click.option("--latex", metavar="FILE", help="Write the table for a paper, to \\input as it is.")
-
-
-def _check_outputs(latex: str | None, plot: str | None, overwrite: bool) -> None:
-    """Refuse a file that cannot be written before the work is done."""
-    from evidencesens.io.atomic import check_distinct, check_target
-    from evidencesens.reporting.style import check_figure_target
-
-    check_distinct(filter(None, [latex, plot]))
-    if latex:
-        check_target(latex, overwrite)
-    if plot:
-        check_figure_target(plot, overwrite)
-
-
-def _write_outputs(
-    result: Result, latex: str | None, plot: str | None, draw: Callable[[], Figure | None], overwrite: bool
-) -> View:
-    """Write the table and the figure, both or neither, and say so."""
-    from evidencesens.io.atomic import Content, Place, write_files
-    from evidencesens.reporting import style
-    from evidencesens.tables.parts import Listing
-
-    files: dict[Place, Content] = {latex: result.to_latex(caption=True)} if latex else {}
-    lines = Listing()
-    if plot and (figure := draw()):
-        files[plot] = style.rendered(figure, style.check_figure_target(plot, overwrite))
-    elif plot:
-        lines.add("Not written", f"{plot}, since there is no posterior to draw")
-    write_files(files, overwrite)
-    lines.add("Written", ", ".join(map(str, files)))
-    return [lines] if lines.lines else []
 
 
 @click.command(cls=Repeatable)
@@ -89,7 +54,7 @@ def _write_outputs(
 @click.option(
     "--write-rerun", metavar="FOLDER", help="Write the sampler's input for each prior that is refused."
 )
-@_latex
+@latex_option
 @click.option(
     "--plot", metavar="FILE", help="Draw the posteriors' triangle plot to a .pdf, .png or .svg file."
 )
@@ -112,7 +77,7 @@ def compare(
     """
     from evidencesens.reporting.comparison_view import comparison_view
 
-    _check_outputs(latex, plot, given["overwrite"])
+    check_outputs(latex, plot, given["overwrite"])
     with working("Comparing") as progress:
         result = es.compare(source, progress=progress, **given)
     if param_labels:
@@ -121,7 +86,7 @@ def compare(
     def draw() -> Figure | None:
         return es.plot_posteriors(result)[0, 0].figure if result.original.posterior else None
 
-    written = _write_outputs(result, latex, plot, draw, given["overwrite"])
+    written = write_outputs(result, latex, plot, draw, given["overwrite"])
     show(result, lambda _: [*comparison_view(result, verbose), *written], as_json, result.original.warnings)
     show_ways_on([result.original, *result, result.null], wrote=bool(written or given["write_rerun"]))
     return int(strict and result.withheld)
@@ -150,7 +115,7 @@ def example() -> None:
     "--log-z/--no-log-z", default=True, help="Give each cell's ln Z, which takes one flow. Default: on."
 )
 @click.option("--refine/--no-refine", default=True, help="Seek the extremes between cells too. Default: on.")
-@options.together(_latex, options.plotting, _param_labels, verbosity)
+@options.together(latex_option, options.plotting, _param_labels, verbosity)
 @options.together(options.as_json, options.strict, options.fitting, options.reading)
 def sweep(
     source: str,
@@ -170,12 +135,12 @@ def sweep(
     """
     from evidencesens.reporting.scan_views import sweep_view
 
-    _check_outputs(latex, plot, overwrite)
+    check_outputs(latex, plot, overwrite)
     with working("Sweeping") as progress:
         result = es.sweep(source, progress=progress, **given)
     if param_labels:
         result = result.with_labels(param_labels)
-    written = _write_outputs(result, latex, plot, lambda: es.plot_sweep(result).figure.figure, overwrite)
+    written = write_outputs(result, latex, plot, lambda: es.plot_sweep(result).figure.figure, overwrite)
     show(result, lambda _: [*sweep_view(result, verbose), *written], as_json, result.warnings)
     show_ways_on(result.cells, wrote=bool(written))
     return int(strict and result.withheld)
@@ -325,7 +290,7 @@ def fisher(source: str, as_json: bool, strict: bool, **given: Any) -> int:
 @click.option(
     "--files", metavar="FOLDER", help="Also write the appendix as LaTeX there, with its tables and figures."
 )
-@options.together(_latex, _param_labels, verbosity)
+@options.together(latex_option, _param_labels, verbosity)
 @options.together(options.overwrite, options.alternatives, options.null)
 @click.option(
     "--sweep", multiple=True, metavar="SPEC", help='A family of priors: "r ~ uniform(0, hi)". Repeatable.'
@@ -366,7 +331,7 @@ def report(
     from evidencesens.reporting.report_view import report_view
 
     check_distinct(filter(None, [latex, given["output"], given["files"]]))
-    _check_outputs(latex, None, given["overwrite"])
+    check_outputs(latex, None, given["overwrite"])
     with working("Trying priors") as progress:
         result = es.report(source, sweeps=_paired(sweep, grid), wording=WORDING, progress=progress, **given)
     if latex:

@@ -6,12 +6,15 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
+from evidencesens.io import numpy_files, parquet
 from evidencesens.io.files import as_path, read_text
+from evidencesens.io.named_columns import header_of
 from evidencesens.io.text import TextTable, read_table, to_number
 from evidencesens.priors.borrowed import NamedFamily
 from evidencesens.priors.compound import Tabulated
@@ -54,11 +57,16 @@ def unkeyed(argument: Expr) -> Expr:
     return argument.args[0] if argument.op == "keyword" else argument
 
 
-def _read_typed_table(path: str, *, words: bool = False) -> TextTable:
-    """A short last line with no line break is a stopped sampler in a chain, but here it is someone's typing."""
+def _existing(path: str) -> Path:
     file = as_path(path)
     if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise SpecError(f"there is no file {path!r}")
+    return file
+
+
+def _read_typed_table(path: str, *, words: bool = False) -> TextTable:
+    """A short last line with no line break is a stopped sampler in a chain, but here it is someone's typing."""
+    file = _existing(path)
     table = read_table(file, words=words)
     if not table.last_line_dropped:
         return table
@@ -134,9 +142,21 @@ def _draws(call: Expr, targets: Sequence[Expr]) -> DrawTable:
 
 
 def read_columns(path: str) -> dict[str, Floats] | Floats:
-    """A text table's columns by their names, or its rows as an array if it has no header. A column of text is NaN."""
+    """A table's columns by their names, or its rows as an array if it has none. A column of text is NaN."""
+    file = _existing(path)
+    if parquet.is_parquet(file):
+        with parquet.opened(file) as content:
+            return parquet.numeric_columns(content, file)
+    if numpy_files.is_numpy(file):
+        arrays, _ = numpy_files.read_arrays(file)
+        only = next(iter(arrays.values())) if len(arrays) == 1 else None
+        return (
+            arrays
+            if only is None or (only.ndim == 1 and "p" not in arrays and not only.dtype.names)
+            else only
+        )
     table = _read_typed_table(path, words=True)
-    header = table.head.header()
+    header, _ = header_of(table.head, table.columns[0])
     if header and all(to_number(word) is None for word in header):
         return dict(zip(header, table.columns, strict=True))
     return np.array(table.columns).T

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from evidencesens.arrays import Columns
+from evidencesens.arrays import Columns, Floats
 from evidencesens.errors import ReadError
 from evidencesens.io.likelihood_advice import likelihood_advice
 from evidencesens.io.read_options import VALUE_FIELDS, ReadOptions, with_column_options
 from evidencesens.io.row_order import with_row_order
+from evidencesens.io.text import TextHead
 from evidencesens.messages import listed, option
 from evidencesens.priors.expressions import name_text
 from evidencesens.samples import Kind, Samples, Source
@@ -138,3 +139,23 @@ def _why_no_likelihood(samples: Samples, ambiguous: list[str]) -> str:
         choices = option("log_prior") + " or " + option("log_likelihood")
         return "there is ln posterior but no ln prior to take from it; add " + choices
     return "no column is known to hold ln L; name one with " + option("log_likelihood")
+
+
+def header_of(head: TextHead, first_column: Floats) -> tuple[list[str] | None, list[list[str]]]:
+    """The names of the columns, and any other lines that could as well be the names.
+
+    R and pandas give no name to the rows' labels. A header may lack one name only if the first column can be those,
+    since the others would otherwise be put on the wrong columns.
+    """
+    are_labels = np.isnan(first_column).all() or (
+        (first_column == np.round(first_column)).all()
+        and len(np.unique(first_column)) == len(first_column) > 1
+    )
+    lines = head.headers(head.width, head.width - 1) if are_labels else head.headers(head.width)
+    if not lines:
+        return None, []
+    if not head.without_comments.preamble:  # R and pandas never write their header as a comment.
+        lines.sort(key=len, reverse=True)
+    plain = [names for names in lines if names_a_log_density(names)]
+    chosen, *others = plain[:1] or lines
+    return [""] * (head.width - len(chosen)) + chosen, others

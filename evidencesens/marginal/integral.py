@@ -337,7 +337,15 @@ def _new_posterior(
         remedy = "run the sampler again under this prior"
         return None, (Reason(Code.NO_POSTERIOR, f"there are no summaries or draws, since {cause}", remedy),)
     return partial(
-        with_moved_rows, donors, split.new_prior, row_weights, nodes, ~among_rows, moved_mass, error
+        with_moved_rows,
+        donors,
+        split.new_prior,
+        row_weights,
+        nodes,
+        ~among_rows,
+        moved_mass,
+        error,
+        fit.relative_error,
     ), ()
 
 

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from evidencesens import limits
 from evidencesens.arrays import Bools, Columns, Floats, Ints, log
@@ -26,6 +27,7 @@ from evidencesens.marginal.other_columns import (
     alarm_sigmas,
     widest_smooth,
 )
+from evidencesens.marginal.row_groups import RowGroups
 from evidencesens.marginal.sharpness import Sharpness
 from evidencesens.marginal.subspace import Subspace
 from evidencesens.marginal.windows import Ellipsoid, KernelWindow
@@ -92,16 +94,19 @@ def with_moved_rows(
     is_extrapolated: Bools,
     moved_mass: float,
     moved_mass_error: float,
+    shape_error: float,
 ) -> Posterior:
     """A posterior with the fraction `moved_mass` on points drawn from `nodes`, and the rest on the rows.
 
     `row_weights` and `nodes.weights` are proportional to the new posterior within each of the two parts.
+    `shape_error` is the relative error of the likelihood that weighs the nodes.
     """
     space = regressions.window.space
     posterior = space.posterior
     drawn = resample(nodes.weights, MOVED_POINTS)
     staying = np.flatnonzero(row_weights > 0)
-    places = resample(regressions.weights, MOVED_POINTS, seed=1)
+    groups = RowGroups(regressions)
+    places = groups.donors(regressions.window.basis(space.whitened(nodes.x[drawn])))
     donors = regressions.window.rows[places]
 
     def joint_weights(mass: float, moved_weights: Floats) -> Floats:
@@ -117,7 +122,7 @@ def with_moved_rows(
     perturbed_mass = moved_mass + (moved_mass_error if moved_mass < 0.5 else -moved_mass_error)
 
     placed = nodes.take(drawn)
-    columns = _MovedColumns(regressions, new_prior, staying, places, placed.x, placed.own, moved_mass)
+    columns = _MovedColumns(groups, new_prior, staying, places, placed.x, placed.own, moved_mass, shape_error)
     rows = np.append(staying, donors)
     return replace(
         posterior,
@@ -154,14 +159,19 @@ class _Moved(NamedTuple):
 class _MovedColumns:
     """Makes each column when it is first read: the rows that stay, and then the moved ones."""
 
-    regressions: Regressions
+    groups: RowGroups
     prior: Prior
     staying: Ints
     places: Ints  # Of each point's donor, among the window's rows.
     x: Floats
     own: Columns  # The model's own parameters. A prior that has any leaves no row where it is.
     moved_mass: float
+    shape_error: float
     cache: Cache = field(default_factory=Cache, init=False, repr=False)
+
+    @property
+    def regressions(self) -> Regressions:
+        return self.groups.regressions
 
     @property
     def space(self) -> Subspace:
@@ -178,12 +188,25 @@ class _MovedColumns:
     def perturbed(self, name: str) -> list[Floats]:
         """The column with its mean, and then its spread, off by one error on the moved points."""
         if name in (*self.space.names, *self.own):
-            return []
+            return self._slid(name)
         means, residuals, mean_error, spread_error = self._moved(name)
         return [
             self._within_prior(name, means + residuals + mean_error),
             self._within_prior(name, means + residuals * (1 + spread_error)),
         ]
+
+    def _slid(self, name: str) -> list[Floats]:
+        """A changed parameter under a tilted likelihood, and under a sharper one. Each keeps to the values it had."""
+        column = self.column(name)
+        moved = column[len(self.staying) :]
+        order = np.argsort(moved)
+        ordered = moved[order]
+        scores = scipy.special.ndtri((np.arange(len(moved)) + 0.5) / len(moved))
+        slid = []
+        for new_scores in (scores + self.shape_error, scores / (1 + self.shape_error)):
+            slid.append(column.copy())
+            slid[-1][len(self.staying) + order] = np.interp(new_scores, scores, ordered)
+        return slid
 
     @cached()
     @np.errstate(all="ignore")
@@ -202,6 +225,7 @@ class _MovedColumns:
     def _within_prior(self, name: str, moved: Floats) -> Floats:
         lower, upper = self.prior.bounds(name)
         donated = self.regressions.column(name)[self.places]
+        moved = np.round(moved) if self.space.posterior.scope.is_integer(name) else moved
         return self._after_rows(name, np.where((moved >= lower) & (moved <= upper), moved, donated))
 
     @cached_property
@@ -211,7 +235,8 @@ class _MovedColumns:
     @cached()
     @np.errstate(all="ignore")
     def _moved(self, name: str) -> _Moved:
-        values = self.regressions.column(name)
+        levels = self.groups.levels(self.regressions.column(name))
+        values = self.regressions.column(name) - levels
         means, on_donors, mean_error = self._regressed(values, min_degree=1)
         residuals = values - on_donors
         spreads, on_donors, spread_error = self._regressed(np.abs(residuals), min_degree=0)
@@ -223,9 +248,9 @@ class _MovedColumns:
         sizes, sigmas = self.regressions.misfit(name)
         mean_misfit, spread_misfit = np.where(sigmas > SIGNIFICANT_SIGMAS, sizes, 0.0)
         return _Moved(
-            means,
+            means + levels[self.places],
             scaled[self.places] * spreads,
-            math.hypot(mean_error, mean_misfit),
+            math.hypot(mean_error, mean_misfit, self.shape_error * float(means.std())),
             math.hypot(spread_error, spread_misfit) / max(float(spreads.mean()), 1e-300),
         )
 

@@ -13,6 +13,7 @@ from evidencesens.priors.expressions import OPERATIONS, Expr, number
 from evidencesens.priors.factors import Gaussian
 from evidencesens.priors.families import Beta, Cauchy, Family, Gamma, LogNormal, Normal, PowerLaw, Uniform
 from evidencesens.priors.from_scipy import scipy_named, von_mises
+from evidencesens.priors.integers import Discrete
 
 FAMILIES: dict[str, Callable[..., Family]] = {
     "uniform": lambda lo, hi: Uniform(lo, hi),
@@ -27,7 +28,9 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "beta": lambda a, b: Beta(a, b),
     "powerlaw": lambda index, lo, hi: PowerLaw(index, lo, hi),
     "tabulated": lambda x, density: Tabulated(x, density),
-    "truncated": lambda family, lo, hi: truncated(family, lo, hi),
+    "truncated": lambda family, lo, hi: (
+        family.between(lo, hi) if isinstance(family, Discrete) else truncated(family, lo, hi)
+    ),
     "periodic": lambda lo, hi: Periodic(lo, hi),
     "vonmises": lambda mean, kappa: von_mises(mean, kappa),
     "wrapped": lambda family, lo, hi: wrapped(family, lo, hi),

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from evidencesens.arrays import Floats
+from evidencesens.arrays import Columns, Floats
 from evidencesens.priors.compound import quantile_of_mixture
-from evidencesens.priors.expressions import Expr, chained, number, number_text
+from evidencesens.priors.expressions import Expr, chained, column, number, number_text
 from evidencesens.priors.families import Family, Fixed, Uniform, require
 
 # A file may round 2 pi, so a range within this fraction of a turn is one turn.
@@ -58,6 +59,46 @@ class Circle(NamedTuple):
             chained([number(start - shift), angle, number(stop - shift)], ["<", "<"]) for shift in shifts
         ]
         return reduce(lambda a, b: Expr("or", (a, b)), tests)
+
+    def on_any_turn(self, test: Expr) -> Expr | None:
+        """A test of one angle that holds on a bounded set, such as abs(phi) < 0.5, with that set wound round.
+
+        None if the set spans more than a turn, as that of phi > 1 or of cos(phi) > 0 does.
+        """
+        (name,) = test.names
+        x = np.linspace(self.lo - self.period, self.hi + self.period, 3000)
+        with np.errstate(all="ignore"):
+            holds = np.asarray(test({name: x}), bool)
+        turns = [-1] * int(holds[x < self.lo].any()) + [1] * int(holds[x > self.hi].any())
+        if holds[0] or holds[-1] or not holds.any() or np.ptp(x[holds]) > self.period:
+            return None
+        shifted = [Expr("+", (column(name), number(turn * self.period))) for turn in turns]
+        return reduce(
+            lambda a, b: Expr("or", (a, b)), [test, *(test.substituted({name: one}) for one in shifted)]
+        )
+
+
+def circle_of_sum(expr: Expr, circles: Mapping[str, Circle], columns: Columns) -> Circle | None:
+    """For a sum or difference of angles with one period, which is itself an angle: the range of the first."""
+    if len(expr.names) < 2 or not all(name in circles for name in expr.names):
+        return None
+    first = circles[expr.names[0]]
+    for name in expr.names:
+        is_whole = np.allclose(abs(expr.slope(columns, name)), 1) and np.ptp(expr.slope(columns, name)) == 0
+        if not is_whole or abs(circles[name].period / first.period - 1) > TURN_TOLERANCE:
+            return None
+    return first
+
+
+def stated_turn(family: Family, circle: Circle) -> Circle | None:
+    """The turn that a prior which crosses the seam was stated on, such as -pi to pi for normal(0, 0.3)."""
+    family = family.whole if isinstance(family, Wrapped) else family
+    if not family.proper or isinstance(family, Periodic):
+        return None
+    lo, middle, hi = family.ppf(np.array([TURN_TOLERANCE, 0.5, 1 - TURN_TOLERANCE])).tolist()
+    if circle.lo <= lo and hi <= circle.hi:
+        return None
+    return Circle(middle - circle.period / 2, middle + circle.period / 2)
 
 
 def circle_of(bounds: tuple[float, float], x: Floats) -> Circle | None:

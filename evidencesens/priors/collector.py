@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 
@@ -12,7 +12,7 @@ import numpy as np
 from evidencesens.arrays import Floats
 from evidencesens.errors import SpecError
 from evidencesens.priors import catalogue
-from evidencesens.priors.circles import wrapped
+from evidencesens.priors.circles import Circle, circle_of_sum, stated_turn, wrapped
 from evidencesens.priors.dependent import Computed, Conditional, Dirichlet, Ordered, Relation, targets_text
 from evidencesens.priors.draw_tables import LOG_WEIGHTS, WEIGHTS, DrawTable, draw_table, holds_draws
 from evidencesens.priors.expressions import Expr, column, number
@@ -50,6 +50,8 @@ class Collector:
     scope: Scope
     old: Prior
     own: Sequence[str] = ()
+    # Formulas read each of these angles on this turn, and any other angle in the chain's own range.
+    turns: Mapping[str, Circle] = field(default_factory=dict)
     univariate: list[tuple[Expr, Family]] = field(default_factory=list)
     densities: list[Density] = field(default_factory=list)
     extras: list[Factor] = field(default_factory=list)
@@ -120,6 +122,22 @@ class Collector:
             else expr
         )
 
+    def _on_turns(self, expr: Expr) -> Expr:
+        turned = {
+            name: self.turns[name].expression(column(name)) for name in expr.names if name in self.turns
+        }
+        return self._on_values(expr.substituted(turned) if turned else expr)
+
+    def stated_turns(self) -> dict[str, Circle]:
+        """For each angle whose prior crosses the seam, the turn on which that prior was stated."""
+        circles = self.scope.circles
+        families = {name: owner.column_family for name in circles if (owner := self.old.owner(name))}
+        families |= {expr.leaf: family for expr, family in self.univariate if expr.op == "name"}
+        turns = {
+            name: stated_turn(family, circles[name]) for name in circles if (family := families.get(name))
+        }
+        return {name: turn for name, turn in turns.items() if turn}
+
     def _reads_parameters(self, right: Expr) -> bool:
         return any(self.scope.knows(word) for word in right.names)
 
@@ -130,7 +148,7 @@ class Collector:
             raise SpecError(
                 f"{right.text[:60]} reads {derived[0]}, which is derived: a prior can depend only on sampled parameters"
             )
-        return self._on_values(resolved)
+        return self._on_turns(resolved)
 
     # Statements.
 
@@ -163,11 +181,16 @@ class Collector:
             self.univariate += [(self._target(target), catalogue.family(right)) for target in targets]
 
     def _cut(self, test: Expr) -> None:
+        angle = next((side for side in _sides(test) if self._circle(side)), None)
+        if angle is not None and angle.op != "name":
+            # The cut is on a sum of angles, which is taken for one angle while it is wound.
+            circle, alone = self._circle(angle), _replaced(test, angle, column("angle"))
+            if circle and alone.names == ("angle",) and (wound := _wound(alone, circle)) is not None:
+                self.extras.append(Cut(wound.substituted({"angle": circle.expression(angle)})))
+                return
         circle = self.scope.circles.get(test.names[0]) if len(test.names) == 1 else None
-        start, stop = (circle and simple_limits(test)) or (-math.inf, math.inf)
-        if circle and -math.inf < start < stop < math.inf and (start < circle.lo or stop > circle.hi):
-            test = circle.arc(column(test.names[0]), start, stop)
-        self.extras.append(Cut(self._on_values(test)))
+        wound = _wound(test, circle) if circle else None
+        self.extras.append(Cut(self._on_turns(test) if wound is None else wound))
 
     def _factor(self, targets: tuple[Expr, ...], right: Expr) -> None:
         if right.args and catalogue.is_arithmetic(right):
@@ -176,16 +199,25 @@ class Collector:
                 self._varying(right.args[0]) if is_exponential else Expr("log", (self._varying(right),))
             )
             depends = None if targets[0].text == "_" else self._columns(targets)
-            self.extras.append(Formula(self._on_values(log_value), depends))
+            self.extras.append(Formula(self._on_turns(log_value), depends))
         elif len(targets) > 1:
             self.extras.append(JointTerm(Joint(self._stored(targets), catalogue.gaussians(right))))
         else:
             expr = self._varying(targets[0])
-            self.extras.append(Term(self._on_values(expr), self._on_circle(expr, catalogue.family(right))))
+            wound, family = self._wound(expr, catalogue.family(right))
+            self.extras.append(Term(wound if self._circle(expr) else self._on_turns(expr), family))
 
-    def _on_circle(self, expr: Expr, family: Family) -> Family:
-        circle = self.scope.circles.get(expr.leaf) if expr.op == "name" else None
-        return wrapped(family, *circle) if circle else family
+    def _circle(self, expr: Expr) -> Circle | None:
+        """The range of an angle, or of a sum or difference of angles."""
+        if expr.op == "name":
+            return self.scope.circles.get(expr.leaf)
+        return circle_of_sum(expr, self.scope.circles, self.scope.columns)
+
+    def _wound(self, expr: Expr, family: Family) -> tuple[Expr, Family]:
+        """An angle and its density, both on its circle. Anything else is left as it is."""
+        if (circle := self._circle(expr)) is None or (isinstance(family, Fixed) and expr.op != "name"):
+            return expr, family
+        return expr if expr.op == "name" else circle.expression(expr), wrapped(family, *circle)
 
     def _equation(self, target: Expr, right: Expr) -> None:
         if catalogue.is_family(right):
@@ -298,7 +330,7 @@ class Collector:
                     f"{len(functions)} functions of {len(names)} parameters ({', '.join(names)}) are given priors: "
                     "give a prior to one, or to as many independent functions as parameters, or multiply with *="
                 )
-            self.on_functions += functions
+            self.on_functions += [self._wound(*part) for part in functions]
             self.densities += [
                 self._density(part[0].names, [part]) for part in group if part not in functions
             ]
@@ -311,9 +343,27 @@ class Collector:
                     f"{exprs[0].text} is a function of a model's own parameters: give each its own prior"
                 )
             return Transformed(names, exprs, families, self.scope.anchors(names))
-        name, family = names[0], self._on_circle(exprs[0], families[0])
+        name, family = names[0], self._wound(exprs[0], families[0])[1]
         if old := self.scope.whole_number_prior(name):
             family = on_whole_numbers(family, name, old, self.scope.columns[name])
         elif isinstance(family, Discrete) and name not in self.own and not self.scope.is_whole(name):
             raise SpecError(f"{name} ~ {family.text}: the chain's {name} is not a whole number on every row")
         return Univariate(name, family)
+
+
+def _sides(test: Expr) -> list[Expr]:
+    """The parts of an expression, the outermost first."""
+    return [test, *(part for argument in test.args for part in _sides(argument))]
+
+
+def _replaced(expr: Expr, part: Expr, new: Expr) -> Expr:
+    return new if expr == part else replace(expr, args=tuple(_replaced(arg, part, new) for arg in expr.args))
+
+
+def _wound(test: Expr, circle: Circle) -> Expr | None:
+    """A cut that keeps a bounded set of one angle, wound round its circle. None for any other cut."""
+    start, stop = simple_limits(test) or (-math.inf, math.inf)
+    if -math.inf < start < stop < math.inf:
+        is_within = circle.lo <= start and stop <= circle.hi
+        return test if is_within else circle.arc(column(test.names[0]), start, stop)
+    return circle.on_any_turn(test)

@@ -10,8 +10,9 @@ import numpy as np
 
 from evidencesens.arrays import Floats, Ints
 from evidencesens.errors import SpecError, suggestion
+from evidencesens.stats.weight_signs import sign_of_weights
 
-WEIGHTS = ("weight", "weights")
+WEIGHTS, NO_WEIGHTS = ("weight", "weights"), "none"
 LOG_WEIGHTS = ("log_weight", "log_weights", "ln_weight", "ln_weights", "logweight", "logwt", "logw")
 
 
@@ -50,9 +51,11 @@ def draw_table(
         x = np.column_stack(
             [np.asarray(columns[place_in(list(columns), name, where)], float) for name in values]
         )
-        weights = _weights(columns, weight, where)
+        weights = None if weight == NO_WEIGHTS else _weights(columns, weight, where)
         if weights is None and hasattr(given, "get_weights"):  # anesthetic keeps them in its index.
             weights = np.asarray(given.get_weights(), float)
+        if weights is None and weight is None:
+            _require_no_weights(columns, [place_in(list(columns), name, where) for name in values], where)
         if x.shape[1] != len(values) or (weights is not None and weights.shape != (len(x),)):
             raise ValueError("the shapes differ")
     except SpecError:
@@ -80,6 +83,19 @@ def _weights(columns: Mapping[str, Any], named: str | None, where: str) -> Float
     name = found[0] if named is None else place_in(list(columns), named, where)
     values = np.asarray(columns[name], float)
     return np.exp(values - values.max()) if name.lower() in LOG_WEIGHTS else values
+
+
+def _require_no_weights(columns: Mapping[str, Any], used: Sequence[str], where: str) -> None:
+    for name in columns:
+        values = np.asarray(columns[name])
+        if name in used or values.dtype.kind not in "fiu" or values.ndim != 1 or not len(values):
+            continue
+        # A simulation's own parameters often lie beside its draws, and often span decades.
+        if sign := sign_of_weights(name, values.astype(float), has_weights=False, by_span=False):
+            raise SpecError(
+                f"{where}: the column {name} is never negative and {sign}, so it may hold weights: call it weight, "
+                f'or leave it out. In samples(), weight="{name}" or weight="{NO_WEIGHTS}" says which'
+            )
 
 
 def place_in(header: Sequence[str], name: str, where: str) -> str:

@@ -17,6 +17,7 @@ import numpy as np
 from evidencesens.arrays import Columns, Floats, normalised_weights
 from evidencesens.cache import cached
 from evidencesens.errors import SpecError
+from evidencesens.priors.circles import circle_of_sum
 from evidencesens.priors.compound import truncated
 from evidencesens.priors.dependent import Relation
 from evidencesens.priors.expressions import Expr, column, name_text, number
@@ -25,6 +26,7 @@ from evidencesens.priors.families import Family
 from evidencesens.priors.from_draws import FromDraws, ends_of, from_draws
 from evidencesens.priors.inverse import solved
 from evidencesens.priors.prior import SHIFTED_LATTICES, Prior
+from evidencesens.priors.scope import Scope
 from evidencesens.stats.estimate import Estimate
 from evidencesens.stats.lattice import lattice
 
@@ -149,16 +151,19 @@ def induced(expr: Expr, family: Family, prior: Prior, columns: Columns, label: s
     return factor
 
 
-def conditioned(expr: Expr, value: float, prior: Prior, columns: Columns) -> list[Factor]:
+def conditioned(expr: Expr, value: float, prior: Prior, scope: Scope) -> list[Factor]:
     """`prior` where the sum or difference `expr` has `value`, as in the Savage-Dickey ratio of that quantity.
 
     One parameter then follows from the others, and its own prior weighs them.
     """
+    columns = scope.columns
     for name in reversed(expr.names):
         owner, formula = prior.owner(name), solved(expr, name, number(value), columns)
         family = owner.column_family if owner and not owner.has_point else None
         if formula and family and not np.ptp(expr.slope(columns, name)):
             own_extras = [extra for extra in prior.extras if extra.inputs == (name,)]
+            if circle_of_sum(expr, scope.circles, columns):
+                formula = scope.circles[name].expression(formula)
             return [Relation(name, formula), Term(column(name), family), *own_extras]
     raise SpecError(
         f"{expr.text[:60]} can be fixed only if it is a sum or a difference of parameters with priors of their own: "

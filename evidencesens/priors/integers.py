@@ -55,6 +55,13 @@ class Discrete(Family):
         old_lo, old_hi = self.within.support if self.within else (lo, hi)
         return old_lo if lo < old_lo < lo + 1 else lo, old_hi if hi - 1 < old_hi < hi else hi
 
+    def between(self, lo: float, hi: float) -> Discrete:
+        """Only the values from `lo` to `hi`, with both ends whole."""
+        text = f"truncated({self.text}, {number_text(lo)}, {number_text(hi)})"
+        kept = [i for i in range(len(self.weights)) if lo <= self.first + i <= hi]
+        require(bool(kept), text, "the limits hold none of its values")
+        return Discrete(text, self.first + kept[0], self.weights[kept[0] : kept[-1] + 1], self.within)
+
     @cached_property
     def _probabilities(self) -> Floats:
         return np.array(self.weights) / sum(self.weights)

@@ -6,6 +6,7 @@ import numpy as np
 
 from evidencesens.errors import SpecError
 from evidencesens.messages import option, percent
+from evidencesens.priors.circles import Circle
 from evidencesens.priors.collector import Collector
 from evidencesens.priors.factors import Cut, Factor
 from evidencesens.priors.families import Fixed
@@ -94,9 +95,16 @@ def read(spec: Spec, scope: Scope, old: Prior | None = None) -> Prior:
     """The factors that `spec` states, and no others. Some forms are stated against the `old` prior."""
     old, items = old or Prior(), list(items_of(spec, scope.names))
     items, own = with_plain_targets(items, own_parameters(items, scope))
-    collector = Collector(scope.with_parameters(own), old, own)
-    for item in items:
-        collector.add(item)
+
+    def collected(turns: dict[str, Circle]) -> Collector:
+        collector = Collector(scope.with_parameters(own), old, own, turns)
+        for item in items:
+            collector.add(item)
+        return collector
+
+    # A formula may come before the prior that says on which turn it reads an angle.
+    collector = collected({})
+    collector = collected(turns) if (turns := collector.stated_turns()) else collector
     collector.finish()
     stated = Prior(tuple(collector.densities), tuple(collector.extras))
     _require_sampled([*stated.parameters], [*scope.sampled, *collector.own])
@@ -106,7 +114,7 @@ def read(spec: Spec, scope: Scope, old: Prior | None = None) -> Prior:
         rest = _merged(old, stated, scope, keep_extras=False)
         if isinstance(family, Fixed):
             stated = Prior.of(
-                [*_without(stated, found := conditioned(expr, family.value, rest, scope.columns)), *found]
+                [*_without(stated, found := conditioned(expr, family.value, rest, scope)), *found]
             )
         else:
             stated = Prior.of(

@@ -17,7 +17,7 @@ from evidencesens.analyses.sweep import Sweep
 from evidencesens.analyses.tension import Tension
 from evidencesens.io.export_formats import ExportedRows
 from evidencesens.posterior import Posterior
-from evidencesens.reporting import model_views, paper_tables, run_views, scan_views
+from evidencesens.reporting import model_tables, model_views, paper_tables, run_views, scan_views
 from evidencesens.reporting.comparison_view import alternative_view, comparison_view
 from evidencesens.reporting.contents import Contents
 from evidencesens.reporting.power_view import power_view
@@ -101,6 +101,10 @@ def _paper_tables(result: Result) -> list[Table]:
             return paper_tables.row_tables(result)
         case Sweep():
             return paper_tables.sweep_tables(result)
+        case ModelRanking():
+            return model_tables.ranking_tables(result)
+        case Models():
+            return model_tables.models_tables(result)
         case Robustness():
             tables = Contents(result).tables
             return [tables["priors"]] if "priors" in tables else []

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from evidencesens.analyses.jeffreys import GRADES, strength
+from evidencesens.analyses.ranking import RankedModel
+from evidencesens.analyses.run_set import ORIGINAL
 from evidencesens.results import Alternative, UnderPrior
 from evidencesens.tables.numerals import Number, log_bf_text, quoted_log
 
@@ -105,6 +107,11 @@ class BayesFactor:
             if abs(weaker) < abs(stronger) or abs(weaker) < 3
             else "no verdict"
         )
+
+
+def reference_of(row: UnderPrior) -> str:
+    """What the row's `log_bf` is against."""
+    return row.reference if isinstance(row, RankedModel) else ORIGINAL
 
 
 def is_extrapolated(row: UnderPrior) -> bool:

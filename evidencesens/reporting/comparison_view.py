@@ -10,7 +10,7 @@ from string import ascii_uppercase
 
 from evidencesens.messages import Message, counted, joined, listed
 from evidencesens.reasons import Code, Reason, explanations
-from evidencesens.reporting.bayes_factors import BayesFactor, Sides
+from evidencesens.reporting.bayes_factors import BayesFactor, Sides, reference_of
 from evidencesens.reporting.run_views import (
     add_second_opinions,
     constraint_cell,
@@ -21,7 +21,7 @@ from evidencesens.reporting.run_views import (
     vs_null_cell,
 )
 from evidencesens.results import Alternative, Comparison, Evidence, UnderPrior
-from evidencesens.tables.digest import LOG_B_VS_NULL, LOG_B_VS_ORIGINAL, LOG_Z
+from evidencesens.tables.digest import LOG_B_VS_NULL, LOG_B_VS_ORIGINAL, LOG_Z, log_b_vs
 from evidencesens.tables.notation import Notation
 from evidencesens.tables.numerals import log_number
 from evidencesens.tables.parts import Listing, Table, TableCell, TextEdit, View
@@ -86,7 +86,13 @@ def _table(
         cells.append(
             [*own, *[vs_null_cell(row)] * has_null, *(constraint_cell(row, name) for name in quantities)]
         )
-    headers: list[TableCell] = ["prior", "verdict", LOG_Z, LOG_B_VS_ORIGINAL, *[LOG_B_VS_NULL] * has_null]
+    headers: list[TableCell] = [
+        "prior",
+        "verdict",
+        LOG_Z,
+        log_b_vs(reference_of(rows[0])),
+        *[LOG_B_VS_NULL] * has_null,
+    ]
     table = Table([*headers, *map(notation.quantity, quantities)], cells)
     return table if verbose else table.without_empty_columns()
 
@@ -166,7 +172,12 @@ def _add_accounts(lines: Listing, result: Comparison, keys: Mapping[str, str], v
         own = [reason for reason in reasons[id(row)] if len(holders[reason]) == 1 and reason not in no_log_z]
         stated = _null_stated(row) if row is null else _stated(row, keys, verbose, changed)
         lines.add(
-            label(row), stated, *_bound_in_words(row, row is null), *remedies.explained(own), *_leads(row)
+            label(row),
+            stated,
+            _own_constraints(row),
+            *_bound_in_words(row, row is null),
+            *remedies.explained(own),
+            *_leads(row),
         )
     for reason, group in holders.items():
         if len(group) > 1:
@@ -224,6 +235,16 @@ def _stated(
     if diagnostics:
         return f"{stated} ({', '.join(diagnostics)})"
     return None if stated == keys[row.name] else stated
+
+
+def _own_constraints(row: UnderPrior) -> str | None:
+    """A model's own parameters have no column in the table, since the other rows lack them."""
+    names = row.own_parameters if isinstance(row, Alternative) else ()
+    cells = {name: constraint_cell(row, name) for name in names}
+    return (
+        ", ".join(f"{name}: {cell}" for name, cell in cells.items() if cell and row.summaries[name].sd)
+        or None
+    )
 
 
 def _null_stated(null: UnderPrior) -> str:

@@ -59,6 +59,16 @@ class Marginal:
         return self.posterior.weights[self.posterior.weights > 0]
 
     @cached_property
+    def variances(self) -> Floats:
+        """What each point adds to the variance of a count. Points that were made from one row go together."""
+        rows = self.posterior.rows[self.posterior.weights > 0]
+        return self.weights * np.bincount(rows, self.weights)[rows] * self.posterior.batches.tau
+
+    @cached_property
+    def effective_rows(self) -> float:
+        return max(min(self.posterior.effective_rows, self.weights.sum() ** 2 / self.variances.sum()), 1)
+
+    @cached_property
     def x(self) -> Floats:
         kept = self.posterior.weights > 0
         values = np.broadcast_to(self.posterior.values(self.quantity), kept.shape)[kept]
@@ -172,7 +182,7 @@ def _quiet_getdist() -> Iterator[None]:
 
 def _density(marginal: Marginal, lo: float, hi: float) -> tuple[Floats, Floats]:
     """A smoothed histogram with a peak of one, reflected at each edge, which so stays sharp."""
-    posterior, x, weights, ends = marginal.posterior, marginal.x, marginal.weights, marginal.ends
+    x, weights, ends = marginal.x, marginal.weights, marginal.ends
     lo, hi = max(lo, x.min()), min(hi, x.max())
     if not hi - lo > 1e-12 * abs(hi):
         return np.array([x[0], x[0]]), np.array([0.0, 1.0])
@@ -180,9 +190,9 @@ def _density(marginal: Marginal, lo: float, hi: float) -> tuple[Floats, Floats]:
     # deviation, so that a sharp peak beside a plateau survives.
     levels = np.quantile(x, np.linspace(0, 1, 21), weights=weights, method="inverted_cdf")
     width = min(0.7 * np.min(levels[10:] - levels[:-10]), 2 * np.min(levels[5:] - levels[:-5]))
-    width *= max(posterior.effective_rows, 1) ** -0.2
+    width *= marginal.effective_rows**-0.2
     bandwidth = max(width, 1.5 * (hi - lo) / BINS)
-    rows = weights * posterior.effective_rows / weights.sum()
+    rows = weights * marginal.effective_rows / weights.sum()
     # Where the points only thin out, the curve tails off: a cliff there would pass for an edge of the prior.
     left = right = False
     if lo == x.min():
@@ -194,7 +204,7 @@ def _density(marginal: Marginal, lo: float, hi: float) -> tuple[Floats, Floats]:
         if not right:
             hi = min(hi + 2.5 * bandwidth, ends[1])
     counts, edges = np.histogram(x, BINS, (lo, hi), weights=weights)
-    variances = np.histogram(x, edges, weights=weights**2)[0] * posterior.batches.tau
+    variances = np.histogram(x, edges, weights=marginal.variances)[0]
     smooth = _smoothed(counts, variances, BINS * bandwidth / (hi - lo))
     places, density = (edges[1:] + edges[:-1]) / 2, smooth / smooth.max()
     if left:

@@ -10,6 +10,7 @@ from evidencesens.analyses.jeffreys import grade
 from evidencesens.analyses.models import ModelRow, Models, RunFit
 from evidencesens.analyses.ranking import ModelRanking, RankedModel, strengths
 from evidencesens.analyses.tension import Tension
+from evidencesens.messages import edited
 from evidencesens.reasons import Reason, explained
 from evidencesens.tables.abridging import abridged, shortener
 from evidencesens.tables.numerals import SIGMA, Number, log_bf_text, log_number, measured, rounded
@@ -30,7 +31,7 @@ def models_view(result: Models | ModelRanking) -> View:
             "model": row.name,
             "ln Z": log_number(row.log_z, row.log_z_err),
             f"ln B vs {result.reference}": log_bf_text(row.log_bf, row.log_bf_err),
-            "probability": _probability(row),
+            "probability": probability_cell(row),
             "on the Jeffreys scale": row.grade,
         }
         for row in rows
@@ -64,10 +65,8 @@ def ranking_view(result: ModelRanking) -> View:
             f"ln B vs {abridged(result.reference)}": log_bf_text(
                 row.log_bf, row.log_bf_err, row.log_bf_lower, row.log_bf_upper
             ),
-            "probability": _probability(row)
-            if row.probability_upper is None
-            else _at_most(row.probability_upper),
-            "on the Jeffreys scale": "the reference" if row.name == result.reference else _short_grade(row),
+            "probability": probability_cell(row),
+            "on the Jeffreys scale": "the reference" if row.name == result.reference else short_grade(row),
             "verdict": row.verdict,
         }
         for row in result
@@ -94,11 +93,13 @@ def ranking_view(result: ModelRanking) -> View:
 
 def _without_own_remedy(reason: Reason, row: RankedModel) -> Reason:
     """A remedy that quotes the model's whole spec would differ from row to row, and the user has typed it already."""
-    quotes_spec = reason.remedy and row.changes and reason.remedy.endswith(row.changes[-1])
-    return replace(reason, remedy="run the sampler under that prior") if quotes_spec else reason
+    spec = "; ".join(row.changes)
+    if not (reason.remedy and spec):
+        return reason
+    return replace(reason, remedy=edited(reason.remedy, lambda words: words.replace(spec, "that prior")))
 
 
-def _short_grade(row: RankedModel) -> str | None:
+def short_grade(row: RankedModel) -> str | None:
     if row.log_bf is not None and row.log_bf_err is not None:
         words = strengths(row.log_bf, row.log_bf_err)
         return words if words == "inconclusive" else f"{words} {'for' if row.log_bf > 0 else 'against'}"
@@ -112,8 +113,10 @@ def _at_most(probability: float) -> Number:
     return Number(upper=f"{math.ceil(probability / place) * place:.1g}")
 
 
-def _probability(row: ModelRow | RankedModel) -> Number:
-    if row.probability is not None and row.probability > 0.9999:
+def probability_cell(row: ModelRow | RankedModel) -> Number:
+    if isinstance(row, RankedModel) and row.probability_upper is not None:
+        return _at_most(row.probability_upper)
+    if row.probability is not None and row.probability - (row.probability_err or 0.0) > 0.9999:
         return Number(lower="0.9999")
     if row.probability is not None and row.probability < 1e-3:
         return Number(f"{row.probability:.1e}")

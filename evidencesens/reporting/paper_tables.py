@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from evidencesens.analyses.run_set import ORIGINAL
 from evidencesens.analyses.sweep import Sweep
 from evidencesens.messages import counted, joined
-from evidencesens.reporting.bayes_factors import EXTRAPOLATION_ASSUMES, BayesFactor, is_extrapolated
+from evidencesens.reporting.bayes_factors import (
+    EXTRAPOLATION_ASSUMES,
+    BayesFactor,
+    is_extrapolated,
+    reference_of,
+)
 from evidencesens.reporting.comparison_view import changed_quantities
+from evidencesens.reporting.run_views import is_spec
 from evidencesens.results import Alternative, Comparison, Evidence, UnderPrior
 from evidencesens.tables.abridging import abridged
 from evidencesens.tables.inline import marked
@@ -134,7 +141,9 @@ def conventions(rows: Sequence[UnderPrior], quantities: Sequence[str], measures:
     return sentences
 
 
-def sign_of(measure: str, null: str) -> str:
+def sign_of(measure: str, null: str, reference: str = ORIGINAL) -> str:
+    if measure == "log_bf" and reference != ORIGINAL:
+        return f"{LOG_B} is relative to {abridged(reference)}; negative values favour that model."
     if measure == "log_bf":
         return f"{LOG_B} is relative to the original prior; negative values favour the original prior."
     return f"{LOG_B} is relative to {null}; negative values favour the null model."
@@ -153,12 +162,18 @@ def comparison_tables(result: Comparison) -> list[Table]:
     quantities = changed_quantities(result)
     first = notation.prior(original.statements_on(quantities))
     priors = [f"{first} (original)" if first and len(quantities) <= MAX_QUANTITIES else "Original"]
-    priors += [prior_in_notation(row, notation) for row in result]
+    priors += [_with_models_name(row, prior_in_notation(row, notation)) for row in result]
     rows = [original, *result.alternatives]
     cells = PaperCells(original, notation, result.likelihood_calls)
     return _tables(
         cells, rows, ["Prior"], [[p] for p in priors], quantities, null_in_notation(result.null, notation)
     )
+
+
+def _with_models_name(row: Alternative, prior: str) -> str:
+    """Readers know a theorist's model by its name, and any other prior by its formula."""
+    is_named = row.own_parameters and not is_spec(row.name) and prior != abridged(row.name)
+    return f"{abridged(row.name)}: {prior}" if is_named else prior
 
 
 def row_tables(row: UnderPrior) -> list[Table]:
@@ -176,7 +191,7 @@ def row_tables(row: UnderPrior) -> list[Table]:
         )
     if measure:
         lines.append([LOG_B, cells.log_bf(row, measure)])
-        notes.insert(0, sign_of(measure, "the null model"))
+        notes.insert(0, sign_of(measure, "the null model", reference_of(row)))
     caption = f"Results for {prior_in_notation(row, notation)}."
     return [cells.finished(Table(["Quantity", "Value"], lines, caption, notes))]
 

@@ -47,6 +47,14 @@ class _Dimension:
                 quantity
             )  # This refuses an unknown name, or an expression that is not a finite number.
         posteriors = [row.posterior if has_posterior(row, quantity) else None for row in rows]
+        if log is not False and any(
+            posterior and has_log_prior(posterior, quantity) for posterior in posteriors
+        ):
+            # A value that is fixed at zero has no place on a logarithmic axis, and must not deny it to the others.
+            kept = [one if one and Marginal(one, quantity).x.any() else None for one in posteriors]
+            posteriors = (
+                kept if all(Marginal(one, quantity).x.min() > 0 for one in kept if one) else posteriors
+            )
         known = [posterior for posterior in posteriors if posterior]
         is_positive = all(Marginal(posterior, quantity).x.min() > 0 for posterior in known)
         if log and not is_positive:

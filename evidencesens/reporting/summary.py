@@ -96,9 +96,9 @@ def _range(words: ReportWords, valued: list[UnderPrior], measure: str) -> str:
 
     first, last = example(valued[0]), example(valued[-1])
     lowest, highest = (words.log_bf(row, measure) for row in (first, last))
-    if lowest == highest:
-        return f"is always {lowest}"
     ends = [BayesFactor.of(row, measure) for row in (first, last)]
+    if ends[0].quoted.value == ends[1].quoted.value:
+        return f"is always {max(lowest, highest, key=len)}"
     both = ""
     if all(end.extrapolated for end in ends):
         lowest, highest, both = ends[0].quoted.marked, ends[1].quoted.marked, " (both values extrapolated)"

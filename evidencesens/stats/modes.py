@@ -79,10 +79,7 @@ def _curvature_factor(weights: Floats, in_first: Bools, variances: Floats, count
 
 def splits(x: Floats, weights: Floats) -> Iterator[Split]:
     """Each parting of a mode into two by an empty slab. The rows are in order of rising L."""
-    # A rounded column has gaps of its own, which this fills.
-    steps = np.column_stack([rounding_step(column, column) for column in x.T])
-    x = x + steps * np.random.default_rng(0).uniform(-0.5, 0.5, x.shape)
-    groups = [np.arange(len(x))]
+    x, groups = _unrounded(x), [np.arange(len(x))]
     while groups:
         rows = groups.pop()
         mass = np.cumsum(weights[rows])
@@ -96,6 +93,24 @@ def splits(x: Floats, weights: Floats) -> Iterator[Split]:
                 yield Split(rows, in_first)
                 groups += [rows[in_first], rows[~in_first]]
                 break
+
+
+def mode_labels(x: Floats, sample: Ints) -> Ints:
+    """A number for the mode of each row. The modes are those that the distinct rows `sample` show."""
+    x, labels = _unrounded(x), np.zeros(len(x), np.int64)
+    waiting, sample = [0], sample[:: 1 + len(sample) // SEARCHED_ROWS]
+    while waiting:
+        label = waiting.pop()
+        if (slab := _empty_slab(x[sample[labels[sample] == label]])) is not None:
+            waiting += [label, int(labels.max()) + 1]
+            labels[(labels == label) & (x @ slab[:-1] + slab[-1] > 0)] = waiting[-1]
+    return labels
+
+
+def _unrounded(x: Floats) -> Floats:
+    """A rounded column has gaps of its own, which this fills."""
+    steps = np.column_stack([rounding_step(column, column) for column in x.T])
+    return x + steps * np.random.default_rng(0).uniform(-0.5, 0.5, x.shape)
 
 
 def _empty_slab(x: Floats) -> Floats | None:

@@ -34,6 +34,10 @@ _ENDINGS = ("_err", "_lower", "_upper")
 _Record = Mapping[str, TableCell]
 
 
+def log_b_vs(reference: str) -> Label:
+    return Label("ln B", r"\ln B", f" vs {abridged(reference)}")
+
+
 def digest(records: Sequence[_Record], columns: Sequence[str] | None, labels: Mapping[str, str]) -> Table:
     """The `columns` of the records, or by default the first few short ones. `labels` holds LaTeX for names."""
     keys = list(dict.fromkeys(key for record in records for key in record))
@@ -44,7 +48,10 @@ def digest(records: Sequence[_Record], columns: Sequence[str] | None, labels: Ma
             raise InputError(f"the result has no column {key!r}; {suggestion(key, keys)}")
     shown = columns or [key for key in keys if _is_worth_a_column(key, keys, records)][:MAX_DIGEST_COLUMNS]
     notation = Notation(labels)
-    headers = [_TITLES.get(key) or Label(key, labels.get(key, "")) for key in shown]
+    titles = _TITLES
+    if reference := records and records[0].get("reference"):
+        titles = titles | {"log_bf": log_b_vs(str(reference))}
+    headers = [titles.get(key) or Label(key, labels.get(key, "")) for key in shown]
     rows = [
         [_remarked(_cell(record, key, notation), record, key, shown) for key in shown] for record in records
     ]

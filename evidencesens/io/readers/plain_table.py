@@ -17,7 +17,7 @@ from evidencesens.io import numpy_files, parquet
 from evidencesens.io.columns import default_names, log_of_weights, named, require_column_limit
 from evidencesens.io.files import TABLE_SUFFIXES, first_bytes, plain_name
 from evidencesens.io.likelihood_advice import likelihood_advice
-from evidencesens.io.named_columns import from_named_columns, names_a_log_density
+from evidencesens.io.named_columns import from_named_columns, header_of
 from evidencesens.io.read_options import COLUMN_FIELDS, ReadOptions
 from evidencesens.io.row_order import chains_of_stack
 from evidencesens.io.strays import could_be_chain, min_rows
@@ -67,7 +67,7 @@ def _read_text(file: Path, options: ReadOptions) -> tuple[dict[str, Floats], lis
     head = read_head(file)
     table = read_table(file, words=bool(head.headers(head.width, head.width - 1)))
     columns, notes = table.columns, list(table.notes)
-    header, others = _header(head, columns[0])
+    header, others = header_of(head, columns[0])
     if others and not options.names:
         notes.append(
             f"the names were taken from the line {' '.join(header or ())[:60]!r}, and not from "
@@ -99,26 +99,6 @@ def _read_text(file: Path, options: ReadOptions) -> tuple[dict[str, Floats], lis
     # Such columns keep their place, so that columns can still be counted, and are later dropped as unnamed.
     names = [f"unnamed {i}" if name in left_out else name for i, name in enumerate(names)]
     return named(names, columns, str(file)), notes
-
-
-def _header(head: TextHead, first_column: Floats) -> tuple[list[str] | None, list[list[str]]]:
-    """The names of the columns, and any other lines that could as well be the names.
-
-    R and pandas give no name to the rows' labels. A header may lack one name only if the first column can be those,
-    since the others would otherwise be put on the wrong columns.
-    """
-    are_labels = np.isnan(first_column).all() or (
-        (first_column == np.round(first_column)).all()
-        and len(np.unique(first_column)) == len(first_column) > 1
-    )
-    lines = head.headers(head.width, head.width - 1) if are_labels else head.headers(head.width)
-    if not lines:
-        return None, []
-    if not head.without_comments.preamble:  # R and pandas never write their header as a comment.
-        lines.sort(key=len, reverse=True)
-    plain = [names for names in lines if names_a_log_density(names)]
-    chosen, *others = plain[:1] or lines
-    return [""] * (head.width - len(chosen)) + chosen, others
 
 
 def _require_weights_named(head: TextHead, header: list[str]) -> None:
