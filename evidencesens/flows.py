@@ -54,7 +54,13 @@ def flow_points(posterior: Posterior, sampled_under: Prior) -> estimator.Weighte
         centre = x[:, i].mean()
         lower[i] = -math.inf if math.isnan(lo) or lo > centre else lo
         upper[i] = math.inf if math.isnan(hi) or hi < centre else hi
-    periodic = tuple(i for i, name in enumerate(names) if name in posterior.periodic)
+    # An angle whose prior keeps only a part of its circle has two ends like any other parameter.
+    periodic = tuple(
+        i
+        for i, name in enumerate(names)
+        if name in posterior.periodic
+        and np.ptp(posterior.prior.bounds(name)) >= np.ptp(sampled_under.bounds(name))
+    )
     points = estimator.WeightedPoints(
         x.clip(lower, upper),
         log_posterior,

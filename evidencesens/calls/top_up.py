@@ -68,7 +68,10 @@ def topped_up(
     while True:
         ledger.fill(Calls.of(ledger, chart).lacking)
         calls = Calls.of(ledger, chart)
-        tally = _corrected_tally(chart, calls, candidates, draws, rng) or _plain_tally(calls, *first)
+        tally = _corrected_tally(chart, calls, candidates, draws, rng)
+        # A correction is fitted to the ordinary calls, and the probes may show that it overshoots beyond them.
+        if tally is None or tally.probe_error > _plain_tally(calls, *first).error:
+            tally = _plain_tally(calls, *first)
         draws = tally.draws
         if objection := veto(draws):
             return TopUp(Value.absent(objection))

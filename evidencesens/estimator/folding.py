@@ -31,6 +31,8 @@ MIN_WAVE, MIN_TWIST_GAIN = 0.3, 0.15
 ASYMMETRY_SIGMAS = 4.0
 # The rows reach an end of a range if some lie within this fraction of it.
 NEAR_END = 0.05
+# Whether they cross from one end to the other is judged on this many effective rows.
+SEAM_ROWS = 40
 # Labels are looked for only on columns whose entropy is this far below a Gaussian's, as separate peaks make it.
 MIN_NEGENTROPY = 0.4
 # Sorting must shrink ln of the rows' volume by this much more than the copies account for.
@@ -161,6 +163,14 @@ def _reaches_both_ends(fractions: Floats) -> Bools:
     return (fractions.min(axis=0) < NEAR_END) & (fractions.max(axis=0) > 1 - NEAR_END)
 
 
+def _crosses_seam(fractions: Floats, weights: Floats, rows: float) -> bool:
+    """Whether the rows nearest the seam lie on both sides of it. To turn a pile-up at one end would hide a cliff."""
+    nearest = np.argsort(np.minimum(fractions, 1 - fractions))
+    nearest = nearest[: 1 + np.searchsorted(np.cumsum(weights[nearest]), SEAM_ROWS / rows)]
+    share = weights[nearest] @ (fractions[nearest] < 0.5) / weights[nearest].sum()
+    return bool(_reaches_both_ends(fractions)) and min(share, 1 - share) > 0.5 / SEAM_ROWS
+
+
 def _twists(x: Floats, phases: Floats, weights: Floats, angles: Ints, rows: float) -> Iterator[Twist]:
     """For each angle, the strongest wave in it and one earlier angle. The last comes first, so no partner has moved."""
     windings = np.arange(-MAX_WINDINGS, MAX_WINDINGS + 1)
@@ -176,7 +186,7 @@ def _twists(x: Floats, phases: Floats, weights: Floats, angles: Ints, rows: floa
         mean, repeats = means[repeat, partner, winding], int(repeat) + 1
         if abs(mean) < max(MIN_WAVE, ASYMMETRY_SIGMAS / math.sqrt(rows)):
             continue
-        if repeats == 1 and not windings[winding] and not _reaches_both_ends(phases[:, j] / TURN):
+        if repeats == 1 and not windings[winding] and not _crosses_seam(phases[:, j] / TURN, weights, rows):
             continue
         # If the angle repeats, its lower waves have nothing to do with any other column.
         others = np.column_stack([np.delete(waves, j, axis=1).reshape(len(x), -1), np.ones(len(x))])
