@@ -11,6 +11,8 @@ from evidencesens.surrogate.integration import Draws
 from evidencesens.surrogate.proposal import Proposal
 
 CANDIDATES = 4000
+# A floor is flat, so fewer calls show whether there is one.
+PROBES, FLOOR_PROBES = 8, 3
 # The chain says nothing of a place where the new prior is higher than the old by more than this in its logarithm.
 MIN_LOG_PRIOR_RATIO = 3
 # The ordinary calls reach out to about this many standard deviations of the new posterior.
@@ -21,10 +23,15 @@ MIN_PRIOR_MASS = 0.05
 UNSEEN_ROWS = 3
 
 
-def probing_proposal(chart: Chart, draws: Draws, target: float, rng: Generator) -> Proposal | None:
-    """Its draws take one parameter to such a place, and move the others with it as the posterior's `draws` suggest.
+def probing_proposal(
+    chart: Chart, draws: Draws, target: float, rng: Generator
+) -> tuple[Proposal | None, int]:
+    """Where to probe, and with how many calls at first.
+
+    The draws take one parameter to such a place, and move the others with it as the posterior's `draws` suggest.
 
     Half follow the new prior, which finds a plateau or a rise. Half favour the nearer places, which finds a shoulder.
+    A floor is looked for all over the new prior.
     """
     old, (mean, covariance) = chart.stand_ins.posterior.prior, moments(draws.points, draws.weights)
     points, weights = [], []
@@ -42,6 +49,7 @@ def probing_proposal(chart: Chart, draws: Draws, target: float, rng: Generator) 
             allowed = np.isfinite(chart.placed(moved)[1])
             points.append(moved[allowed])
             weights.append((1 / len(moved) + nearness / nearness.sum())[allowed])
+    count = PROBES if points else FLOOR_PROBES
     if _floor_could_matter(chart, draws, target):
         spread = draws.points[resample(draws.weights, CANDIDATES)]
         for i, new in enumerate(chart.marginals):
@@ -49,8 +57,8 @@ def probing_proposal(chart: Chart, draws: Draws, target: float, rng: Generator) 
         points.append(spread[np.isfinite(chart.placed(spread)[1])])
         weights.append(np.full(len(points[-1]), max(sum(map(np.sum, weights)), 1.0) / CANDIDATES))
     if sum(map(len, points)) < MIN_PRIOR_MASS * CANDIDATES / 2:
-        return None
-    return Proposal.fitted(np.vstack(points), np.concatenate(weights), chart.marginals)
+        return None, 0
+    return Proposal.fitted(np.vstack(points), np.concatenate(weights), chart.marginals), count
 
 
 def _floor_could_matter(chart: Chart, draws: Draws, target: float) -> bool:

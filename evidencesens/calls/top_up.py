@@ -64,24 +64,26 @@ def topped_up(
         return TopUp(Value.absent(objection))
     if not chart.names:
         return _at_one_point(ledger, chart, draws)
-    probing = probing_proposal(chart, draws, target, rng)
+    probing, first_probes = probing_proposal(chart, draws, target, rng)
     while True:
         ledger.fill(Calls.of(ledger, chart).lacking)
         calls = Calls.of(ledger, chart)
         tally = _corrected_tally(chart, calls, candidates, draws, rng)
         # A correction is fitted to the ordinary calls, and the probes may show that it overshoots beyond them.
-        if tally is None or tally.probe_error > _plain_tally(calls, *first).error:
+        if tally is None or _plain_tally(calls, *first).error < min(
+            tally.probe_error, limits.MAX_TOP_UP_ERROR
+        ):
             tally = _plain_tally(calls, *first)
         draws = tally.draws
         if objection := veto(draws):
             return TopUp(Value.absent(objection))
         others = math.hypot(draws.error, ledger.offset_error)
         ordinary, probes = _calls_needed(tally, math.sqrt(max(target**2 - others**2, target**2 / 2)))
-        is_unprobed = probing is not None and not _is_covered(probing, calls, rng)
-        probes = max(probes, MIN_ROUND * is_unprobed) if probing else 0
+        is_unprobed = probing is not None and not _is_covered(probing, first_probes, calls, rng)
+        probes = max(probes, first_probes * is_unprobed) if probing else 0
         # Calls that are too few to give any answer are not worth making.
         is_hopeless = (
-            UNSEEN_HOLE * tally.share_of_a_call(ledger.left - MIN_ROUND * is_unprobed)
+            UNSEEN_HOLE * tally.share_of_a_call(ledger.left - first_probes * is_unprobed)
             > limits.MAX_TOP_UP_ERROR
         )
         is_hopeless |= len(calls.x) >= MAX_FAILURES and not np.isfinite(calls.values).any()
@@ -89,7 +91,7 @@ def topped_up(
             # Until the new part of the prior has been probed, nothing is known of its share.
             return _result(ledger, chart, tally, math.inf if is_unprobed else others, ordinary + probes)
         most = max(len(calls.x), MAX_FIRST_ROUND)
-        probes = min(probes, most, max(ledger.left * probes // (ordinary + probes), MIN_ROUND))
+        probes = min(probes, most, max(ledger.left * probes // (ordinary + probes), first_probes))
         assert draws.proposal is not None
         if probing and probes:
             _draw_round(ledger, chart, probing, probes, rng, is_probing=True)
@@ -148,10 +150,12 @@ def _calls_needed(tally: Tally, target: float) -> tuple[int, int]:
     return int(next(sizes, _ROUND_SIZES[-1])), max(math.ceil(more_probes), MIN_ROUND) if more_probes else 0
 
 
-def _is_covered(probing: Proposal, calls: Calls, rng: Generator) -> bool:
+def _is_covered(probing: Proposal, first_probes: int, calls: Calls, rng: Generator) -> bool:
     """Whether the calls lie at least half as densely as a first round of probes would, over most of its region."""
     points = probing.draws(200, rng)
-    return bool(np.median(calls.log_density(points) - probing.log_density(points)) > math.log(MIN_ROUND / 2))
+    return bool(
+        np.median(calls.log_density(points) - probing.log_density(points)) > math.log(first_probes / 2)
+    )
 
 
 def _draw_round(

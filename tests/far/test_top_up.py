@@ -110,6 +110,17 @@ def test_a_plateau_behind_a_widened_edge_is_found():
     assert truth - es.compare(rows, spec, extrapolate=True)[0].log_bf > 0.9
 
 
+def test_a_floor_below_every_row_is_found(run):
+    def with_floor(x):
+        return np.logaddexp(log_l(x), -18.0)
+
+    row = es.compare(run, NULL, likelihood=with_floor)[0]
+    truth = np.log(np.exp(NULL_LOG_BF) + np.exp(-18) * 20**3)
+    assert truth - NULL_LOG_BF > 0.3
+    assert_within(row.log_bf, row.log_bf_err, truth, most=0.15)
+    assert row.summary("x1").sd > 2
+
+
 def test_one_call_at_a_fixed_point_has_the_noise_of_the_rows():
     def noisy(x):
         return log_l(x) + 0.1 * np.sin(1e4 * x.sum())
@@ -319,7 +330,7 @@ def test_a_killed_job_resumes_with_no_call_repeated(run, tmp_path):
         es.compare(run, NULL + "; x1 ~ normal(0, 5)", likelihood=third, save_calls=saved)[0].verdict
         == "top_up"
     )
-    assert len(third.points) == 3
+    assert len(third.points) == 5  # Three are on stored rows, and two beside saved calls.
     assert es.compare(run, NULL, save_calls=saved)[0].log_bf == pytest.approx(row.log_bf, abs=0.02)
 
 
@@ -342,6 +353,15 @@ def test_saved_calls_of_another_likelihood_are_never_mixed_in(run, tmp_path):
     es.evidence(bare, likelihood=log_l, save_calls=own)
     with pytest.raises(es.InputError, match="another likelihood"):
         es.evidence(bare, likelihood=lambda x: log_l(x) + 5, save_calls=own)
+
+
+@pytest.mark.parametrize("faulty", [cliff, lambda x: log_l(x) - 3 * (x[0] == 4.5)], ids=["cliff", "offset"])
+def test_saved_calls_of_a_function_that_differed_only_past_the_rows_are_refused(run, tmp_path, faulty):
+    saved = tmp_path / "calls.jsonl"
+    es.compare(run, NULL, likelihood=faulty, save_calls=saved)
+    assert es.compare(run, NULL, likelihood=faulty, save_calls=saved)[0].verdict == "top_up"
+    with pytest.raises(es.InputError, match="another likelihood"):
+        es.compare(run, NULL, likelihood=log_l, save_calls=saved)
 
 
 def test_a_file_that_is_not_ours_is_left_alone(run, tmp_path):

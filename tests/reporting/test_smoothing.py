@@ -34,3 +34,12 @@ def test_a_gaussian_is_not_made_any_rougher(seed, monkeypatch):
     _, heights = curve(result, "x")
     monkeypatch.setattr(densities, "INVISIBLE_HEIGHT", np.inf)
     assert heights == pytest.approx(curve(result, "x")[1], abs=0.01)
+
+
+def test_points_that_were_moved_from_few_rows_are_drawn_smoothly():
+    x = np.random.default_rng(0).normal(size=(3000, 2))
+    run = es.read({"a": x[:, 0], "r": abs(x[:, 1])}, prior="a ~ U(-9, 9); r ~ U(0, 9)", kind="independent")
+    result = es.compare(run, {"none": "r = 0", "log": "r ~ loguniform(1e-4, 9)"})
+    places, heights = densities.Marginal(result["none"].posterior, "a").curve(-3, 3)
+    assert abs(heights - np.exp(-(places**2) / 2)).max() < 0.15
+    assert es.plot_posteriors(result, "r").get_xscale() == "log"
