@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from evidencesens import estimator
-from evidencesens.arrays import Floats, log
+from evidencesens.arrays import Bools, Floats, log
 from evidencesens.cache import cached
 from evidencesens.posterior import Posterior
 from evidencesens.priors.expressions import Expr, column
+from evidencesens.priors.factors import Factor
+from evidencesens.priors.inverse import solved
 from evidencesens.priors.prior import Prior
 from evidencesens.priors.spread_integers import is_spread_integer
 
@@ -70,9 +73,43 @@ def flow_points(posterior: Posterior, sampled_under: Prior) -> estimator.Weighte
         posterior.batches,
         names,
         periodic,
+        _within_cuts(posterior, sampled_under),
     )
     finite = np.isfinite(log_posterior) & np.isfinite(x).all(axis=1)
     return points if finite.all() else points.take(finite)
+
+
+def _within_cuts(posterior: Posterior, sampled_under: Prior) -> Callable[[Floats], Bools] | None:
+    """The test of which points, in the flow's coordinates, both priors allow. None if they allow all of their box.
+
+    A cut that cannot be worked out from those coordinates, such as one on a derived column, is left to the guards.
+    """
+    names = posterior.sampled
+    factors = dict.fromkeys((*posterior.prior.on(names).factors, *sampled_under.on(names).factors))
+    cuts = [factor for factor in factors if _may_cut(factor)]
+    read = {name for cut in cuts for name in cut.reads}
+    inverses = {
+        name: inverse
+        for name, expr in zip(names, coordinates(posterior.prior, names), strict=True)
+        if name in read and (inverse := solved(expr, name, column(name), posterior.columns))
+    }
+    stated = Prior.of([cut for cut in cuts if inverses.keys() >= set(cut.reads)])
+    integers = [name for name in inverses if is_spread_integer(posterior.scope, name)]
+
+    @np.errstate(all="ignore")
+    def within(x: Floats) -> Bools:
+        columns = {name: inverse({name: x[:, names.index(name)]}) for name, inverse in inverses.items()}
+        return stated.log_density(columns | {name: columns[name].round() for name in integers}) > -np.inf
+
+    return within if stated.factors else None
+
+
+def _may_cut(factor: Factor) -> bool:
+    """Whether it may be zero within the prior's box."""
+    if factor.has_point:
+        return False
+    has_ends = any(np.isfinite(family.support).any() for _, family in factor.univariate)
+    return bool(factor.inequality) or factor.has_holes or (has_ends and len(factor.reads) > 1)
 
 
 @cached()

@@ -479,8 +479,8 @@ MAX_CONDITIONAL_SCATTER: Annotated[
 MAX_CONDITIONAL_LEAK: Annotated[
     float,
     "Conditional flow",
-    "The largest fraction of that flow which may lie where the rows are not, since a conditional density cannot be "
-    "renormalised for it.",
+    "The largest fraction of that flow which may lie where the rows are not, short of any cut, since a conditional "
+    "density cannot be renormalised for it.",
 ] = 0.05
 
 MIN_OTHER_CHAIN_ROWS: Annotated[

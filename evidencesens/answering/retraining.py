@@ -10,7 +10,10 @@ import numpy as np
 from evidencesens import estimator, limits
 from evidencesens.answering.answers import Answer, Effort, Question
 from evidencesens.answering.original_integral import original
+from evidencesens.arrays import Floats
 from evidencesens.flows import coordinates, flow_points
+from evidencesens.posterior import Posterior
+from evidencesens.priors.prior import Prior
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.weighted import resample
 from evidencesens.value import Value
@@ -46,7 +49,13 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
     if log_original.error > USELESS_FLOW_ERROR * mean.error:
         return weighed
 
-    retrained = _retrained(question).log_z.estimate
+    # The flow is fitted to exact values of the log posterior, so it takes the ratios unsmoothed.
+    posterior = run.posterior.unrounded(question.change.touched)
+    log_ratios = question.change.row_log_ratios(posterior)
+    if _has_unplaced_cut(posterior, question.change.new, log_ratios):
+        return weighed
+
+    retrained = _retrained(question, posterior.reweighted(question.change.new, log_ratios)).log_z.estimate
     if retrained is None:
         note = Reason(Code.METHOD, "a retrained flow failed its checks, so this is the average weight")
         return replace(weighed, log_ratio=weighed.log_ratio.noting(note))
@@ -64,14 +73,17 @@ def with_flow(question: Question, weighed: Answer) -> Answer:
     )
 
 
-def _retrained(question: Question) -> estimator.Fit:
+def _has_unplaced_cut(posterior: Posterior, new: Prior, log_ratios: Floats) -> bool:
+    """Whether rows are lost to a cut that a flow's draws cannot be tested against, and so may leak past."""
+    placed = Prior.of([factor for factor in new.on(posterior.sampled).factors if not factor.is_opaque])
+    lost = np.isneginf(log_ratios)
+    return bool(lost.any() and np.isfinite(placed.log_density(posterior.columns)[lost]).any())
+
+
+def _retrained(question: Question, posterior: Posterior) -> estimator.Fit:
     """A new flow, trained on draws resampled under the new prior. The evidence sum takes the weights themselves."""
     run, change = question.run, question.change
-    # The flow is fitted to exact values of the log posterior, so it takes the ratios unsmoothed.
-    posterior = run.posterior.unrounded(change.touched)
-    points = flow_points(
-        posterior.reweighted(change.new, change.row_log_ratios(posterior)), run.sampled_under
-    )
+    points = flow_points(posterior, run.sampled_under)
     weights = np.exp(points.log_weights - points.log_weights.max())
     draws = resample(weights, min(len(points.x), MAX_TRAINING_DRAWS), run.seed)
     same_coordinates = coordinates(change.old, points.names) == coordinates(change.new, points.names)

@@ -99,7 +99,10 @@ def _select_rows(samples: Samples, burn_in: float | None) -> Audit:
 
 def _select_from_draws(samples: Samples, usable: Bools) -> Audit:
     """For nested runs and independent draws, which have no burn-in."""
-    rows, log_weights = usable_rows.merge_repeats(samples, np.flatnonzero(usable), in_time_order=False)
+    rows, log_weights = np.flatnonzero(usable), samples.log_weights[usable]
+    # Where every parameter is an integer, equal rows are draws in their own right.
+    if len(sampled_columns.integers(samples)) < len(samples.sampled):
+        rows, log_weights = usable_rows.merge_repeats(samples, rows, in_time_order=False)
     if samples.kind == "nested" and samples.log_likelihood is not None:
         x = samples.positions(rows)
         row_batches = batches.nested(log_weights, samples.log_likelihood[rows], x=x)

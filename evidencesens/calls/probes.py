@@ -71,9 +71,8 @@ def _floor_could_matter(chart: Chart, draws: Draws, target: float) -> bool:
     if posterior.log_posterior is None:
         return False
     # No density has more entropy than a Gaussian of its covariance, so this errs high.
-    log_z = (
-        posterior.weights @ posterior.log_posterior + np.linalg.slogdet(2 * np.pi * np.e * covariance)[1] / 2
-    )
+    entropy = (np.linalg.slogdet(2 * np.pi * covariance)[1] + len(covariance)) / 2
+    log_z = posterior.weights @ posterior.log_posterior + entropy
     return bool(
         log_z + np.log(UNSEEN_ROWS / posterior.effective_rows) > draws.log_integral + np.log(2 * target)
     )

@@ -12,6 +12,7 @@ to the posterior, the smaller the error. Read the modules in this order:
 - `autoregressive`, `flow_terms` and `whitening`: the flow itself;
 - `neural`, `ordering` and `neural_training`: the flow for shapes that defeat that one;
 - `harmonic_mean`: ln Z and its error from one target;
+- `conditionals`: its density of some columns given the others;
 - `guards`, `half_spaces`, `fine_structure` and `ripples`: the tests for mass that the target puts where the
   posterior has none, made on both folds at once through `alignment`.
 
@@ -44,7 +45,7 @@ __all__ = [
 
 # Raise this whenever a change can move ln Z or its error, so that stored fits are made again. A fit that records no
 # version is of version 1.
-METHOD_VERSION = 5
+METHOD_VERSION = 6
 
 
 def fit(
@@ -76,8 +77,8 @@ def conditional(
 ) -> Floats | None:
     """Held-out ln q(other columns | `leading` columns) for each row, or None if no target fits.
 
-    It is normalised over the other columns' box, whatever the values of the leading ones. `like` is a fit to the same
-    columns, whose kind of target is tried first.
+    It is normalised over what the prior and any empty half-space allow, whatever the values of the leading columns.
+    `like` is a fit to the same columns, whose kind of target is tried first.
     """
     if len(leading) == points.x.shape[1]:
         return np.zeros(len(points.x))
@@ -91,11 +92,12 @@ def with_conditional(fitted: Fit, points: WeightedPoints) -> Fit:
     """A fit to these very rows, with its `log_conditional` if it has a `leading` column. Nothing is trained."""
     if fitted.leading is None or fitted.log_conditional is not None:
         return fitted
-    from evidencesens.estimator import running, search
+    from evidencesens.estimator import conditionals, running, search
 
     with running.running_on("cpu"):
         targets = [search.stored_target(fitted, fold) for fold in (0, 1)]
-        return replace(fitted, log_conditional=search.log_conditional(targets, points, [fitted.leading]))
+        log_q = conditionals.log_conditional(targets, points, [fitted.leading], search.stored_cuts(fitted))
+        return replace(fitted, log_conditional=log_q)
 
 
 def draws(points: WeightedPoints, count: int, *, seed: int = 0, device: str = "cpu") -> Draws | None:

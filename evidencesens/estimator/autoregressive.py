@@ -339,11 +339,21 @@ class FlowMixture:
     def log_conditional(self, x: Floats, leading: Sequence[int]) -> Floats:
         """ln of the density of the other columns, given the `leading` ones that every flow takes first."""
         x, log_jacobian = self._stretched(x, np.delete(np.arange(x.shape[1]), leading))
-        return self._log_marginal(x, x.shape[1]) - self._log_marginal(x, len(leading)) + log_jacobian
+        whole, given = (np.logaddexp.reduce(self._log_marginals(x, n)) for n in (x.shape[1], len(leading)))
+        return np.asarray(whole - given + log_jacobian)
 
-    def _log_marginal(self, x: Floats, count: int) -> Floats:
-        by_flow = np.array([flow.log_marginal(x, count) for flow in self.flows])
-        return np.logaddexp.reduce(by_flow + self.log_weights[:, None])
+    def redrawn(self, x: Floats, leading: Sequence[int], rng: np.random.Generator) -> Floats:
+        """The rows with their other columns drawn afresh from that density."""
+        by_flow = self._log_marginals(self.stretch(x) if self.stretch else x, len(leading))
+        component = (by_flow + rng.gumbel(size=by_flow.shape)).argmax(axis=0)
+        latent = self.evaluate(x)[1][component, :, np.arange(len(x))].T
+        latent[len(leading) :] = rng.standard_normal(latent[len(leading) :].shape)
+        drawn = self._from_latent(latent, component)
+        drawn[:, leading] = x[:, leading]
+        return drawn
+
+    def _log_marginals(self, x: Floats, count: int) -> Floats:
+        return np.array([flow.log_marginal(x, count) for flow in self.flows]) + self.log_weights[:, None]
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats, Ints]:
         """Draws (count, d), their latent points (d, count), and the flow that made each."""
@@ -351,13 +361,16 @@ class FlowMixture:
         boundaries = np.cumsum(np.exp(self.log_weights))[:-1]
         component = np.searchsorted(boundaries, (np.arange(count) + rng.random()) / count)
         latent = rng.standard_normal((self.flows[0].dimension, count))
+        return self._from_latent(latent, component), latent, component
+
+    def _from_latent(self, latent: Floats, component: Ints) -> Floats:
         x = np.empty(latent.T.shape)
         for k, flow in enumerate(self.flows):
             own = np.flatnonzero(component == k)
             for start in range(0, len(own), DRAWS_AT_ONCE):
                 piece = own[start : start + DRAWS_AT_ONCE]
                 x[piece] = flow.sample(torch.as_tensor(latent[:, piece], device=self.logits.device))
-        return x if self.stretch is None else self.stretch.inverse(x), latent, component
+        return x if self.stretch is None else self.stretch.inverse(x)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"logits": self.logits.cpu().numpy()}

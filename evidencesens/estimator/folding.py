@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -103,6 +104,8 @@ class Folding:
         for twist in self.twists:
             upper[twist.column] -= self._width(twist.column) * (1 - 1 / twist.repeats)
         angles = _angles(points)
+        if points.within_cuts and self.touched:
+            points = replace(points, within_cuts=partial(self._copy_in_prior, points))
         if not len(angles):
             return replace(points, x=x, periodic=())
         bulk = x[even_draws(normalised_weights(points.log_weights), SEARCHED_ROWS)][:, angles]
@@ -134,6 +137,13 @@ class Folding:
             possible &= (np.diff(x[:, self.blocks[:, 0]]) >= 0).all(axis=1)
             x[:, self.blocks] = _reordered(x[:, self.blocks], rng.random((len(x), len(self.blocks))))
         return np.where(possible[:, None], x, np.inf)
+
+    def _copy_in_prior(self, points: WeightedPoints, folded: Floats) -> Bools:
+        """A cut may take some copies of a point and leave others, so one at random stands for them all."""
+        x = self.unfold(folded, np.random.default_rng(len(folded)))
+        possible = np.asarray(np.isfinite(x).all(axis=1))
+        possible[possible] = points.in_prior(x[possible])
+        return possible
 
     def _width(self, columns: Ints | int) -> Floats:
         return np.asarray(self.upper[columns] - self.lower[columns])

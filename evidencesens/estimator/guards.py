@@ -120,12 +120,13 @@ class HeldOutRows:
 class TargetDraws:
     """Draws `x` (m, d), their latent points (d, m), and the flow of the mixture that made each.
 
-    The first `from_first` are from fold 0's target, and the rest from fold 1's.
+    The first `from_first` are from fold 0's target, and the rest from fold 1's. The prior allows those `in_prior`.
     """
 
     x: Floats
     latent: Floats
     component: Ints
+    in_prior: Bools
     from_first: int = 0
 
     @classmethod
@@ -136,7 +137,9 @@ class TargetDraws:
         first = int(np.clip(count * rows.fold_weights[0], 1, count - 1))
         parts = targets[0].sample(first, rng), targets[1].sample(count - first, rng)
         x, latent, component = zip(*parts, strict=True)
-        return cls(np.concatenate(x), np.concatenate(latent, axis=1), np.concatenate(component), first)
+        drawn = np.concatenate(x)
+        in_prior = rows.points.in_prior(drawn)
+        return cls(drawn, np.concatenate(latent, axis=1), np.concatenate(component), in_prior, first)
 
     @cached_property
     def radius_squared(self) -> Floats:

@@ -56,9 +56,17 @@ MAX_PAIRED_COLUMNS = 64
 SAME_DIRECTION_COSINE = 0.8
 
 
-def allowed(x: Floats, points: WeightedPoints, cuts: Sequence[EmptyHalfSpace]) -> Bools:
-    """Which of `x` are inside the prior box and short of every cut's margin."""
-    inside = np.asarray(((x >= points.lower) & (x <= points.upper)).all(axis=1))
+def allowed_rows(points: WeightedPoints, cuts: Sequence[EmptyHalfSpace]) -> Bools:
+    return points.in_box(points.x) & short_of(points.x, cuts)
+
+
+def allowed_draws(draws: TargetDraws, cuts: Sequence[EmptyHalfSpace]) -> Bools:
+    return draws.in_prior & short_of(draws.x, cuts)
+
+
+def short_of(x: Floats, cuts: Sequence[EmptyHalfSpace]) -> Bools:
+    """Which of `x` are short of every cut's margin."""
+    inside = np.ones(len(x), bool)
     for cut in cuts:
         inside &= x @ cut.coefficients <= cut.bound - cut.margin
     return inside
@@ -77,7 +85,7 @@ def find(
     if np.bincount(fitter.fold, minlength=2).min() < EDGE_ROWS:
         return cuts, hidden_cut_error
     drawn_y = fitter.whitening.whiten(draws.x).clip(-100, 100)
-    uncut = allowed(draws.x, rows.points, cuts)
+    uncut = allowed_draws(draws, cuts)
     min_candidate = max(MIN_CANDIDATE_FRACTION, min(fitter.min_fraction / 2, HARMLESS_GAP))
     latent = _latent_candidates(rows, target_weights, draws, rng)
     simple = _simple_candidates(rows, draws, rng)
@@ -93,15 +101,13 @@ def find(
             plane = fitter.fit(drawn_y[uncut], in_gap, candidate.coefficients)
             if fitter.beats_chance(plane, uncut.sum()):
                 cuts.append(fitter.as_cut(plane, cuts))
-                uncut = allowed(draws.x, rows.points, cuts)
+                uncut = allowed_draws(draws, cuts)
             else:
                 failures += 1
                 hidden_cut_error = max(hidden_cut_error, (plane.fraction - HARMLESS_GAP) / 2)
 
     # The small addition keeps a mean defined if the cuts leave no weight.
-    uncut_weights = (
-        target_weights.sum(axis=0) * allowed(rows.points.x, rows.points, cuts) + 1e-9 * rows.weights
-    )
+    uncut_weights = target_weights.sum(axis=0) * allowed_rows(rows.points, cuts) + 1e-9 * rows.weights
     return [_backed_off(cut, rows, uncut_weights, draws.x[uncut]) for cut in cuts], hidden_cut_error
 
 

@@ -1,6 +1,7 @@
 """ln Z from one pair of targets, with everything that the guards found counted in its error.
 
-The target is cut to a ball in its latent space, and at any empty half-space. Then, with w the rows' weights,
+The target is cut to a ball in its latent space, to the prior, and at any empty half-space.
+Then, with w the rows' weights,
 
     ln Z = -ln[ sum(w phi / (L pi)) / sum(w) ] + ln(mass of phi that is left).
 
@@ -57,7 +58,7 @@ EXTRAPOLATION_ERROR_PER_SCATTER, MAX_EXTRAPOLATION_ERROR = 30, 0.3
 class Assessment:
     """ln Z from one target, and what was found about it.
 
-    The `cuts` and the prior box remove the fraction `cut_away` of the target, and `leak` of the rest still lies
+    The `cuts` and the prior remove the fraction `cut_away` of the target, and `leak` of the rest still lies
     where the rows are not. `tail_index` is from `guards.highest_tail_index`, and `slope` from `guards.density_slope`.
     """
 
@@ -92,8 +93,8 @@ def assess(
         return None
 
     cuts, hidden_cut_error, draws = _find_cuts(rows, log_components, target, known_cuts, rng)
-    uncut_rows = half_spaces.allowed(points.x, points, cuts)
-    uncut_draws = half_spaces.allowed(draws.x, points, cuts)
+    uncut_rows = half_spaces.allowed_rows(points, cuts)
+    uncut_draws = half_spaces.allowed_draws(draws, cuts)
     log_components = rows.components_within(balls[0], uncut_rows)
     kept_draws = uncut_draws & (draws.radius_squared < balls[0].radius_squared)
     if kept_draws.mean() < limits.MIN_UNCUT_TARGET or not _covers_both_folds(rows, log_components):
@@ -136,14 +137,16 @@ def _find_cuts(
     target_weights = rows.target_weights(log_components)
     cuts, hidden_cut_error = half_spaces.find(rows, target_weights, draws, known_cuts, rng)
     # The search chose its cuts for the draws beyond them, so those draws would overstate what is removed.
-    if cuts or half_spaces.allowed(draws.x, rows.points, ()).mean() < 0.999:
+    if cuts or draws.in_prior.mean() < 0.999:
         count = np.clip(
             DRAWS_PER_EFFECTIVE_ROW * rows.effective_rows, MIN_MEASURING_DRAWS, MAX_MEASURING_DRAWS
         )
         count = min(count, MAX_DRAWN_VALUES // draws.x.shape[1])
         draws = TargetDraws.of(target.aligned, rows, int(count), rng)
-    in_box = draws.x[half_spaces.allowed(draws.x, rows.points, ())]
-    cuts = [replace(cut, fraction=half_spaces.fraction_beyond_sharp_edge(cut, rows, in_box)) for cut in cuts]
+    in_prior = draws.x[draws.in_prior]
+    cuts = [
+        replace(cut, fraction=half_spaces.fraction_beyond_sharp_edge(cut, rows, in_prior)) for cut in cuts
+    ]
     return cuts, hidden_cut_error, draws
 
 
@@ -219,7 +222,7 @@ def _run_guards(
     # The slope takes every draw short of a sharp edge, so that trimming a target that is too wide cannot hide a
     # wrong temperature.
     sharp_edges = [replace(cut, margin=0.0) for cut in cuts if cut.fraction > 0]
-    compared = np.flatnonzero(half_spaces.allowed(draws.x, rows.points, sharp_edges))
+    compared = np.flatnonzero(half_spaces.allowed_draws(draws, sharp_edges))
     compared = compared[:: len(compared) // MAX_COMPARED_DRAWS + 1]
     at_draws = np.stack([each.evaluate(draws.x[compared])[0] for each in target.aligned])
     from_second, is_kept = compared >= draws.from_first, kept[compared]

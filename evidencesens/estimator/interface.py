@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class WeightedPoints:
     `x` is (n, d), in the sampled coordinates and their own units. `log_posterior` is ln(L pi) in those
     coordinates, and `log_weights` need not be normalised. `lower` and `upper` are the prior box, infinite where
     it is open. `names` are those of the columns, for messages. `periodic` are the columns whose range wraps round.
+    If the prior is zero in a part of its box, `within_cuts` says which of some points of the box it allows.
     """
 
     x: Floats
@@ -34,6 +35,16 @@ class WeightedPoints:
     batches: Batches
     names: tuple[str, ...] = ()
     periodic: tuple[int, ...] = ()
+    within_cuts: Callable[[Floats], Bools] | None = None
+
+    def in_box(self, x: Floats) -> Bools:
+        return np.asarray(((x >= self.lower) & (x <= self.upper)).all(axis=1))
+
+    def in_prior(self, x: Floats) -> Bools:
+        inside = self.in_box(x)
+        if self.within_cuts and inside.any():
+            inside[inside] = self.within_cuts(x[inside])
+        return inside
 
     def take(self, rows: Ints | Bools) -> WeightedPoints:
         return replace(

@@ -14,6 +14,7 @@ from evidencesens.arrays import Floats, Ints, normalised_weights
 from evidencesens.estimator import screening
 from evidencesens.estimator.alignment import Target
 from evidencesens.estimator.autoregressive import FlowMixture
+from evidencesens.estimator.conditionals import log_conditional
 from evidencesens.estimator.folding import Folding
 from evidencesens.estimator.harmonic_mean import Assessment, assess
 from evidencesens.estimator.interface import Draws, EmptyHalfSpace, Fit, WeightedPoints
@@ -85,7 +86,7 @@ def fit(
         parameters=_stored_parameters(best.target, [] if folding.touched else edges),
         leak=best.leak,
         kind=best.target.kind,
-        leading=None if folding.touched else _leading_column(best, search.scored),
+        leading=None if folding.touched else _leading_column(best),
     )
 
 
@@ -100,19 +101,12 @@ def conditional(
         return None
     # Its columns may be in other coordinates, so the edges that it found are not passed on.
     best = search.best(hardware, like and replace(like, parameters={}), leading=leading)
-    if best is None or not _gives_conditional(best, search.scored, leading):
+    if best is None or not _gives_conditional(best):
         return None
-    return log_conditional(best.target.mixtures, points, leading)
-
-
-def log_conditional(targets: Sequence[Target], points: WeightedPoints, leading: Sequence[int]) -> Floats:
-    """On each row, from the target that scores its fold."""
-    log_q = np.empty(len(points.x))
-    for fold, mixture in enumerate(targets):
-        assert isinstance(mixture, FlowMixture)
-        own = points.batches.fold == fold
-        log_q[own] = mixture.log_conditional(points.x[own], leading)
-    return log_q
+    # Nothing corrects for a leak, so the error of the first fit's ln Z, which every answer carries, must cover it.
+    if like and like.log_z.estimate and best.leak > like.log_z.estimate.error:
+        return None
+    return log_conditional(best.target.mixtures, points, leading, best.cuts)
 
 
 def draws(points: WeightedPoints, count: int, seed: int, hardware: Hardware) -> Draws | None:
@@ -173,7 +167,7 @@ class _TargetSearch:
         earlier = [stored_target(start, fold) for fold in (0, 1)] if start and start.parameters else []
         samples = partial(self._samples_of_folds, resampled)
         builder = TargetBuilder(self._points, samples, hardware, leading, self._seed, earlier)
-        known_cuts = _stored_cuts(start)
+        known_cuts = stored_cuts(start)
         effective_rows = self.scored.batches.effective_rows(self.scored.log_weights)
         same = builder.of_kind(start.kind) if start and start.kind else None
         if start and same and same.scatter < max(GOOD_SCATTER, 2 * start.scatter):
@@ -211,7 +205,7 @@ class _TargetSearch:
         return choose(assessed, effective_rows) if assessed else None
 
     def _serves(self, assessment: Assessment, leading: Sequence[int]) -> bool:
-        return _gives_conditional(assessment, self.scored, leading) if leading else fault(assessment) is None
+        return _gives_conditional(assessment) if leading else fault(assessment) is None
 
     def _samples_of_folds(self, resampled: Ints | None, size: int) -> list[TrainingSet]:
         points, fold = self._points, self._points.batches.fold
@@ -297,7 +291,7 @@ def fault(assessment: Assessment) -> Reason | None:
     return None
 
 
-def _leading_column(assessment: Assessment, points: WeightedPoints) -> int | None:
+def _leading_column(assessment: Assessment) -> int | None:
     """The column that all the flows take first, if they give the density of the others at each value of it."""
     targets = assessment.target.mixtures
     firsts = {
@@ -305,18 +299,17 @@ def _leading_column(assessment: Assessment, points: WeightedPoints) -> int | Non
     }
     if len(firsts) > 1 or isinstance(targets[0], NeuralFlow):
         return None
-    return min(firsts) if _gives_conditional(assessment, points, [*firsts]) else None
+    # Only sharp edges are stored with the flows.
+    is_stored_whole = all(cut.fraction > 0 for cut in assessment.cuts)
+    return min(firsts) if is_stored_whole and _gives_conditional(assessment) else None
 
 
-def _gives_conditional(assessment: Assessment, points: WeightedPoints, leading: Sequence[int]) -> bool:
-    """Whether the flow keeps to the rows in all but the leading columns. A cut in those alone does no harm."""
-    if fault(assessment) is not None:
-        return False
-    others = np.delete(np.arange(points.x.shape[1]), leading)
-    misplaced = assessment.leak
-    if any(_main_coefficients(cut, points)[others].any() for cut in assessment.cuts):
-        misplaced += assessment.cut_away
-    return assessment.scatter < limits.MAX_CONDITIONAL_SCATTER and misplaced < limits.MAX_CONDITIONAL_LEAK
+def _gives_conditional(assessment: Assessment) -> bool:
+    return (
+        fault(assessment) is None
+        and assessment.scatter < limits.MAX_CONDITIONAL_SCATTER
+        and assessment.leak < limits.MAX_CONDITIONAL_LEAK
+    )
 
 
 def _notes(assessment: Assessment, folding: Folding) -> tuple[Reason, ...]:
@@ -366,7 +359,7 @@ def stored_target(fit: Fit, fold: int) -> Target:
     return kind.from_arrays({name.removeprefix(prefix): fit.parameters[name] for name in own})
 
 
-def _stored_cuts(start: Fit | None) -> list[EmptyHalfSpace]:
+def stored_cuts(start: Fit | None) -> list[EmptyHalfSpace]:
     """The edges that an earlier fit found. They belong to the likelihood, so they hold under any prior."""
     if start is None:
         return []

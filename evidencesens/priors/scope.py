@@ -82,7 +82,7 @@ class Scope:
 
     def is_whole(self, name: str) -> bool:
         values = self.columns[name]
-        return not (values[:8] % 1).any() and not (values % 1).any()
+        return all((part == np.floor(part)).all() for part in (values[:8], values))
 
     def whole_number_prior(self, name: str) -> Family | None:
         """The prior that a sampled column of whole numbers was drawn under. None for any other column."""

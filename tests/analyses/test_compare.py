@@ -332,8 +332,8 @@ def test_a_flow_that_disagrees_with_the_weights_is_not_believed(one, monkeypatch
     retrained = retraining._retrained
 
     def leaking(by):
-        def fit(question):
-            good = retrained(question)
+        def fit(*arguments):
+            good = retrained(*arguments)
             return dataclasses.replace(good, log_z=good.log_z + by)
 
         monkeypatch.setattr(retraining, "_retrained", fit)

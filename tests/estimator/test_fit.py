@@ -241,8 +241,11 @@ def test_conditional_across_separate_modes():
     np.testing.assert_allclose(conditional(rows, [1]), rows.log_posterior - marginal, atol=0.02)
 
 
-def test_conditional_is_withheld_only_for_a_cut_in_the_other_columns():
+def test_conditional_is_normalised_for_a_cut_in_the_other_columns():
     rows, _ = excluding(lambda x: x[:, 0] + x[:, 1] > 1, 3)
-    assert conditional(rows, [0]) is None
+    left = stats.norm.cdf(1 - rows.x[:, 0])
+    ratios = np.exp(conditional(rows, [0]) - log_normal(rows.x[:, 1:])) * left
+    for part in (left < 0.6, left > 0.9):
+        assert ratios[part].mean() == pytest.approx(1, abs=0.02)
     np.testing.assert_allclose(conditional(rows, [1, 0]), log_normal(rows.x[:, 2:]), atol=1e-3)
     assert not conditional(rows, [2, 0, 1]).any()

@@ -170,7 +170,7 @@ def sums_with_terms(log_terms, balls, repeats=400, n=300):
     """Harmonic means, whose truth is 0, for a standard normal target and terms of mean 1 from `log_terms(rng, n)`."""
     rng = np.random.default_rng(0)
     latent = rng.standard_normal((1, 1000))
-    draws = guards.TargetDraws(latent.T, latent, np.zeros(1000, int))
+    draws = guards.TargetDraws(latent.T, latent, np.zeros(1000, int), np.ones(1000, bool))
     found = []
     for _ in range(repeats):
         x = rng.standard_normal((n, 1))
