@@ -133,6 +133,9 @@ def _read(
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**32):
         raise InputError(f"the seed must be a whole number from 0 to 2**32 - 1, not {seed!r}")
     options = {key: value for key, value in options.items() if not _is_blank(value)}
+    known = [*(field.name for field in fields(ReadOptions)), *_ARRAY_KEYWORDS]
+    if unknown := [key for key in options if key not in known]:
+        raise InputError(f"there is no option {unknown[0]!r}; {suggestion(unknown[0], known)}")
     if isinstance(source, list | tuple) and any(isinstance(part, str | os.PathLike | Run) for part in source):
         if len(source) > 1:
             runs = [read(part, burn_in=burn_in, seed=seed, device=device, **options) for part in source]
@@ -222,9 +225,6 @@ def _is_blank(value: object) -> bool:
 
 def _samples(source: Chain, options: dict[str, Any]) -> tuple[Samples, store.Extras]:
     """The samples, and whatever else is stored with them."""
-    known = [*(field.name for field in fields(ReadOptions)), *_ARRAY_KEYWORDS]
-    if unknown := [key for key in options if key not in known]:
-        raise InputError(f"there is no option {unknown[0]!r}; {suggestion(unknown[0], known)}")
     if isinstance(source, str | os.PathLike) and not options:
         path = as_path(source)
         with suppress(OSError):  # The registry says what is wrong with such a path.

@@ -365,3 +365,8 @@ def test_a_fixed_value_keeps_what_the_other_changes_assume():
     row = es.compare(gaussian(3, 4000), "x0 = 0.5; x1 ~ uniform(-20, 20); x2 ~ normal(0, 3)")[0]
     assert row.verdict == "marginal"
     assert "assumes no further mode at x1 < -10 or x1 > 10" in row.reason
+
+
+def test_an_unknown_keyword_beside_a_run_is_named_as_unknown(one):
+    with pytest.raises(es.InputError, match="no option 'quantities'"):
+        es.compare(one, "x0 = 0", quantities=["x0"])
