@@ -29,10 +29,22 @@ MAX_FITTED_CALLS = 600
 MIN_RISE = 2.0
 # Where calls have failed, the guide keeps this fraction of its height, so that such a region is still tested.
 MIN_SUCCESS = 0.03
+# A guide that is further than this from the rows' ln L goes on only as a logarithm.
+GUIDE_RANGE = 1e5
 
 
 def guides(chart: Chart, touched: tuple[str, ...], seed: int) -> list[LogLikelihood]:
     """The most promising comes first."""
+    level = chart.stand_ins.typical_log_likelihood if chart.stand_ins.has_values else 0.0
+    return [partial(_within_precision, guide, level) for guide in _unbounded_guides(chart, touched, seed)]
+
+
+def _within_precision(guide: LogLikelihood, level: float, x: Floats) -> Floats:
+    """Far from the rows a fit may give -1e30, beside which a true value of ln L would be lost in rounding."""
+    return level + GUIDE_RANGE * np.arcsinh((guide(x) - level) / GUIDE_RANGE)
+
+
+def _unbounded_guides(chart: Chart, touched: tuple[str, ...], seed: int) -> list[LogLikelihood]:
     stand_ins = chart.stand_ins
     if stand_ins.posterior.log_posterior is None or not stand_ins.can_be_fitted:
         found: list[LogLikelihood] = [partial(_gaussian_over_prior, stand_ins)]

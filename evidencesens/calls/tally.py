@@ -138,6 +138,9 @@ class Tally:
     @cached_property
     def _variance_of_one(self) -> float:
         """The variance of ln Z if one call stood for the whole posterior, leaving out the probes."""
+        # Terms that were capped would agree with each other, however wrong the guide.
+        if (self.calls.values + self._log_volumes > MAX_EXPONENT).any():
+            return math.inf
         ordinary = ~self.calls.is_probe
         if not ordinary.any():
             return 0.0

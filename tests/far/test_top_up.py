@@ -427,3 +427,25 @@ def test_tables_for_a_code_that_runs_elsewhere(run, tmp_path):
     row = es.compare(run, NULL, save_calls=saved)[0]
     assert (row.verdict, row.likelihood_calls) == ("top_up", 0)
     assert_within(row.log_bf, row.log_bf_err, NULL_LOG_BF + stats.norm.logcdf(0.4), most=0.15)
+
+
+@pytest.mark.parametrize("spec", ["a = 0", "b = 0"])
+def test_a_guide_that_is_astronomically_wrong_does_not_swamp_the_true_values(spec):
+    """Only the product ab is measured, so ln L is fitted in logarithms, which have no value at zero."""
+
+    def likelihood(a, b):
+        return -0.5 * ((a * b - 5) / 0.3) ** 2
+
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(0, 30, 400_000), rng.uniform(0, 1, 400_000)
+    kept = np.log(rng.random(len(a))) < likelihood(a, b)
+    (row,) = es.compare(
+        {"a": a[kept], "b": b[kept]},
+        spec,
+        log_likelihood=likelihood(a, b)[kept],
+        prior="a ~ uniform(0, 30); b ~ uniform(0, 1)",
+        kind="independent",
+        likelihood=likelihood,
+        max_calls=600,
+    )
+    assert_within(row.log_z, row.log_z_err, likelihood(0, 0), most=0.1)
