@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,7 @@ from evidencesens.posterior import Posterior
 from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run, disagreement
 from evidencesens.surrogate.extrapolation import Extrapolation, original_log_integral
+from evidencesens.surrogate.nearby_zero import VANISHING
 from evidencesens.value import Value
 
 
@@ -88,11 +90,15 @@ def _integral(question: Question) -> tuple[Extrapolation | None, Value]:
         )
     if found.missing_rows > limits.MAX_ROWS_PAST_THE_LAST or found.is_contradicted:
         return refusal("the likelihood falls away in that direction, where a fit to the other rows goes on")
+    if (overshoot := found.overshoot(question.change.touched)) > limits.MAX_EXTRAPOLATION_ERROR:
+        return refusal(VANISHING)
 
     # Where the rows have a cut or a hole that the fit fills, the new posterior may have one too.
     filled = disagreement(original_log_integral(chart.stand_ins), log_original) or 0.0
     log_integral = with_prior_error(Value(found.log_integral), chart, found.draws)
-    log_integral = log_integral.widened(abs(filled)).widened(_past_unstated_cuts(run, found))
+    log_integral = log_integral.widened(math.hypot(filled, overshoot)).widened(
+        _past_unstated_cuts(run, found)
+    )
     assert log_integral.error is not None
     if not log_integral.error <= limits.MAX_EXTRAPOLATION_ERROR:
         return refusal(f"fits to ln L give it only to {log_integral.error:.1g}")

@@ -32,6 +32,7 @@ from evidencesens.marginal.position_fit import fit_to_positions
 from evidencesens.marginal.sharpness import Sharpness, sharpness
 from evidencesens.marginal.subspace import Neighbourhood, Subspace
 from evidencesens.marginal.value_fit import fit_to_values
+from evidencesens.marginal.vanishing import falls
 from evidencesens.marginal.windows import Integrand, LocalFit
 from evidencesens.messages import percent
 from evidencesens.posterior import Posterior
@@ -40,6 +41,7 @@ from evidencesens.priors.prior import Prior
 from evidencesens.priors.transformed import Transformed
 from evidencesens.reasons import Code, Reason
 from evidencesens.stats.estimate import Estimate
+from evidencesens.surrogate.nearby_zero import VANISHING
 from evidencesens.value import Value
 from evidencesens.weights.change import Change
 
@@ -182,7 +184,12 @@ def integrate(
     if fit is None:
         return _refusal(split, "no smooth density fits the rows there"), None
 
+    overshoot = _overshoot(split, fit, estimates if by_values else None)
+    if overshoot > limits.MAX_MARGINAL_ERROR:
+        return _refusal(split, VANISHING), None
+
     log_ratio = fit.integral.log().widened(_sliver_error(split, fit)).widened(_extra_factor_error(split))
+    log_ratio = log_ratio.widened(overshoot)
     scatter = _scatter_of_nodes(split, fit)
     log_ratio = log_ratio.widened(scatter)
     error, fringe = log_ratio.error, _fringe_share(split, fit)
@@ -224,10 +231,14 @@ def _by_positions(split: SplitPrior, max_radius: float) -> LocalFit | None:
     )
 
 
+def _log_estimates(space: Subspace, estimates: ConditionalEstimates) -> Floats:
+    return estimates.log_marginal - space.row_log_old_prior - estimates.log_z.value
+
+
 def _by_values(split: SplitPrior, estimates: ConditionalEstimates, max_radius: float) -> LocalFit | None:
     """B from a fit to the rows' ln L. It is less noisy than a sum over rows, so it takes all the nodes among them."""
     space, log_z = split.space, estimates.log_z
-    log_estimates = estimates.log_marginal - space.row_log_old_prior - log_z.value
+    log_estimates = _log_estimates(space, estimates)
     fit = fit_to_values(space, split.integrand(split.nodes)._replace(max_radius=max_radius), log_estimates)
     if fit is None:
         return None
@@ -251,6 +262,16 @@ def _better_fit(by_positions: LocalFit | None, by_values: LocalFit | None) -> Lo
     if gap > limits.DISAGREEMENT_ERRORS * math.hypot(by_positions.relative_error, by_values.relative_error):
         return by_positions.widened(gap / 2 * by_positions.integral.value)
     return by_positions if by_positions.relative_error < by_values.relative_error else by_values
+
+
+def _overshoot(split: SplitPrior, fit: LocalFit, estimates: ConditionalEstimates | None) -> float:
+    """By how much ln B would move, if m dies out towards an end of the prior as the rows suggest."""
+    space, chosen = split.space, split.neighbourhood.among_rows & (split.excess.weights > 0)
+    if not chosen.any():
+        return 0.0
+    lower_by = falls(space, split.excess.x[chosen], _log_estimates(space, estimates) if estimates else None)
+    change = float(split.excess.weights[chosen] * fit.likelihood @ np.expm1(-lower_by.clip(-30, 30)))
+    return abs(math.log(max(1 + change / fit.integral.value, 1e-3)))
 
 
 def _sliver_error(split: SplitPrior, fit: LocalFit) -> float:

@@ -109,9 +109,8 @@ def _by_degree(window: KernelWindow, log_estimates: Floats) -> list[tuple[Polyno
         polynomial = maximise(row_moments, basis, log_weights, start)
         if polynomial is None:
             break
-        fits.append(
-            (polynomial, window.moment_shifts(size, 1 - capped_exp(polynomial(basis) - log_estimates)))
-        )
+        shifts = window.moment_shifts(size, 1 - capped_exp(polynomial(basis) - log_estimates))
+        fits.append((polynomial, window.as_if_refitted(shifts)))
     return fits
 
 
@@ -158,5 +157,9 @@ def _with_bias(fits: list[LocalFit], misfits: list[float], quadrature_error: flo
         value = fit.integral.value
         if value > 0:
             spread = max(abs(higher.integral.value - value) for higher in fits[i + 1 :])
-            checked.append(fit.widened(math.hypot(spread, value * misfits[i], value * quadrature_error)))
+            # A bias that is under the noise of the higher degrees would not show, so that noise is in the error.
+            unseen = math.sqrt(max(each.integral.error for each in fits[i:]) ** 2 - fit.integral.error**2)
+            checked.append(
+                fit.widened(math.hypot(spread, unseen, value * misfits[i], value * quadrature_error))
+            )
     return checked

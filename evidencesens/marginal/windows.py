@@ -117,19 +117,19 @@ class Basis(NamedTuple):
     matrix: Floats
 
     def __call__(self, points: Floats) -> Floats:
-        return self.matrix @ _monomials((points - self.mean) @ self.whitening, self.degree)
+        return self.matrix @ monomials((points - self.mean) @ self.whitening, self.degree)
 
 
-def _monomials(points: Floats, max_degree: int) -> Floats:
+def monomials(points: Floats, max_degree: int) -> Floats:
     z = np.ascontiguousarray(points.T)
-    monomials = np.ones((math.comb(max_degree + len(z), max_degree), len(points)))
+    terms = np.ones((math.comb(max_degree + len(z), max_degree), len(points)))
     # Each monomial is an earlier one times a coordinate. It is known by the axes that it is the product of.
     index: dict[tuple[int, ...], int] = {(): 0}
     for degree in range(1, max_degree + 1):
         for axes in combinations_with_replacement(range(len(z)), degree):
             index[axes] = len(index)
-            np.multiply(monomials[index[axes[:-1]]], z[axes[-1]], out=monomials[index[axes]])
-    return monomials
+            np.multiply(terms[index[axes[:-1]]], z[axes[-1]], out=terms[index[axes]])
+    return terms
 
 
 class KernelWindow:
@@ -177,10 +177,10 @@ class KernelWindow:
         # Monomials are well conditioned only in coordinates that are whitened on the window's own rows.
         mean, covariance = moments(points, self.weights)
         whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
-        monomials = _monomials((points - mean) @ whitening, self.degree)
-        gram = monomials * self.weights @ monomials.T / self.weights.sum()
+        terms = monomials((points - mean) @ whitening, self.degree)
+        gram = terms * self.weights @ terms.T / self.weights.sum()
         matrix = np.linalg.inv(np.linalg.cholesky(gram))
-        return Basis(self.degree, mean, whitening, matrix), matrix @ monomials
+        return Basis(self.degree, mean, whitening, matrix), matrix @ terms
 
     def error_of_sum(self, terms: Floats) -> float:
         """The jackknife error of a sum over the window's rows."""
@@ -191,6 +191,22 @@ class KernelWindow:
         parts = (self.row_basis[:terms] * (self.weights * residuals)).T
         totals = np.maximum(self._batches.sums(self._thinned_weights), 1e-300)
         return self._row_batches.sums(parts) / totals[:, None] - parts.sum(axis=0)
+
+    def as_if_refitted(self, moment_shifts: Floats) -> Floats:
+        """Those shifts, enlarged by each batch's leverage.
+
+        A fit passes close to the few rows of a tail, so their residuals understate how far it moves without them.
+        """
+        size = moment_shifts.shape[1]
+        rest = (1 + 1e-9) * np.eye(size) - self._batch_grams[:, :size, :size]
+        return np.linalg.solve(rest, moment_shifts[:, :, None])[:, :, 0].astype(float)
+
+    @cached_property
+    def _batch_grams(self) -> Floats:
+        """Each batch's part of the basis's Gram matrix, which is the identity."""
+        scaled, batches = (self.row_basis * np.sqrt(self.weights / self.weights.sum())).T, self._row_batches
+        own = (scaled[batches.index == batch] for batch in range(batches.count))
+        return np.array([rows.T @ rows for rows in own])
 
     @cached_property
     def _row_batches(self) -> Batches:

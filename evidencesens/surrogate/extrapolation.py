@@ -16,8 +16,10 @@ from evidencesens.stats.weighted import moments, resample
 from evidencesens.surrogate.chart import Chart
 from evidencesens.surrogate.hidden_rows import Direction, TestedFits
 from evidencesens.surrogate.integration import Draws, adapted, integrated
+from evidencesens.surrogate.nearby_zero import Points, approached_ends, fall_to_a_zero
 from evidencesens.surrogate.polynomial import MAX_BELIEVED_ERROR, Surrogate
 from evidencesens.surrogate.stand_ins import StandIns
+from evidencesens.surrogate.terms import MIN_GAIN
 
 # The fits are compared on this many draws, and the rough one is set against so many rows.
 ERROR_DRAWS, COMPARED_ROWS = 300, 2000
@@ -97,6 +99,21 @@ class Extrapolation:
     def unbelieved(self) -> float:
         """The fraction of the new posterior that lies where the surrogate has begun to give up."""
         return float((self.surrogate.with_errors(self._typical)[1] > self.surrogate.believed_error).mean())
+
+    def overshoot(self, touched: tuple[str, ...]) -> float:
+        """By how much ln of the integral would move, if L dies out towards an end of the prior as the rows suggest."""
+        stand_ins, falls = self.chart.stand_ins, np.zeros(len(self._typical))
+        x, values = stand_ins.x[self.fits.rows], stand_ins.log_likelihood[self.fits.rows]
+        for axis, name in enumerate(self.chart.sampled):
+            for end in (
+                approached_ends(stand_ins.posterior, name, self._typical[:, axis]) if name in touched else []
+            ):
+                form = stand_ins.forms[0].with_powers_of([axis])
+                on_rows, wanted = (
+                    Points(form.terms(own), end.distances(own[:, axis])) for own in (x, self._typical)
+                )
+                falls += fall_to_a_zero(end, on_rows, values, wanted, form.sizes, MIN_GAIN)
+        return abs(log_sum(-falls) - math.log(len(falls)))
 
     def rival_log_factors(self, x: Floats) -> Floats:
         """ln of a factor on L at the points `x` that is off by about one error, for the errors of summaries.
