@@ -176,7 +176,7 @@ def integrate(
     # A fit to values spans the whole new prior, and so cannot keep to a narrow window unless that is one point.
     with_values = not sharp.shown_by or len(split.nodes.x) == 1
     by_values = _by_values(split, estimates, sharp.radius) if estimates and with_values else None
-    fit = _better_fit(by_positions, by_values)
+    fit = _better_fit(by_positions, by_values, bool(split.capped_ratios.any()))
     if sharp.shown_by and not (fit and fit.relative_error <= limits.MAX_MARGINAL_ERROR):
         # The upper bound would rest on the same smoothness, so there is none.
         text = sharp_turn([sharp.shown_by], split.space) + ", so L is not smooth there"
@@ -249,10 +249,12 @@ def _by_values(split: SplitPrior, estimates: ConditionalEstimates, max_radius: f
     integral -= (log_z - log_z.value).times(integral.value)
     # As in the other fit, the likelihood is handed on at the nodes of the excess.
     in_excess = split.excess.weights[split.neighbourhood.among_rows] > 0
-    return LocalFit(integral, fit.likelihood[in_excess])
+    return LocalFit(integral, fit.likelihood[in_excess], fit.row_noise)
 
 
-def _better_fit(by_positions: LocalFit | None, by_values: LocalFit | None) -> LocalFit | None:
+def _better_fit(
+    by_positions: LocalFit | None, by_values: LocalFit | None, sums_rows: bool
+) -> LocalFit | None:
     """The more precise fit. If they disagree it is the one that assumes less, with half the gap in its error."""
     if by_positions is None:
         return by_values
@@ -261,6 +263,9 @@ def _better_fit(by_positions: LocalFit | None, by_values: LocalFit | None) -> Lo
     gap = abs(math.log(by_values.integral.value) - math.log(by_positions.integral.value))
     if gap > limits.DISAGREEMENT_ERRORS * math.hypot(by_positions.relative_error, by_values.relative_error):
         return by_positions.widened(gap / 2 * by_positions.integral.value)
+    # Unless they are partly summed, positions can seem to beat less noisy values only by being blind to a bias.
+    if not sums_rows and by_values.row_noise < by_positions.row_noise:
+        return by_values
     return by_positions if by_positions.relative_error < by_values.relative_error else by_values
 
 

@@ -34,6 +34,9 @@ from evidencesens.stats.weighted import resample
 MAX_DEGREE = {1: 8, 2: 6, 3: 4}
 # A fit with this relative error is good enough, and no narrower window is tried.
 TARGET_ERROR = 0.006
+# The estimates' noise is skewed, so a few rows usually show too little of it. Where n independent rows decide a fit,
+# its variance is raised by this over n. The value is empirical.
+FEW_ROWS = 10
 # A fit is checked at this many points of the integrand, on each of these numbers of nearest rows.
 PROBE_POINTS, PROBE_NEIGHBOURS = 200, (8, 64)
 
@@ -55,12 +58,13 @@ def fit_to_values(space: Subspace, integrand: Integrand, log_estimates: Floats) 
         with suppress(np.linalg.LinAlgError):
             if fitted and fitted.by_degree:
                 covered = CoveredIntegrand(integrand, ellipsoid, fitted.basis)
-                by_degree = [covered.integrate(*each)[0] for each in fitted.by_degree]
+                by_degree = [_integrated(covered, fitted, *each) for each in fitted.by_degree]
                 misfits = probes.misfits(ellipsoid, fitted, log_estimates)
                 fits += _with_bias(by_degree, misfits, QUADRATURE_ERROR[len(space.names)])
         if any(fit.relative_error < TARGET_ERROR for fit in fits):
             break
-    return min(fits, key=lambda fit: fit.relative_error, default=None)
+    best = min(fits, key=lambda fit: fit.relative_error, default=None)
+    return best._replace(row_noise=min(fit.row_noise for fit in fits)) if best else None
 
 
 @dataclass(frozen=True)
@@ -78,10 +82,14 @@ def _estimates(space: Subspace, estimates: _Estimates) -> _Estimates:
 
 
 class _Fits(NamedTuple):
-    """Each polynomial from degree two upwards, for as long as they converge, with its `moment_shifts`."""
+    """Each polynomial from degree two upwards, for as long as they converge, with its `moment_shifts`.
+
+    `unit_covariance` is that of the rows' moments, if each independent row's estimate had a relative noise of one.
+    """
 
     basis: Basis
     by_degree: list[tuple[Polynomial, Floats]]
+    unit_covariance: Floats
 
 
 @cached(latest=KEPT_WINDOWS)
@@ -91,8 +99,21 @@ def _fits_within(space: Subspace, ellipsoid: Ellipsoid, estimates: _Estimates) -
     if window.degree < 2:
         return False, None
     with suppress(np.linalg.LinAlgError):
-        return True, _Fits(window.basis, _by_degree(window, estimates.log_values[window.rows]))
+        weighted = window.row_basis * window.weights
+        by_degree = _by_degree(window, estimates.log_values[window.rows])
+        return True, _Fits(window.basis, by_degree, window.tau * weighted @ weighted.T)
     return True, None
+
+
+def _integrated(covered: CoveredIntegrand, fits: _Fits, polynomial: Polynomial, shifts: Floats) -> LocalFit:
+    fit, sensitivity = covered.integrate(polynomial, shifts)
+    size = len(sensitivity)
+    unit_variance = float(sensitivity @ fits.unit_covariance[:size, :size] @ sensitivity)
+    if not (fit.integral.value > 0 and unit_variance > 0):
+        return fit
+    error, share_of_a_row = fit.integral.error, min(math.sqrt(unit_variance) / fit.integral.value, 1) ** 2
+    fit = fit._replace(row_noise=error / math.sqrt(unit_variance))
+    return fit.widened(error * math.sqrt(FEW_ROWS * share_of_a_row))
 
 
 def _by_degree(window: KernelWindow, log_estimates: Floats) -> list[tuple[Polynomial, Floats]]:

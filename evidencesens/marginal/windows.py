@@ -56,17 +56,21 @@ class Integrand(NamedTuple):
 
 
 class LocalFit(NamedTuple):
-    """The integral on the linear scale, and the fitted m at each point of the integrand."""
+    """The integral on the linear scale, and the fitted m at each point of the integrand.
+
+    `row_noise` is the relative error that one row leaves in m. For a row's position alone, that is one.
+    """
 
     integral: Estimate
     likelihood: Floats
+    row_noise: float = 1.0
 
     @property
     def relative_error(self) -> float:
         return self.integral.error / self.integral.value
 
     def widened(self, error: float) -> LocalFit:
-        return LocalFit(self.integral.widened(error), self.likelihood)
+        return self._replace(integral=self.integral.widened(error))
 
 
 @dataclass(frozen=True)

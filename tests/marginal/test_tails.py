@@ -80,3 +80,31 @@ def test_errors_are_honest_where_a_flow_is_poor_in_the_tail():
     assert len(pulls) > 50
     assert np.mean(np.abs(pulls) < 2) > 0.88
     assert np.std(pulls) > 0.4
+
+
+def test_a_circular_orbit_over_three_sigma_out_is_right_or_bounded():
+    """The likelihood is Gaussian in e cos w and e sin w, so the rows near e = 0 fan out over all w."""
+
+    def log_l(e, w):
+        return stats.norm.logpdf(e * np.cos(w), 0.176, 0.06) + stats.norm.logpdf(e * np.sin(w), 0.132, 0.096)
+
+    grid = np.meshgrid((np.arange(900) + 0.5) / 1000, np.linspace(-np.pi, np.pi, 600, endpoint=False))
+    truth, pulls = log_l(0, 0) - np.log(np.exp(log_l(*grid)).mean()), []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        e, w = rng.uniform(0, 0.9, 400_000), rng.uniform(-np.pi, np.pi, 400_000)
+        values = log_l(e, w)
+        kept = np.flatnonzero(np.log(rng.random(len(e))) < values - values.max())[:6000]
+        run = es.read(
+            {"e": e[kept], "w": w[kept]},
+            log_likelihood=values[kept],
+            prior="e ~ uniform(0, 0.9); w ~ uniform(-pi, pi)",
+            kind="independent",
+        )
+        (row,) = es.compare(run, "e = 0")
+        if row.log_bf is None:
+            assert truth < row.log_bf_upper
+        else:
+            pulls.append((row.log_bf - truth) / row.log_bf_err)
+    assert len(pulls) >= 4
+    assert np.abs(pulls).max() < 3
