@@ -26,6 +26,7 @@ from evidencesens.reasons import Code, Reason
 from evidencesens.run import Run, disagreement
 from evidencesens.surrogate.extrapolation import Extrapolation, original_log_integral
 from evidencesens.surrogate.nearby_zero import VANISHING
+from evidencesens.surrogate.plateau import unseen_plateau
 from evidencesens.value import Value
 
 
@@ -92,11 +93,13 @@ def _integral(question: Question) -> tuple[Extrapolation | None, Value]:
         return refusal("the likelihood falls away in that direction, where a fit to the other rows goes on")
     if (overshoot := found.overshoot(question.change.touched)) > limits.MAX_EXTRAPOLATION_ERROR:
         return refusal(VANISHING)
+    if (plateau := unseen_plateau(found, question.change.touched)) > limits.MAX_EXTRAPOLATION_ERROR:
+        return refusal("the likelihood has not yet fallen where the fits to it cease to agree")
 
     # Where the rows have a cut or a hole that the fit fills, the new posterior may have one too.
     filled = disagreement(original_log_integral(chart.stand_ins), log_original) or 0.0
     log_integral = with_prior_error(Value(found.log_integral), chart, found.draws)
-    log_integral = log_integral.widened(math.hypot(filled, overshoot)).widened(
+    log_integral = log_integral.widened(math.hypot(filled, overshoot, plateau)).widened(
         _past_unstated_cuts(run, found)
     )
     assert log_integral.error is not None

@@ -78,11 +78,15 @@ class Extrapolation:
         means, errors = self.fits.means(self._typical)
         return means - self.surrogate.with_errors(self._typical)[0].mean(), errors
 
+    @property
+    def fit_weights(self) -> Floats:
+        precisions = self._means[1] ** -2
+        return precisions / precisions.sum()
+
     @cached_property
     def log_integral(self) -> Estimate:
         """The fits' mean, with each weighed by its own error. Their scatter joins the error."""
-        shifts, errors = self._means
-        weights = errors**-2 / (errors**-2).sum()
+        (shifts, errors), weights = self._means, self.fit_weights
         mean = float(weights @ shifts)
         of_fits = ERROR_FACTOR * math.sqrt(errors.min() ** 2 + weights @ (shifts - mean) ** 2)
         # The rows favour the places where noise raises ln L, so a fit to them lies higher than the integral needs.
