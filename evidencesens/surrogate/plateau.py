@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy.special import exprel
 
-from evidencesens.arrays import Floats, log
+from evidencesens.arrays import Floats, Ints, log
 from evidencesens.stats.weighted import moments, resample
 from evidencesens.surrogate.extrapolation import Extrapolation
 
@@ -37,26 +38,43 @@ def _gain(found: Extrapolation, starts: Floats, axis: int, covariances: Floats) 
     # These arrays are sides x rays x steps, and the steps are in standard deviations.
     steps = np.sinh(np.arcsinh(lengths)[..., None] * np.linspace(0, 1, STEPS))
     points = starts[:, None] + steps[..., None] * covariances / sd
-    x, log_prior = found.chart.placed(points.reshape(-1, len(covariances)))
-    x = np.nan_to_num(x)
+    x = np.nan_to_num(found.chart.placed(points.reshape(-1, len(covariances)))[0])
     gaps = (found.fits(x) - found.surrogate.with_errors(x)[0]).clip(-1e6, 1e6).reshape(-1, *steps.shape)
     scatter = np.sqrt(np.tensordot(found.fit_weights, np.square(gaps - gaps[..., :1]), 1))
+    last = np.logical_and.accumulate(scatter < MAX_SCATTER, axis=-1).sum(axis=-1, keepdims=True) - 1
 
+    # On a plateau the others are free, so past that step they stay where they are, within their own priors.
+    held = np.take_along_axis(points, np.minimum(np.arange(STEPS), last)[..., None], 2)
+    held[..., axis] = points[..., axis]
+    log_masses = found.chart.placed(held.reshape(-1, len(covariances)))[1].reshape(steps.shape)
+    log_masses = log_masses + log(abs(np.gradient(steps, axis=-1)))
     values = found.surrogate(x).reshape(steps.shape)
-    log_masses = log_prior.reshape(steps.shape) + log(abs(np.gradient(steps, axis=-1)))
     taken, continued = (
         np.logaddexp.reduce(np.logaddexp.reduce(own + log_masses, axis=2), axis=0)
-        for own in (values, _continued(abs(steps), values, scatter))
+        for own in (values, _continued(abs(steps), values, scatter, last))
     )
     return max(math.expm1(min(float(np.median(continued - taken)), 30)), 0.0)
 
 
-def _continued(steps: Floats, values: Floats, scatter: Floats) -> Floats:
-    """Past the last step at which the fits agree, ln L falls as it did over the last standard deviation, if it did."""
-    agree = np.logical_and.accumulate(scatter < MAX_SCATTER, axis=-1)
-    last = agree.sum(axis=-1, keepdims=True) - 1
-    step, value = (np.take_along_axis(each, last, -1) for each in (steps, values))
+def _continued(steps: Floats, values: Floats, scatter: Floats, last: Ints) -> Floats:
+    """Past the `last` step at which the fits agree, ln L falls as it did over the last standard deviation, if it did.
+
+    A fall that has been slowing since its steepest step goes on slowing at the same rate, and so levels off.
+    """
+
+    def at(array: Floats, places: Ints) -> Floats:
+        return np.take_along_axis(array, places, -1)
+
+    agree = np.arange(STEPS) <= last
+    step, value = at(steps, last), at(values, last)
     earlier = np.maximum((steps <= step - 1).sum(axis=-1, keepdims=True) - 1, 0)
-    run = np.maximum(step - np.take_along_axis(steps, earlier, -1), 1e-9)
-    slope = np.minimum(value + MAX_SCATTER - np.take_along_axis(values, earlier, -1), 0) / run
-    return np.where(agree, values, value + slope * (steps - step))
+    run = np.maximum(step - at(steps, earlier), 1e-9)
+    fall = np.maximum(at(values, earlier) - value - MAX_SCATTER, 1e-9) / run
+
+    highest = np.where(agree, values + scatter, value)
+    falls = np.diff(-highest, prepend=-highest[..., :1]) / np.maximum(np.diff(steps, prepend=0), 1e-9)
+    steepest = falls.argmax(axis=-1, keepdims=True)
+    since = step - at(steps, steepest)
+    slowing = np.where(since > 0, log(np.maximum(at(falls, steepest) / fall, 1)) / np.maximum(since, 1e-9), 0)
+    beyond = np.maximum(steps - step, 0)
+    return np.where(agree, values, value - fall * beyond * exprel(-slowing * beyond))

@@ -2,6 +2,7 @@
 
 An exponential likelihood is fitted to the outermost 8, 32, 128, ... effective rows. A wider fit is more precise, so
 the widest one that accounts for the narrower ones is kept.
+It bounds the tail only if ln L is concave, so that is tested.
 """
 
 from __future__ import annotations
@@ -27,6 +28,8 @@ MAX_MISSING_ROWS = 5
 MAX_SHORTFALL_SIGMAS, MAX_EXCESS_SIGMAS = 2.5, 3.5
 # Where the rows reach the prior's end, ln L may fall by at most this much per posterior standard deviation.
 MAX_SLOPE_AT_PRIOR_END = 6
+# A tail levels off if an outer stretch of it lies this many sigmas above the line through two inner ones.
+CONVEX_SIGMAS = 2
 
 # The slopes that are tried, in units of 1 / (the rows' mean distance). The middle one is zero.
 _SLOPES = np.sinh(np.linspace(-2.2, 2.2, 177)) * 0.7
@@ -40,15 +43,24 @@ _QUANTILE_WIDTHS = np.diff(_QUANTILE_ENDS)
 
 @dataclass(frozen=True)
 class ExponentialLikelihood:
-    """ln(marginal likelihood / Z) = `log_level` - `slope` x the distance past `start`, rising by `max_rise` at most."""
+    """ln(marginal likelihood / Z) = `log_level` - `slope` x the distance past `start`, until it levels off."""
 
     start: float
     log_level: float
     slope: float
     max_rise: float = 100.0
+    max_fall: float = math.inf
 
     def rise(self, distance: Floats) -> Floats:
-        return np.minimum(-self.slope * distance, self.max_rise)
+        return np.clip(-self.slope * distance, -self.max_fall, self.max_rise)
+
+    def above(self, log_floor: float, start: float) -> ExponentialLikelihood:
+        """The same from `start` on, but never below `log_floor`."""
+        rise = min(-self.slope * abs(start - self.start), self.max_rise)
+        log_level = max(self.log_level + rise, log_floor)
+        return ExponentialLikelihood(
+            start, log_level, self.slope, self.max_rise - rise, log_level - log_floor
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,7 @@ class Edge:
     """The lower (`side` -1) or upper (+1) end of the rows. They stop at `last`, and the old prior ends at `limit`.
 
     `likely` is the best fit, and `highest` is the highest that the rows allow at two sigma. An exponential lies
-    above any log-concave tail, so `highest` is a bound unless there is a further mode.
+    above any log-concave tail, and any other is held level, so `highest` is a bound unless there is a further mode.
     """
 
     side: int
@@ -81,10 +93,11 @@ class Edge:
         unit = (cdf[:, None] + self.side * prior_mass[:, None] * _QUANTILES).clip(0, 1)
         x = prior.ppf(unit) if len(unit) > 1 else prior.ppf(unit[0]).reshape(unit.shape)
         # A quantile that no parameter value reaches is NaN. It counts as the furthest quantile that has a value.
-        start = self.likely.start
-        distance = np.fmax(self.side * (x - start), self.side * (beyond - start))
-        distance = np.minimum(np.fmax.accumulate(distance, axis=1), 1e150)
-        log_likelihoods = [fit.log_level + fit.rise(distance) for fit in (self.likely, self.highest)]
+        outwards = np.fmax(self.side * x, self.side * beyond)
+        outwards = np.minimum(np.fmax.accumulate(outwards, axis=1), 1e150)
+        log_likelihoods = [
+            fit.log_level + fit.rise(outwards - self.side * fit.start) for fit in (self.likely, self.highest)
+        ]
         return prior_mass * (np.exp(np.minimum(log_likelihoods, 200)) @ _QUANTILE_WIDTHS)
 
 
@@ -119,7 +132,39 @@ def edge(posterior: Posterior, name: str, side: int) -> Edge:
         misses_cliff = not wide.mass_beyond(last) < MAX_MISSING_ROWS * narrowest.mass / narrowest.count
         if not misses_cliff and all(wide.predicts(narrow) for narrow in fits[:i]):
             best = wide
-    return Edge(side, float(last), old.support[side > 0], best.likely, best.highest)
+    highest = best.highest
+    if old.proper and (floor := _level_of_a_convex_tail(posterior, old, side, x, weights, effective_rows)):
+        highest = highest.above(math.log(floor), float(last))
+    return Edge(side, float(last), old.support[side > 0], best.likely, highest)
+
+
+def _level_of_a_convex_tail(
+    posterior: Posterior, old: Family, side: int, x: Floats, weights: Floats, effective_rows: Floats
+) -> float | None:
+    """The highest L / Z at which a tail could go on for ever, or None if ln L is seen to be concave or straight.
+
+    The plateau of a log amplitude is such a tail. The arrays run inwards, and are cut into stretches that grow.
+    """
+    most_rows = effective_rows[np.searchsorted(np.cumsum(weights), 0.5)]
+    if most_rows < 32:
+        return None
+    sizes = np.geomspace(2, most_rows, int(math.log(most_rows / 2, 4)) + 2)
+    ends = np.append(0, np.searchsorted(effective_rows, sizes * (1 - 1e-9))).clip(max=len(x) - 1)
+    ends = ends[np.append(True, np.diff(x[ends]) != 0)]
+    masses, squares = (np.add.reduceat(each, ends)[:-1] for each in (weights, weights**2))
+    rows, prior_masses = masses**2 / squares / posterior.batches.tau, abs(old.cdf(x[ends]) - (side > 0))
+    if len(masses) < 3 or not (np.diff(prior_masses) > 0).all():
+        return None
+    levels, middles = np.log(masses / np.diff(prior_masses)), (x[ends[1:]] + x[ends[:-1]]) / 2
+    outer, inner = np.triu_indices(len(masses) - 1, 1)
+    reach = (middles[outer] - middles[inner]) / (middles[inner] - middles[inner + 1])
+    excess = levels[outer] - (1 + reach) * levels[inner] + reach * levels[inner + 1]
+    variance = 1 / rows[outer] + (1 + reach) ** 2 / rows[inner] + reach**2 / rows[inner + 1]
+    if not (excess > CONVEX_SIGMAS * np.sqrt(variance)).any():
+        return None
+    # A likelihood that does not rise again ends below its mean over any outer stretch, the empty one included.
+    most_masses = np.append(3 * masses[0] / rows[0], np.cumsum(masses * (1 + 2 / np.sqrt(rows))))
+    return float((most_masses / np.maximum(prior_masses, 1e-300)).min())
 
 
 @dataclass(frozen=True, eq=False)

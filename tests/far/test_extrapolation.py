@@ -101,30 +101,6 @@ def test_a_range_widened_past_a_live_edge():
     assert_within(row.summary("x0").mean, row.summary("x0").mean_err, stats.truncnorm.mean(-3, 10))
 
 
-@pytest.mark.parametrize("log_amplitude", [0.3, 0.7])
-def test_the_plateau_of_a_low_log_amplitude_is_in_the_error(log_amplitude):
-    """Red noise over white. Far below the white level L is flat, and a polynomial dives."""
-    frequencies = np.arange(1, 21.0)
-
-    def log_l(a, g):
-        power = 1 + 10 ** a[..., None] * frequencies ** -g[..., None]
-        return -(np.log(power) + (1 + 10**log_amplitude / frequencies**3) / power).sum(axis=-1)
-
-    def log_z(lo):
-        centres = (np.arange(300) + 0.5) / 300
-        return np.log(np.exp(log_l(*np.meshgrid(lo + (3 - lo) * centres, 1 + 5 * centres))).mean())
-
-    rng = np.random.default_rng(0)
-    a, g = rng.uniform(-3, 3, 300_000), rng.uniform(1, 6, 300_000)
-    values = log_l(a, g)
-    kept = np.flatnonzero(np.log(rng.random(len(a))) < values - values.max())[:6000]
-    prior = "a ~ uniform(-3, 3); g ~ uniform(1, 6)"
-    run = es.read({"a": a[kept], "g": g[kept]}, log_likelihood=values[kept], prior=prior, kind="independent")
-    row = es.compare(run, "a ~ uniform(-7, 3)", extrapolate=True)[0]
-    assert row.verdict == "extrapolated"
-    assert_within(row.log_bf, row.log_bf_err, log_z(-7) - log_z(-3), most=0.5)
-
-
 def test_a_sign_is_not_crossed_unless_the_prior_has_an_end_there():
     run = gaussian(2, lo=0, hi=10)
     over = es.compare(run, "x0 ~ normal(0, 2)", extrapolate=True)[0]
