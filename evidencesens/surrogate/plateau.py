@@ -39,7 +39,8 @@ def _gain(found: Extrapolation, starts: Floats, axis: int, covariances: Floats) 
     steps = np.sinh(np.arcsinh(lengths)[..., None] * np.linspace(0, 1, STEPS))
     points = starts[:, None] + steps[..., None] * covariances / sd
     x = np.nan_to_num(found.chart.placed(points.reshape(-1, len(covariances)))[0])
-    gaps = (found.fits(x) - found.surrogate.with_errors(x)[0]).clip(-1e6, 1e6).reshape(-1, *steps.shape)
+    fitted = found.surrogate.with_errors(x)[0]
+    gaps = (found.fits(x) - fitted).clip(-1e6, 1e6).reshape(-1, *steps.shape)
     scatter = np.sqrt(np.tensordot(found.fit_weights, np.square(gaps - gaps[..., :1]), 1))
     last = np.logical_and.accumulate(scatter < MAX_SCATTER, axis=-1).sum(axis=-1, keepdims=True) - 1
 
@@ -48,10 +49,14 @@ def _gain(found: Extrapolation, starts: Floats, axis: int, covariances: Floats) 
     held[..., axis] = points[..., axis]
     log_masses = found.chart.placed(held.reshape(-1, len(covariances)))[1].reshape(steps.shape)
     log_masses = log_masses + log(abs(np.gradient(steps, axis=-1)))
-    values = found.surrogate(x).reshape(steps.shape)
+    onwards = _continued(abs(steps), fitted.reshape(steps.shape), scatter, last)
+    # A polynomial may also soar again far out, but the integral holds only what its draws reached.
+    drawn = found.draws.points[found.draws.weights > 0, axis]
+    reached = (points[..., axis] >= drawn.min()) & (points[..., axis] <= drawn.max())
+    values = np.where(reached, np.minimum(found.surrogate(x).reshape(steps.shape), onwards), -np.inf)
     taken, continued = (
         np.logaddexp.reduce(np.logaddexp.reduce(own + log_masses, axis=2), axis=0)
-        for own in (values, _continued(abs(steps), values, scatter, last))
+        for own in (values, onwards)
     )
     return max(math.expm1(min(float(np.median(continued - taken)), 30)), 0.0)
 
