@@ -54,12 +54,22 @@ def _unbounded_guides(chart: Chart, touched: tuple[str, ...], seed: int) -> list
         return found
     crude, extrapolation = stand_ins.falling_quadratic, Extrapolation.towards(chart, touched, seed)
     crude_draws = adapted(chart, crude, np.random.default_rng(seed))
+    levelled = partial(_levelled, stand_ins, touched)
     if extrapolation is None or crude_draws is None:
-        return [crude]
+        return [crude, levelled]
     level = extrapolation.draws.log_integral + math.log(FLOOR) - crude_draws.log_integral
     found = [partial(_with_floor, extrapolation.surrogate, crude, level), crude]
     is_good = extrapolation.unbelieved < MAX_UNBELIEVED and extrapolation.draws.efficiency > MIN_EFFICIENCY
-    return found if is_good else found[::-1]
+    return [*(found if is_good else found[::-1]), levelled]
+
+
+def _levelled(stand_ins: StandIns, touched: tuple[str, ...], x: Floats) -> Floats:
+    """Past the last rows of the `touched` parameters L keeps its level, as on the plateau of a log amplitude."""
+    posterior, x = stand_ins.posterior, x.copy()
+    for name, column in zip(posterior.sampled, x.T, strict=True):
+        if name in touched:
+            column.clip(*stand_ins.ranges[name], out=column)
+    return _with_floor(stand_ins.rough, stand_ins.falling_quadratic, math.log(FLOOR), x)
 
 
 def _with_floor(surrogate: Surrogate, crude: LogLikelihood, level: float, x: Floats) -> Floats:

@@ -152,9 +152,13 @@ class Tally:
         return max(seen, math.expm1(2 * float(weights @ above**2 / weights.sum())))
 
     @property
+    def probe_terms(self) -> Floats:
+        return self._terms[self.calls.is_probe] / self.total
+
+    @property
     def probe_error(self) -> float:
         """From what the probes found where S has next to nothing. It is large if one of them met a high L."""
-        terms = self._terms[self.calls.is_probe] / self.total
+        terms = self.probe_terms
         count = sum(count for each, count in self.calls.rounds if each.is_probing)
         return math.sqrt(max(float(terms @ terms) - float(terms.sum()) ** 2 / (count + 1), 0))
 
@@ -171,7 +175,7 @@ class Tally:
     def sample(self) -> Sample:
         """The guide's draws, or the calls themselves if the guide is so poor that those are worth more."""
         log_weights = self.calls.values + self._log_volumes
-        unforeseen = float(self._terms[self.calls.is_probe].sum()) / self.total
+        unforeseen = float(self.probe_terms.sum())
         worth = (TAIL_LEVERAGE * self.error) ** -2
         if worth > kish(log_weights) and unforeseen < self.error / TAIL_LEVERAGE:
             return Sample(self.draws.points, self.draws.log_weights, worth)

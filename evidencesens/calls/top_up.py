@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.random import Generator
 
 from evidencesens import limits
-from evidencesens.arrays import log_sum
+from evidencesens.arrays import Floats, log_sum
 from evidencesens.calls.guides import Corrected, guides
 from evidencesens.calls.ledger import Ledger
-from evidencesens.calls.probes import probing_proposal
+from evidencesens.calls.probes import Probing, probings
 from evidencesens.calls.tally import UNSEEN_HOLE, Calls, Sample, Tally
 from evidencesens.messages import counted, option
 from evidencesens.reasons import Code, Reason
@@ -33,6 +35,8 @@ MAX_FIRST_ROUND = 64
 MIN_SUCCESSES, MAX_FAILURES = 3, 60
 # A guide whose own draws are less efficient than this has a spurious peak, and is passed over.
 MIN_EFFICIENCY = 0.05
+# A guide may miss this share of the integral at the probes, and be no worse than one that misses none.
+HARMLESS_MISS = 0.02
 _ROUND_SIZES = np.unique(np.geomspace(MIN_ROUND, 1e6, 250).astype(int))
 # The rows are taken for a sample of the posterior if its means and spreads are theirs to within this many errors.
 AGREEMENT_ERRORS = 4
@@ -64,7 +68,7 @@ def topped_up(
         return TopUp(Value.absent(objection))
     if not chart.names:
         return _at_one_point(ledger, chart, draws)
-    probing, first_probes = probing_proposal(chart, draws, target, rng)
+    ways = probings(chart, draws, target, rng)
     while True:
         ledger.fill(Calls.of(ledger, chart).lacking)
         calls = Calls.of(ledger, chart)
@@ -79,22 +83,23 @@ def topped_up(
             return TopUp(Value.absent(objection))
         others = math.hypot(draws.error, ledger.offset_error)
         ordinary, probes = _calls_needed(tally, math.sqrt(max(target**2 - others**2, target**2 / 2)))
-        is_unprobed = probing is not None and not _is_covered(probing, first_probes, calls, rng)
-        probes = max(probes, first_probes * is_unprobed) if probing else 0
+        untried = [way for way in ways if not _is_covered(way, calls, rng)]
+        first_probes = sum(way.calls for way in untried)
+        probes = max(probes, first_probes) if ways else 0
         # Calls that are too few to give any answer are not worth making.
         is_hopeless = (
-            UNSEEN_HOLE * tally.share_of_a_call(ledger.left - first_probes * is_unprobed)
-            > limits.MAX_TOP_UP_ERROR
+            UNSEEN_HOLE * tally.share_of_a_call(ledger.left - first_probes) > limits.MAX_TOP_UP_ERROR
         )
         is_hopeless |= len(calls.x) >= MAX_FAILURES and not np.isfinite(calls.values).any()
         if calls.lacking or is_hopeless or not (ledger.left and ordinary + probes):
             # Until the new part of the prior has been probed, nothing is known of its share.
-            return _result(ledger, chart, tally, math.inf if is_unprobed else others, ordinary + probes)
+            return _result(ledger, chart, tally, math.inf if untried else others, ordinary + probes)
         most = max(len(calls.x), MAX_FIRST_ROUND)
         probes = min(probes, most, max(ledger.left * probes // (ordinary + probes), first_probes))
         assert draws.proposal is not None
-        if probing and probes:
-            _draw_round(ledger, chart, probing, probes, rng, is_probing=True)
+        for way, share in zip(ways, _shares(ways, tally), strict=True):
+            if count := way.calls * (way in untried) + round(share * max(probes - first_probes, 0)):
+                _draw_round(ledger, chart, way.proposal, count, rng, is_probing=True)
         if ordinary := min(ordinary, most, max(ledger.left - probes, 0)):
             # Points that the prior excludes cost no call, so the round is drawn larger by their fraction.
             _draw_round(ledger, chart, draws.proposal, round(ordinary * draws.count / len(draws.points)), rng)
@@ -120,6 +125,7 @@ def _corrected_tally(
     near = ~calls.is_probe
     if np.isfinite(calls.values[near]).sum() < MIN_SUCCESSES:
         return None
+    candidates = _borne_out_by_probes(calls, candidates)
     corrected = Corrected.best(candidates, draws, calls.x[near], calls.values[near], calls.log_prior[near])
     new_draws = integrated(chart, corrected, rng, draws.proposal)
     if new_draws is None or new_draws.efficiency < min(MIN_EFFICIENCY, draws.efficiency / 2):
@@ -127,6 +133,18 @@ def _corrected_tally(
     guessed = corrected(calls.x)
     guessed[near] = corrected.left_out
     return Tally(calls, new_draws, guessed)
+
+
+def _borne_out_by_probes(calls: Calls, candidates: list[LogLikelihood]) -> list[LogLikelihood]:
+    """The guides whose misses at the probes are harmless, or not much worse than the least."""
+    if not calls.is_probe.any():
+        return candidates
+    log_volumes = calls.log_prior - calls.log_density(calls.points)
+    log_volumes = (log_volumes - log_sum(calls.values + log_volumes))[calls.is_probe]
+    true = np.exp(calls.values[calls.is_probe] + log_volumes)
+    guessed = np.array([guide(calls.x[calls.is_probe]) for guide in candidates]) + log_volumes
+    misses = np.linalg.norm(np.exp(np.minimum(np.nan_to_num(guessed), 100)) - true, axis=1)
+    return list(compress(candidates, misses <= 2 * misses.min() + HARMLESS_MISS))
 
 
 def _plain_tally(calls: Calls, guide: LogLikelihood, draws: Draws) -> Tally:
@@ -150,12 +168,24 @@ def _calls_needed(tally: Tally, target: float) -> tuple[int, int]:
     return int(next(sizes, _ROUND_SIZES[-1])), max(math.ceil(more_probes), MIN_ROUND) if more_probes else 0
 
 
-def _is_covered(probing: Proposal, first_probes: int, calls: Calls, rng: Generator) -> bool:
+def _is_covered(way: Probing, calls: Calls, rng: Generator) -> bool:
     """Whether the calls lie at least half as densely as a first round of probes would, over most of its region."""
-    points = probing.draws(200, rng)
+    points = way.proposal.draws(200, rng)
     return bool(
-        np.median(calls.log_density(points) - probing.log_density(points)) > math.log(first_probes / 2)
+        np.median(calls.log_density(points) - way.proposal.log_density(points)) > math.log(way.calls / 2)
     )
+
+
+def _shares(ways: list[Probing], tally: Tally) -> Floats:
+    """How further probes are divided: by each way's part in the variance so far, but with some for each."""
+    if not (ways and tally.probe_error > 0):
+        return np.full(len(ways), 1 / max(len(ways), 1))
+    points = tally.calls.points[tally.calls.is_probe]
+    parts = (
+        scipy.special.softmax([way.proposal.log_density(points) for way in ways], axis=0)
+        @ tally.probe_terms**2
+    )
+    return 0.8 * parts / parts.sum() + 0.2 / len(ways)
 
 
 def _draw_round(
@@ -170,6 +200,9 @@ def _result(ledger: Ledger, chart: Chart, tally: Tally, other_errors: float, nee
     more = f"about {float(f'{needed:.2g}'):,.0f} more"
     if len(calls.x) and not np.isfinite(calls.values).any():
         return _refusal(f"the likelihood is zero at all {len(calls.x)} points that were tried", None, ledger)
+    if not error <= limits.MAX_TOP_UP_ERROR and needed >= _ROUND_SIZES[-1]:
+        text = f"no fit to the {counted(len(calls.x), 'call')} for this prior finds its posterior"
+        return _refusal(text, None, ledger)
     if not error <= limits.MAX_TOP_UP_ERROR or np.isfinite(calls.values).sum() < MIN_SUCCESSES:
         rough = f", and give it only to {error:.1g}" if error < 1 and len(calls.x) else ""
         text = f"the {counted(len(calls.x), 'call')} for this prior are too few{rough}: it needs {more}"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import exprel
+import scipy
 
 from evidencesens.arrays import Floats, Ints, log
 from evidencesens.stats.weighted import moments, resample
@@ -82,4 +82,4 @@ def _continued(steps: Floats, values: Floats, scatter: Floats, last: Ints) -> Fl
     since = step - at(steps, steepest)
     slowing = np.where(since > 0, log(np.maximum(at(falls, steepest) / fall, 1)) / np.maximum(since, 1e-9), 0)
     beyond = np.maximum(steps - step, 0)
-    return np.where(agree, values, value - fall * beyond * exprel(-slowing * beyond))
+    return np.where(agree, values, value - fall * beyond * scipy.special.exprel(-slowing * beyond))

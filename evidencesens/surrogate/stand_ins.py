@@ -37,6 +37,7 @@ USUAL_DEPTH, DEPTH_MARGIN = 6, 3
 LEVELS, TOLERANCE = 6, 1e-4
 DERIVED_LEVELS, DERIVED_TOLERANCE = 3, 1e-4
 MAX_POWER = 8
+LONE_ROWS = 4
 # A misfit is not noise, so past the rows a fit errs by about this many times what noise of that size would give.
 ROUGH_ERROR_FACTOR = 5
 MIN_SKEWNESS = 0.3
@@ -120,6 +121,12 @@ class StandIns:
     @cached_property
     def rows(self) -> Ints:
         return self.rows_down_to(USUAL_DEPTH)
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Of each parameter, over all but the outermost few of the `rows`, between which a fit is free to swing."""
+        ends = np.sort(self.x[self.rows], axis=0)[[LONE_ROWS, -1 - LONE_ROWS]].T.tolist()
+        return {name: (lo, hi) for name, (lo, hi) in zip(self.posterior.sampled, ends, strict=True)}
 
     @property
     def quadratic_terms(self) -> int:

@@ -60,3 +60,35 @@ def test_an_extrapolation_has_the_plateau_in_its_error(log_amplitude, lo):
     assert answers
     for row in answers:
         assert_within(row.log_bf, row.log_bf_err, runs[0][1](lo), errors=3)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("spec", "prior"),
+    [
+        ("uniform(0.03, 100)", stats.uniform(0.03, 99.97)),
+        ("loguniform(0.03, 1e10)", stats.loguniform(0.03, 1e10)),
+    ],
+)
+def test_calls_find_a_plateau_on_which_a_correlation_ends(spec, prior, seed):
+    """A decay rate is measured at 3 sigma, and the lifetime is sampled. The nuisance follows it only in the bulk."""
+
+    def log_l(tau, y):
+        return -0.5 * (1 / tau - 3) ** 2 - 0.5 * (y - 2 * np.tanh(tau)) ** 2
+
+    def marginal(tau):
+        return np.exp(-0.5 * (1 / tau - 3) ** 2)
+
+    rng, unit = np.random.default_rng(seed), (np.arange(200_000) + 0.5) / 200_000
+    grid = 0.03 + 3.97 * unit
+    tau = np.interp(rng.random(6000), np.cumsum(marginal(grid)) / marginal(grid).sum(), grid)
+    y = rng.normal(2 * np.tanh(tau))
+    old = "tau ~ uniform(0.03, 4); y ~ uniform(-10, 10)"
+    run = es.read({"tau": tau, "y": y}, log_likelihood=log_l(tau, y), prior=old, kind="independent")
+    row = es.compare(run, f"tau ~ {spec}", likelihood=log_l, max_calls=600)[0]
+    truth = np.log(marginal(prior.ppf(unit)).mean() / marginal(grid).mean())
+    assert row.verdict == "top_up"
+    assert_within(row.log_bf, row.log_bf_err, truth, most=0.2)
+    # Without the plateau past the old prior, the answer would be much lower.
+    within = prior.ppf(unit) < 4
+    assert truth - np.log((marginal(prior.ppf(unit)) * within).mean() / marginal(grid).mean()) > 0.2
