@@ -11,14 +11,17 @@ import math
 import numpy as np
 import scipy
 
-from evidencesens.arrays import Floats, Ints, log
+from evidencesens.arrays import Floats, Ints, log, log_sum
 from evidencesens.stats.weighted import moments, resample
 from evidencesens.surrogate.extrapolation import Extrapolation
+from evidencesens.weights.extrapolation import edge
 
 # From so many points of the new posterior, rays of this many steps run both ways to the ends of the new prior.
 RAYS, STEPS = 12, 40
 # The fits have parted once their rms scatter in ln L is this large.
 MAX_SCATTER = 0.3
+# The surrogate has given up if it puts less than this much of a row past the last one.
+GIVEN_UP_ROWS = 0.01
 
 
 def unseen_plateau(found: Extrapolation, touched: tuple[str, ...]) -> float:
@@ -28,7 +31,28 @@ def unseen_plateau(found: Extrapolation, touched: tuple[str, ...]) -> float:
     if not axes:
         return 0.0
     starts, covariance = draws.points[resample(draws.weights, RAYS)], moments(draws.points, draws.weights)[1]
-    return math.log1p(sum(_gain(found, starts, i, covariance[i]) for i in axes if covariance[i, i] > 0))
+    gains = (
+        max(_gain(found, starts, i, covariance[i]), _left_to_the_rows(found, i))
+        for i in axes
+        if covariance[i, i] > 0
+    )
+    return math.log1p(sum(gains))
+
+
+def _left_to_the_rows(found: Extrapolation, axis: int) -> float:
+    """Half of what a plateau could add, where the rows show one and the surrogate gives up before they end."""
+    chart = found.chart
+    posterior, name, new = chart.stand_ins.posterior, chart.free[axis], chart.marginals[axis]
+    old, total = posterior.prior.marginal(name), 0.0
+    if old is None or old == new or not new.proper or posterior.scope.is_integer(name):
+        return 0.0
+    for end in (edge(posterior, name, side) for side in (-1, 1)):
+        beyond = found.draws.weights @ (end.side * (found.draws.points[:, axis] - end.last) > 0)
+        if end.levels_off and beyond * posterior.effective_rows < GIVEN_UP_ROWS:
+            total += float(end.integrals(new, end.last, new.cdf(np.array([end.last])))[1, 0])
+    x = posterior.columns[name]
+    log_on_rows = log_sum(log(posterior.weights) + new.log_pdf(x) - old.log_pdf(x)) if total else 0.0
+    return total / 2 * math.exp(min(-log_on_rows, 30))
 
 
 def _gain(found: Extrapolation, starts: Floats, axis: int, covariances: Floats) -> float:

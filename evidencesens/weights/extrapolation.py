@@ -78,6 +78,10 @@ class Edge:
     highest: ExponentialLikelihood
 
     @property
+    def levels_off(self) -> bool:
+        return self.highest.max_fall < math.inf
+
+    @property
     def outermost(self) -> float:
         """The further out of `limit` and `last`. Rounding can put a row just outside the prior."""
         return self.side * max(self.side * self.limit, self.side * self.last)
