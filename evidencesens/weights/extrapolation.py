@@ -30,6 +30,8 @@ MAX_SHORTFALL_SIGMAS, MAX_EXCESS_SIGMAS = 2.5, 3.5
 MAX_SLOPE_AT_PRIOR_END = 6
 # A tail levels off if an outer stretch of it lies this many sigmas above the line through two inner ones.
 CONVEX_SIGMAS = 2
+# It is no plateau if at its lowest level it would have put this many rows between the last one and the prior's end.
+MAX_MISSING_PLATEAU_ROWS = 10
 
 # The slopes that are tried, in units of 1 / (the rows' mean distance). The middle one is zero.
 _SLOPES = np.sinh(np.linspace(-2.2, 2.2, 177)) * 0.7
@@ -145,7 +147,7 @@ def edge(posterior: Posterior, name: str, side: int) -> Edge:
 def _level_of_a_convex_tail(
     posterior: Posterior, old: Family, side: int, x: Floats, weights: Floats, effective_rows: Floats
 ) -> float | None:
-    """The highest L / Z at which a tail could go on for ever, or None if ln L is seen to be concave or straight.
+    """The highest L / Z at which a tail could go on for ever, or None if the rows show no such tail.
 
     The plateau of a log amplitude is such a tail. The arrays run inwards, and are cut into stretches that grow.
     """
@@ -160,6 +162,8 @@ def _level_of_a_convex_tail(
     if len(masses) < 3 or not (np.diff(prior_masses) > 0).all():
         return None
     levels, middles = np.log(masses / np.diff(prior_masses)), (x[ends[1:]] + x[ends[:-1]]) / 2
+    if math.exp(levels.min()) * prior_masses[0] * posterior.effective_rows > MAX_MISSING_PLATEAU_ROWS:
+        return None
     outer, inner = np.triu_indices(len(masses) - 1, 1)
     reach = (middles[outer] - middles[inner]) / (middles[inner] - middles[inner + 1])
     excess = levels[outer] - (1 + reach) * levels[inner] + reach * levels[inner + 1]
